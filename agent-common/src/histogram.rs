@@ -1,0 +1,80 @@
+//! Log-linear buckets: 16 to each power of two. A bucket's middle is within 1/32 of every value
+//! in it, which is what keeps percentiles within 4% of exact.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::hooks::Hook;
+
+const STEP_BITS: u64 = 4;
+const STEPS: u64 = 1 << STEP_BITS;
+
+/// Buckets in the kernel, which reach 268 ms. Longer calls land in the last one.
+pub const KERNEL_BUCKETS: usize = 400;
+/// Buckets that cover every `u64`.
+pub const ALL_BUCKETS: usize = bucket_of(u64::MAX) + 1;
+
+#[inline(always)]
+pub const fn bucket_of(nanoseconds: u64) -> usize {
+    let shift = (nanoseconds | STEPS).ilog2() as u64 - STEP_BITS;
+    (shift * STEPS + (nanoseconds >> shift)) as usize
+}
+
+/// The value that stands for a bucket.
+pub const fn middle_of(bucket: usize) -> u64 {
+    let bucket = bucket as u64;
+    if bucket < 2 * STEPS {
+        return bucket;
+    }
+    let shift = bucket / STEPS - 1;
+    ((STEPS + bucket % STEPS) << shift) + (1 << (shift - 1))
+}
+
+/// The run times of one hook on one CPU.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Histogram {
+    pub total_ns: u64,
+    pub max_ns: u64,
+    pub buckets: [u64; KERNEL_BUCKETS],
+}
+
+/// Calls that report and calls that leave early are kept apart.
+#[inline(always)]
+pub const fn row_of(hook: Hook, reported: bool) -> u32 {
+    hook as u32 * 2 + reported as u32
+}
+
+/// Takes the samples of the run that measures the timing itself.
+pub const CALIBRATION_ROW: u32 = Hook::COUNT as u32 * 2;
+pub const ROWS: u32 = CALIBRATION_ROW + 1;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn samples() -> impl Iterator<Item = u64> {
+        let edges = (17..64).flat_map(|bit| [(1 << bit) - 1, 1 << bit, (1 << bit) + (1 << (bit - 3))]);
+        (0..70_000).chain(edges).chain([u64::MAX])
+    }
+
+    #[test]
+    fn a_bucket_stands_for_its_values_within_a_thirty_second() {
+        for value in samples() {
+            let middle = middle_of(bucket_of(value));
+            assert!(middle.abs_diff(value) <= value / 32, "{value} became {middle}");
+        }
+    }
+
+    #[test]
+    fn buckets_have_no_gaps_and_keep_order() {
+        for bucket in 0..ALL_BUCKETS {
+            assert_eq!(bucket_of(middle_of(bucket)), bucket);
+        }
+        assert!(samples().map(bucket_of).is_sorted());
+    }
+
+    #[test]
+    fn kernel_buckets_reach_268_milliseconds() {
+        assert_eq!(bucket_of((1 << 28) - 1), KERNEL_BUCKETS - 1);
+    }
+}

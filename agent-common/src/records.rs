@@ -1,0 +1,190 @@
+//! The layouts of ring records. Deriving `IntoBytes` proves that none has padding.
+//!
+//! A record is a fixed struct, then any number of *texts*. A text is a `u32` that holds its length
+//! and [`TRUNCATED`], then its bytes. A path is a text whose components come leaf first, each
+//! followed by `/`, because that is the order in which the kernel can walk them.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+/// Set in a text's length when the real one was longer, or could not be read to its end.
+pub const TRUNCATED: u32 = 1 << 31;
+pub const MAX_PATH: usize = 4096;
+pub const MAX_ARGS_BYTES: usize = 32 * 1024;
+/// An iterator's record must fit 32 KiB, so older processes get less.
+pub const MAX_SNAPSHOT_ARGS_BYTES: usize = 24 * 1024;
+
+/// The login uid or audit session of a process that has none.
+pub const UNSET_ID: u32 = u32::MAX;
+
+macro_rules! layouts {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+        #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+        #[repr(C)]
+        $item
+    )*};
+}
+
+/// Bits of [`Header::flags`].
+pub mod flag {
+    /// A result record follows when the operation returns.
+    pub const RESULT_FOLLOWS: u16 = 1;
+    /// The exec ran an interpreter, and a script record came before.
+    pub const HAS_SCRIPT: u16 = 1 << 1;
+    pub const KERNEL_THREAD: u16 = 1 << 2;
+    /// In a snapshot: the process that is reading it.
+    pub const READER: u16 = 1 << 3;
+}
+
+layouts! {
+    /// Starts every record.
+    pub struct Header {
+        pub kind: u16,
+        pub flags: u16,
+        pub tid: u32,
+        /// `CLOCK_MONOTONIC` at the hook's entry.
+        pub time_ns: u64,
+    }
+
+    /// One process running one program. It is never reused within a boot.
+    pub struct ProcessKey {
+        /// `CLOCK_BOOTTIME` at the fork.
+        pub start_ns: u64,
+        pub pid: u32,
+        /// Goes up with each exec, and is inherited by forks.
+        pub exec_count: u32,
+    }
+
+    /// Inode numbers of the namespaces that a process can change.
+    pub struct Namespaces {
+        pub mount: u32,
+        pub net: u32,
+        pub uts: u32,
+        pub ipc: u32,
+        pub cgroup: u32,
+        pub user: u32,
+    }
+
+    /// The controlling terminal; all zero without one.
+    pub struct Terminal {
+        pub name: [u64; 2],
+        pub major: u32,
+        pub minor: u32,
+    }
+
+    /// What can change between two events of a process.
+    pub struct Context {
+        /// Names a path from an earlier directory record; zero if there is none.
+        pub directory: u64,
+        /// Names a path from an earlier cgroup record.
+        pub cgroup: u64,
+        pub uid: u32,
+        pub euid: u32,
+        pub gid: u32,
+        pub egid: u32,
+        pub login_uid: u32,
+        pub session_id: u32,
+        pub namespaces: Namespaces,
+        pub terminal: Terminal,
+    }
+
+    /// Starts every event. Its payload follows.
+    pub struct Head {
+        pub header: Header,
+        pub process: ProcessKey,
+        pub comm: [u64; 2],
+        pub context: Context,
+    }
+
+    /// What is fixed when a process is forked.
+    pub struct Origin {
+        /// All zero if it isn't known.
+        pub parent: ProcessKey,
+        /// The pid in the process's own pid namespace.
+        pub vpid: u32,
+        pub pid_namespace: u32,
+    }
+
+    /// Then the texts: executable path, arguments, invoked name.
+    pub struct Exec {
+        /// Stands in if the fork record was lost.
+        pub origin: Origin,
+        pub args_count: u32,
+        pub args_bytes: u32,
+    }
+
+    pub struct Exit {
+        /// As `wait(2)` encodes it.
+        pub status: u64,
+    }
+
+    /// A connect or a bind.
+    pub struct SocketCall {
+        /// The start of the caller's `sockaddr_in` or `sockaddr_in6`.
+        pub address: [u64; 3],
+        /// How to read `address`: 4 or 6.
+        pub ip_version: u32,
+        pub protocol: u32,
+    }
+
+    /// Then the path.
+    pub struct FileCreate {
+        /// Type and permission bits.
+        pub mode: u64,
+    }
+
+    /// Then the path, if the module comes from a file.
+    pub struct ModuleLoad {
+        pub from_file: u64,
+    }
+
+    pub struct Fork {
+        pub header: Header,
+        pub child: ProcessKey,
+        pub origin: Origin,
+    }
+
+    /// The file that an exec is about to hand to an interpreter. Then its path.
+    pub struct Script {
+        pub header: Header,
+        pub process: ProcessKey,
+    }
+
+    /// The name of the module that the thread is loading.
+    pub struct ModuleName {
+        pub header: Header,
+        pub name: [u64; 7],
+    }
+
+    /// A working directory or a cgroup. Then its path.
+    pub struct Announcement {
+        pub header: Header,
+        pub id: u64,
+    }
+
+    /// The local end of a socket, in network byte order.
+    pub struct LocalEnd {
+        pub ip6: [u64; 2],
+        pub ip4: u32,
+        pub port: u32,
+    }
+
+    /// How the thread's last event with [`flag::RESULT_FOLLOWS`] ended.
+    pub struct Outcome {
+        pub header: Header,
+        /// The kind of that event.
+        pub of_kind: u32,
+        /// Zero or more on success, else a negated errno.
+        pub value: i32,
+        pub local: LocalEnd,
+    }
+
+    /// A running process, from the task iterator. Then the texts: executable path, arguments.
+    pub struct Snapshot {
+        pub header: Header,
+        pub process: ProcessKey,
+        pub comm: [u64; 2],
+        pub origin: Origin,
+        pub args_bytes: u64,
+    }
+}

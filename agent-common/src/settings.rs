@@ -1,0 +1,43 @@
+//! Read-only globals and map values that the agent and the programs share.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::facts::Fact;
+use crate::hooks::{Hook, MAX_ARGS};
+
+/// Set before loading. The verifier treats every field as a constant, and removes the code
+/// that the values rule out.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Settings {
+    pub facts: [u32; Fact::COUNT],
+    /// By hook, then typed (0) or register (1) arguments: the position of each one.
+    pub arg_positions: [[[u8; MAX_ARGS]; 2]; Hook::COUNT],
+    pub ring_bytes: u32,
+    /// Non-zero to watch only the processes in the `FOLLOWED` map, and their descendants.
+    pub follow: u32,
+}
+
+/// What became of the records of one kind, on one CPU.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Counters {
+    pub produced: u64,
+    pub ring_full: u64,
+    /// No scratch slot was free, or the table of followed processes was full.
+    pub no_space: u64,
+}
+
+/// The most processes that `agent run -- COMMAND` follows at once.
+pub const MAX_FOLLOWED: u32 = 32 * 1024;
+
+/// Scratch slots that belong to each CPU. Further ones are shared.
+pub const SLOTS_PER_CPU: u32 = 2;
+/// How many slots a program tries before it gives up.
+pub const SLOT_ATTEMPTS: u32 = 64;
+
+/// The self-test asks for a socket of this protocol, which no kernel has, and the LSM probe
+/// answers with [`PROBE_ERRNO`]. The call fails either way, so no workload can be affected.
+pub const PROBE_PROTOCOL: i32 = 0x5e1f_7e57;
+/// `EKEYREJECTED`, which nothing else on that path returns.
+pub const PROBE_ERRNO: i32 = 129;

@@ -1,0 +1,19 @@
+// Included by agent/build.rs and by xtask, so that the build and clippy use the same flags.
+
+/// `cargo SUBCOMMAND` for the eBPF crate, on the stable toolchain.
+fn ebpf_cargo(subcommand: &str) -> Command {
+    let flags = [
+        "--cfg=bpf_target_arch=\"x86_64\"",
+        "-Ctarget-cpu=v3",
+        "-Clink-arg=--btf",
+        // Lets small copies become plain stores instead of byte loops.
+        "-Clink-arg=--disable-expand-memcpy-in-order",
+    ];
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    cargo
+        .args([subcommand, "--package=agent-ebpf", "--profile=ebpf"])
+        .args(["--target=bpfel-unknown-none", "-Zbuild-std=core"])
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
+    cargo
+}

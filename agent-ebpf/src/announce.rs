@@ -1,0 +1,114 @@
+//! Sends the paths of working directories and cgroups once, so that events can carry an id.
+//!
+//! The paths are read here because the process and its cgroup may be gone before the agent looks.
+//! An id includes the current second, so a renamed ancestor or a path that the agent has forgotten
+//! is put right within that time.
+
+use agent_common::kind::{Kind, Priority};
+use agent_common::records::Announcement;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::Array;
+
+use crate::atomic::{load, store};
+use crate::draft::{Draft, SMALL};
+use crate::kernel::as_number;
+use crate::maps::element;
+use crate::ring;
+use crate::settings::fact;
+use crate::task::Task;
+use crate::walk::Location;
+
+const TABLE_BITS: u32 = 10;
+
+/// The ids sent lately, each at the index that its top bits give.
+#[map]
+static ANNOUNCED: Array<u64> = Array::with_max_entries(1 << TABLE_BITS, 0);
+
+/// The ids for an event's context.
+#[derive(Clone, Copy)]
+pub struct Places {
+    pub directory: u64,
+    pub cgroup: u64,
+}
+
+#[inline(always)]
+fn mix(hash: u64, value: u64) -> u64 {
+    (hash.rotate_left(29) ^ value).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+#[inline(always)]
+fn second(now: u64) -> u64 {
+    mix(0, now >> 30)
+}
+
+#[inline(always)]
+fn entry_of(id: u64) -> Option<&'static mut u64> {
+    element(&ANNOUNCED, (id >> (u64::BITS - TABLE_BITS)) as u32)
+}
+
+#[inline(always)]
+fn is_announced(id: u64) -> bool {
+    entry_of(id).is_some_and(|entry| load(entry) == id)
+}
+
+#[inline(always)]
+fn announce(kind: Kind, id: u64, of: Priority, append_path: impl FnOnce(&mut Draft<SMALL>)) {
+    // An event that is about to be dropped must not spend the headroom on its paths.
+    if !ring::has_room(of) {
+        return;
+    }
+    let Some(mut draft) = Draft::small(kind) else { return };
+    *draft.begin() = Announcement { header: ring::header(kind, 0, 0), id };
+    append_path(&mut draft);
+    // Marked only after sending, so that no event with this id can get into the ring first.
+    if draft.send(kind)
+        && let Some(entry) = entry_of(id)
+    {
+        store(entry, id);
+    }
+}
+
+#[inline(never)]
+fn announce_directory(id: u64, of: Priority, mount: u64, dentry: u64) {
+    announce(Kind::Directory, id, of, |draft| draft.path(Location { mount, dentry }));
+}
+
+#[inline(never)]
+fn announce_cgroup(id: u64, of: Priority, node: u64) {
+    announce(Kind::Cgroup, id, of, |draft| draft.cgroup_path(node));
+}
+
+#[inline(always)]
+fn directory(task: Task, now: u64, event: Kind) -> Option<u64> {
+    let path = task.working_directory()?;
+    let name_hash: u32 = path.follow(fact!(PathDentry))?.get(fact!(DentryNameHash));
+    let location = Location::of_path(path);
+    let (mount, dentry) = (as_number(location.mount), as_number(location.dentry));
+    let id = mix(mix(mix(second(now), mount), dentry), name_hash.into()) | 1;
+    // An exec always reads it afresh.
+    if event == Kind::Exec || !is_announced(id) {
+        announce_directory(id, event.spec().priority, mount, dentry);
+    }
+    Some(id)
+}
+
+#[inline(always)]
+fn cgroup(task: Task, now: u64, event: Kind) -> Option<u64> {
+    let (hierarchy, node) = task.cgroup()?;
+    let id = mix(mix(second(now), hierarchy.into()), node.get(fact!(NodeId))) | 1;
+    if !is_announced(id) {
+        announce_cgroup(id, event.spec().priority, node.address());
+    }
+    Some(id)
+}
+
+impl Places {
+    /// Announces whatever the agent doesn't have yet.
+    #[inline(always)]
+    pub fn announce(task: Task, now: u64, event: Kind) -> Self {
+        Self {
+            directory: directory(task, now, event).unwrap_or(0),
+            cgroup: cgroup(task, now, event).unwrap_or(0),
+        }
+    }
+}

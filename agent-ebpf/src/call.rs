@@ -1,0 +1,113 @@
+//! Entry points. A hook's logic is written once, and `programs!` gives it one for each mechanism.
+//!
+//! These programs only observe: every one of them lets the operation go ahead.
+
+use core::ffi::c_void;
+
+use agent_common::hooks::Hook;
+use aya_ebpf::helpers::generated::bpf_get_func_ret;
+
+use crate::arch::{ARGUMENT_REGISTERS, RETURN_REGISTER};
+use crate::kernel::{Ptr, opaque};
+use crate::settings;
+
+/// The call that a hook intercepted. Its arguments are typed unless it came through a kprobe.
+#[derive(Clone, Copy)]
+pub struct Call<const TYPED: bool> {
+    pub hook: Hook,
+    pub context: *mut c_void,
+    /// `CLOCK_MONOTONIC` at the hook's entry.
+    pub now: u64,
+}
+
+/// The verifier wants a constant offset in the instruction itself, which only assembly ensures.
+#[inline(always)]
+pub fn context_word<const OFFSET: usize>(context: *mut c_void) -> u64 {
+    let word;
+    // SAFETY: the verifier checks the offset against the program's context.
+    unsafe {
+        core::arch::asm!(
+            "{word} = *(u64 *)({context} + {offset})",
+            word = lateout(reg) word,
+            context = in(reg) context,
+            offset = const OFFSET,
+            options(readonly, nostack),
+        );
+    }
+    word
+}
+
+/// The argument at a position that the verifier knows. Only one branch survives verification.
+#[inline(always)]
+pub fn argument<const TYPED: bool>(context: *mut c_void, position: usize) -> u64 {
+    macro_rules! pick {
+        ($($candidate:literal)*) => {$(
+            if opaque(position) == $candidate {
+                return if TYPED {
+                    context_word::<{ $candidate * 8 }>(context)
+                } else {
+                    context_word::<{ ARGUMENT_REGISTERS[$candidate] }>(context)
+                };
+            }
+        )*};
+    }
+    pick!(0 1 2 3 4 5);
+    0
+}
+
+impl<const TYPED: bool> Call<TYPED> {
+    /// The argument at `index` in the hook's own list.
+    #[inline(always)]
+    pub fn arg(self, index: usize) -> u64 {
+        argument::<TYPED>(self.context, settings::arg_position(self.hook, !TYPED, index) as usize)
+    }
+
+    #[inline(always)]
+    pub fn pointer(self, index: usize) -> Option<Ptr<TYPED>> {
+        Ptr::new(self.arg(index))
+    }
+
+    /// In a return probe, the `int` that the function returned.
+    #[inline(always)]
+    pub fn result(self) -> i32 {
+        if !TYPED {
+            return context_word::<RETURN_REGISTER>(self.context) as i32;
+        }
+        let mut value = 0;
+        // SAFETY: the helper writes one word.
+        unsafe { bpf_get_func_ret(self.context, &raw mut value) };
+        value as i32
+    }
+}
+
+/// `programs! { site Hook name => logic; ... }` makes the programs `MECHANISM_name` for each hook.
+macro_rules! programs {
+    ($($site:ident $hook:ident $name:literal => $logic:expr;)*) => {
+        $($crate::call::programs!(@$site $hook $name $logic);)*
+    };
+    (@tracepoint $hook:ident $name:literal $logic:expr) => {
+        $crate::call::programs!(@one "tp_btf" "tp" true $hook $name $logic);
+    };
+    (@security $hook:ident $name:literal $logic:expr) => {
+        $crate::call::programs!(@one "lsm" "lsm" true $hook $name $logic);
+        $crate::call::programs!(@one "kprobe" "kprobe" false $hook $name $logic);
+    };
+    (@returning $hook:ident $name:literal $logic:expr) => {
+        $crate::call::programs!(@one "fexit" "fexit" true $hook $name $logic);
+        $crate::call::programs!(@one "kretprobe" "kretprobe" false $hook $name $logic);
+    };
+    (@one $section:literal $prefix:literal $typed:literal $hook:ident $name:literal $logic:expr) => {
+        const _: () = {
+            #[unsafe(export_name = concat!($prefix, "_", $name))]
+            #[unsafe(link_section = concat!($section, "/", $name))]
+            extern "C" fn program(context: *mut core::ffi::c_void) -> i32 {
+                let hook = agent_common::hooks::Hook::$hook;
+                $crate::timing::timed(hook, #[inline(always)] |now| {
+                    $logic($crate::call::Call::<$typed> { hook, context, now })
+                });
+                0
+            }
+        };
+    };
+}
+pub(crate) use programs;

@@ -1,0 +1,156 @@
+//! Records of variable length, put together in a scratch slot.
+//!
+//! A plain per-CPU buffer would be overwritten when its program is preempted, so a slot is claimed
+//! atomically. Each CPU starts at its own, and moves on if a preempted program still holds that.
+
+use agent_common::kind::Kind;
+use agent_common::records::{MAX_ARGS_BYTES, MAX_PATH, TRUNCATED};
+use agent_common::settings::{SLOT_ATTEMPTS, SLOTS_PER_CPU};
+use aya_ebpf::helpers::generated::{bpf_get_smp_processor_id, bpf_probe_read_kernel_str};
+use aya_ebpf::maps::Array;
+
+use crate::kernel::opaque;
+use crate::maps::{LARGE_SLOTS, SMALL_SLOTS, element};
+use crate::ring::{self, Loss};
+use crate::{atomic, walk};
+
+/// Room for a record's fixed part, and for what a path walk writes past its limit.
+const SPARE: usize = 1024;
+pub const SMALL: usize = MAX_PATH + SPARE;
+pub const LARGE: usize = 2 * MAX_PATH + MAX_ARGS_BYTES + SPARE;
+
+/// The length that starts a text.
+pub const PREFIX: usize = size_of::<u32>();
+
+#[repr(C)]
+pub struct Slot<const SIZE: usize> {
+    claimed: u64,
+    /// Kept here, not in a register, so that the verifier doesn't track each value it can have.
+    pub length: u64,
+    pub cursor: walk::Cursor,
+    pub bytes: [u8; SIZE],
+}
+
+impl<const SIZE: usize> Slot<SIZE> {
+    /// `offset` as a pointer, if `room` bytes fit there.
+    #[inline(always)]
+    pub fn place(&mut self, offset: u64, room: usize) -> Option<*mut u8> {
+        let offset = opaque(offset as usize);
+        (offset <= SIZE - room).then(|| self.bytes.as_mut_ptr().wrapping_add(offset))
+    }
+
+    /// Ends the text that starts at `start` and reaches to the record's end.
+    #[inline(always)]
+    pub fn close_text(&mut self, start: u64, truncated: bool) {
+        let length = atomic::load(&self.length).wrapping_sub(start + PREFIX as u64) as u32;
+        if let Some(prefix) = self.place(start, PREFIX) {
+            // SAFETY: `place` checked the bounds, and x86-64 needs no alignment.
+            unsafe { prefix.cast::<u32>().write_volatile(length | if truncated { TRUNCATED } else { 0 }) };
+        }
+    }
+}
+
+/// A claimed slot. Dropping it gives the slot back.
+pub struct Draft<const SIZE: usize>(pub &'static mut Slot<SIZE>);
+
+impl Draft<SMALL> {
+    /// Starts a record that holds one path at most, and counts it.
+    #[inline(always)]
+    pub fn small(kind: Kind) -> Option<Self> {
+        Self::counted(kind, &SMALL_SLOTS)
+    }
+}
+
+impl Draft<LARGE> {
+    /// Starts a record that holds arguments, and counts it.
+    #[inline(always)]
+    pub fn large(kind: Kind) -> Option<Self> {
+        Self::counted(kind, &LARGE_SLOTS)
+    }
+}
+
+#[inline(never)]
+fn claim_index<const SIZE: usize>(slots: &'static Array<Slot<SIZE>>) -> u32 {
+    // SAFETY: the helper takes no arguments.
+    let first = unsafe { bpf_get_smp_processor_id() } * SLOTS_PER_CPU;
+    for attempt in 0..opaque(SLOT_ATTEMPTS as usize) as u32 {
+        let Some(slot) = element(slots, first + attempt) else { break };
+        if atomic::swap(&mut slot.claimed, 1) == 0 {
+            return first + attempt;
+        }
+    }
+    u32::MAX
+}
+
+impl<const SIZE: usize> Draft<SIZE> {
+    #[inline(always)]
+    fn counted(kind: Kind, slots: &'static Array<Slot<SIZE>>) -> Option<Self> {
+        ring::count_produced(kind);
+        // Checked again when sending. Checking now saves the walk for a record that is doomed.
+        if !ring::has_room(kind.spec().priority) {
+            ring::count_lost(kind, Loss::RingFull);
+            return None;
+        }
+        let draft = Self::claim(slots);
+        if draft.is_none() {
+            ring::count_lost(kind, Loss::NoSpace);
+        }
+        draft
+    }
+
+    #[inline(always)]
+    pub fn claim(slots: &'static Array<Slot<SIZE>>) -> Option<Self> {
+        element(slots, claim_index(slots)).map(Self)
+    }
+
+    /// The record's fixed part, for the caller to fill, every field of it. Texts go after it.
+    #[inline(always)]
+    pub fn begin<T>(&mut self) -> &mut T {
+        const { assert!(size_of::<T>() <= SPARE / 2) };
+        atomic::store(&mut self.0.length, size_of::<T>() as u64);
+        // SAFETY: the bytes are initialised, aligned to 8 and enough; records are all integers.
+        unsafe { &mut *self.0.bytes.as_mut_ptr().cast() }
+    }
+
+    /// Appends a text of at most `MAX` bytes. `write` gets its place, and returns the length
+    /// written and whether the text was cut.
+    #[inline(always)]
+    pub fn text<const MAX: usize>(&mut self, write: impl FnOnce(*mut u8) -> (usize, bool)) {
+        let start = atomic::load(&self.0.length);
+        let (length, truncated) = match self.0.place(start + PREFIX as u64, MAX) {
+            Some(place) => write(place),
+            None => (0, true),
+        };
+        atomic::store(&mut self.0.length, start + (PREFIX + length) as u64);
+        self.0.close_text(start, truncated);
+    }
+
+    /// Appends the kernel's string at `address`, of at most `MAX` bytes with its terminator.
+    #[inline(always)]
+    pub fn string<const MAX: usize>(&mut self, address: u64) {
+        self.text::<MAX>(|place| {
+            // SAFETY: `text` checked that `MAX` bytes fit.
+            let read = unsafe { bpf_probe_read_kernel_str(place.cast(), MAX as u32, address as _) };
+            if read > 0 { (read as usize - 1, false) } else { (0, true) }
+        });
+    }
+
+    /// The record so far.
+    #[inline(always)]
+    pub fn contents(&self) -> (*const u8, usize) {
+        (self.0.bytes.as_ptr(), opaque(atomic::load(&self.0.length) as usize).min(SIZE))
+    }
+
+    #[inline(always)]
+    pub fn send(self, kind: Kind) -> bool {
+        let (bytes, length) = self.contents();
+        ring::send_copy(kind, bytes, length)
+    }
+}
+
+impl<const SIZE: usize> Drop for Draft<SIZE> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        atomic::store(&mut self.0.claimed, 0);
+    }
+}

@@ -1,0 +1,138 @@
+//! Every read of kernel memory. Offsets are facts from the running kernel's BTF.
+
+use core::ffi::c_void;
+use core::mem::MaybeUninit;
+
+use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
+
+/// A pointer to a kernel struct.
+///
+/// A typed one came from an LSM hook, a tracepoint or a helper: the verifier knows its struct,
+/// and a read is a plain load. An untyped one is a bare address, and a read is a helper call that
+/// costs ten times as much. With both, a bad address reads as zero.
+#[derive(Clone, Copy)]
+pub struct Ptr<const TYPED: bool>(*const u8);
+
+pub type Typed = Ptr<true>;
+pub type Untyped = Ptr<false>;
+
+impl<const TYPED: bool> Ptr<TYPED> {
+    #[inline(always)]
+    pub fn new(address: u64) -> Option<Self> {
+        (address != 0).then_some(Self(address as *const u8))
+    }
+
+    #[inline(always)]
+    pub fn address(self) -> u64 {
+        self.0 as u64
+    }
+
+    #[inline(always)]
+    pub fn untyped(self) -> Untyped {
+        Ptr(self.0)
+    }
+
+    /// A member that is embedded at `offset`.
+    #[inline(always)]
+    pub fn at(self, offset: usize) -> Self {
+        Self(self.0.wrapping_add(offset))
+    }
+
+    /// The integer at `offset`.
+    #[inline(always)]
+    pub fn get<T: Copy>(self, offset: usize) -> T {
+        let source = self.at(offset);
+        if TYPED {
+            // SAFETY: the verifier checks the load against the struct, and the kernel catches faults.
+            return unsafe { source.0.cast::<T>().read_volatile() };
+        }
+        let mut value = MaybeUninit::<T>::uninit();
+        source.copy_to(value.as_mut_ptr());
+        // SAFETY: the helper has written every byte, and callers ask only for integers.
+        unsafe { value.assume_init() }
+    }
+
+    /// The pointer at `offset`, unless it is null.
+    #[inline(always)]
+    pub fn follow(self, offset: usize) -> Option<Self> {
+        Self::new(self.get(offset))
+    }
+
+    /// Sixteen bytes of text at `offset`.
+    #[inline(always)]
+    pub fn short_text(self, offset: usize) -> [u64; 2] {
+        [self.get(offset), self.get(offset + 8)]
+    }
+
+    /// Fills `target` with the bytes here, or with zeros if they can't be read.
+    #[inline(always)]
+    pub fn copy_to<T>(self, target: *mut T) {
+        // SAFETY: the verifier checks that the target is writable for this size.
+        unsafe { bpf_probe_read_kernel(target.cast(), size_of::<T>() as u32, self.0.cast::<c_void>()) };
+    }
+}
+
+/// A copy of neighbouring members of a struct, taken with one helper call instead of several.
+pub struct Window<const WORDS: usize> {
+    start: usize,
+    words: MaybeUninit<[u64; WORDS]>,
+}
+
+impl<const WORDS: usize> Window<WORDS> {
+    /// An empty window on the members from offset `start`.
+    #[inline(always)]
+    pub fn starting_at(start: usize) -> Self {
+        Self { start, words: MaybeUninit::uninit() }
+    }
+
+    #[inline(always)]
+    pub fn fill(&mut self, address: u64) {
+        Ptr::<false>(address as *const u8).at(self.start).copy_to(self.words.as_mut_ptr());
+    }
+
+    /// The integer at the struct's `offset`. If a kernel's layout puts it outside the window,
+    /// the program fails to load.
+    #[inline(always)]
+    pub fn get<T: Copy>(&self, offset: usize) -> T {
+        let within = offset.wrapping_sub(self.start);
+        // SAFETY: the verifier knows `within`, so it removes the call to a helper that doesn't
+        // exist, or refuses the program. What is left is a read inside the filled window.
+        unsafe {
+            core::arch::asm!(
+                "if {within} <= {last} goto +1",
+                "call {helper}",
+                within = in(reg) within,
+                last = const WORDS * 8 - size_of::<T>(),
+                helper = const agent_common::facts::MISSING_FACT_HELPER - 1,
+                options(nomem, nostack),
+            );
+            self.words.as_ptr().byte_add(within).cast::<T>().read_volatile()
+        }
+    }
+}
+
+/// Hides a value's origin from the compiler, which would otherwise drop or move a bounds check
+/// that the verifier needs to see.
+#[inline(always)]
+pub fn opaque(mut value: usize) -> usize {
+    // SAFETY: the move changes nothing. An empty block would give two lines one offset in the
+    // line information, which the kernel refuses.
+    unsafe { core::arch::asm!("{0} = {0}", inout(reg) value, options(nomem, nostack)) };
+    value
+}
+
+/// The address in a pointer, typed or not. The verifier allows no hashing of a typed pointer and
+/// no step back from it, but lets a privileged program negate one, which gives a plain number.
+#[inline(always)]
+pub fn as_number(mut pointer: u64) -> u64 {
+    // SAFETY: negating twice changes nothing, and touches no memory.
+    unsafe {
+        core::arch::asm!(
+            "{0} = -{0}",
+            "{0} = -{0}",
+            inout(reg) pointer,
+            options(pure, nomem, nostack),
+        );
+    }
+    pointer
+}

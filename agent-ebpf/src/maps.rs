@@ -1,0 +1,46 @@
+//! The maps that the agent reads or sizes. Private tables live beside the code that uses them.
+
+use agent_common::histogram::{Histogram, ROWS};
+use agent_common::kind::Kind;
+use agent_common::settings::Counters;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
+
+use crate::draft::{LARGE, SMALL, Slot};
+
+/// The size of a map that the agent sizes before loading.
+const SET_BY_AGENT: u32 = 1;
+
+#[map]
+pub static EVENTS: RingBuf = RingBuf::with_byte_size(SET_BY_AGENT, 0);
+
+#[map]
+pub static COUNTERS: PerCpuArray<[Counters; Kind::COUNT]> = PerCpuArray::with_max_entries(1, 0);
+
+#[map]
+pub static HISTOGRAMS: PerCpuArray<Histogram> = PerCpuArray::with_max_entries(ROWS, 0);
+
+/// The pids of the processes that `agent run -- COMMAND` watches.
+#[map]
+pub static FOLLOWED: HashMap<u32, u8> = HashMap::with_max_entries(SET_BY_AGENT, 0);
+
+#[map]
+pub static SMALL_SLOTS: Array<Slot<SMALL>> = Array::with_max_entries(SET_BY_AGENT, 0);
+
+#[map]
+pub static LARGE_SLOTS: Array<Slot<LARGE>> = Array::with_max_entries(SET_BY_AGENT, 0);
+
+/// An array's element. Other programs may use it at the same time, so every field is a plain
+/// integer, and those that are contended go through [`crate::atomic`].
+#[inline(always)]
+pub fn element<T>(array: &'static Array<T>, index: u32) -> Option<&'static mut T> {
+    // SAFETY: array elements live as long as the map, and the pointer is valid when not null.
+    array.get_ptr_mut(index).map(|pointer| unsafe { &mut *pointer })
+}
+
+/// This CPU's element, on the terms of [`element`].
+#[inline(always)]
+pub fn local_element<T>(array: &'static PerCpuArray<T>, index: u32) -> Option<&'static mut T> {
+    // SAFETY: as in `element`.
+    array.get_ptr_mut(index).map(|pointer| unsafe { &mut *pointer })
+}

@@ -1,0 +1,89 @@
+//! Sends records, keeps headroom for those that matter most, and counts every one.
+//!
+//! The kernel wakes the agent only for a record that finds it caught up. The agent then waits a
+//! little before it reads, so a burst costs one wake-up.
+
+use core::mem::MaybeUninit;
+
+use agent_common::kind::{Kind, Priority};
+use agent_common::records::Header;
+use agent_common::settings::Counters;
+use aya_ebpf::bindings::BPF_RB_AVAIL_DATA;
+use aya_ebpf::helpers::generated::bpf_ringbuf_output;
+use aya_log_ebpf::debug;
+
+use crate::maps::{COUNTERS, EVENTS, local_element};
+use crate::{atomic, settings};
+
+#[derive(Clone, Copy)]
+pub enum Loss {
+    RingFull,
+    NoSpace,
+}
+
+#[inline(always)]
+pub fn header(kind: Kind, tid: u32, time_ns: u64) -> Header {
+    Header { kind: kind as u16, flags: 0, tid, time_ns }
+}
+
+#[inline(always)]
+fn counters_of(kind: Kind) -> Option<&'static mut Counters> {
+    local_element(&COUNTERS, 0)?.get_mut(kind as usize)
+}
+
+#[inline(always)]
+pub fn count_produced(kind: Kind) {
+    if let Some(counters) = counters_of(kind) {
+        atomic::add(&mut counters.produced, 1);
+    }
+}
+
+#[inline(never)]
+pub fn count_lost(kind: Kind, loss: Loss) {
+    let Some(counters) = counters_of(kind) else { return };
+    match loss {
+        Loss::RingFull => atomic::add(&mut counters.ring_full, 1),
+        Loss::NoSpace => atomic::add(&mut counters.no_space, 1),
+    }
+    debug!(&(), "dropped a record of kind {}, cause {}", kind as u16, loss as u8);
+}
+
+#[inline(always)]
+pub fn has_room(priority: Priority) -> bool {
+    let size = settings::ring_bytes();
+    let limit = match priority {
+        Priority::Bulk => size - size / 4,
+        Priority::Lifecycle => size - size / 8,
+        Priority::Critical => return true,
+    };
+    EVENTS.query(BPF_RB_AVAIL_DATA.into()) < limit
+}
+
+/// Sends a record of fixed size, which `fill` writes in place, every field of it.
+#[inline(always)]
+pub fn send_fixed<T: 'static>(kind: Kind, fill: impl FnOnce(&mut T)) -> bool {
+    count_produced(kind);
+    let entry = if has_room(kind.spec().priority) { EVENTS.reserve::<T>(0) } else { None };
+    let Some(mut entry) = entry else {
+        count_lost(kind, Loss::RingFull);
+        return false;
+    };
+    let record: &mut MaybeUninit<T> = &mut entry;
+    // SAFETY: ring memory is always initialised, and records are all integers.
+    fill(unsafe { record.assume_init_mut() });
+    entry.submit(0);
+    true
+}
+
+/// Sends a copy of `length` bytes. The record has been counted as produced.
+#[inline(always)]
+pub fn send_copy(kind: Kind, bytes: *const u8, length: usize) -> bool {
+    let ring = core::ptr::from_ref(&EVENTS).cast_mut().cast();
+    // SAFETY: the verifier checks that `length` bytes are readable.
+    let sent = has_room(kind.spec().priority)
+        && unsafe { bpf_ringbuf_output(ring, bytes.cast_mut().cast(), length as u64, 0) } == 0;
+    if !sent {
+        count_lost(kind, Loss::RingFull);
+    }
+    sent
+}

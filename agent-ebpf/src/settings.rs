@@ -1,0 +1,62 @@
+//! The values that the agent sets before loading.
+
+use agent_common::facts::{Fact, MISSING, MISSING_FACT_HELPER};
+use agent_common::hooks::Hook;
+use agent_common::settings::Settings;
+
+#[unsafe(no_mangle)]
+// SAFETY: the struct is all integers.
+static SETTINGS: Settings = unsafe { core::mem::zeroed() };
+
+/// The read is volatile, or the compiler would fold in the zeros above.
+#[inline(always)]
+fn read<T: Copy>(setting: &T) -> T {
+    // SAFETY: the reference is valid and aligned.
+    unsafe { core::ptr::read_volatile(setting) }
+}
+
+#[inline(always)]
+pub fn ring_bytes() -> u64 {
+    read(&SETTINGS.ring_bytes).into()
+}
+
+#[inline(always)]
+pub fn follows_command() -> bool {
+    read(&SETTINGS.follow) != 0
+}
+
+#[inline(always)]
+pub fn arg_position(hook: Hook, in_registers: bool, index: usize) -> u32 {
+    read(&SETTINGS.arg_positions[hook as usize][in_registers as usize][index]).into()
+}
+
+/// Whether the running kernel has a fact that a program can do without.
+#[inline(always)]
+pub fn has(fact: Fact) -> bool {
+    read(&SETTINGS.facts[fact as usize]) != MISSING
+}
+
+/// A fact's value. If the kernel lacks it, the calling program fails to load, naming the fact.
+macro_rules! fact {
+    ($name:ident) => {
+        $crate::settings::require::<{ agent_common::facts::Fact::$name as u32 }>()
+    };
+}
+pub(crate) use fact;
+
+#[inline(always)]
+pub fn require<const FACT: u32>() -> usize {
+    let value = read(&SETTINGS.facts[FACT as usize]) as usize;
+    // SAFETY: the call never runs. The verifier removes it, or refuses the program.
+    unsafe {
+        core::arch::asm!(
+            "if {value} != {missing} goto +1",
+            "call {helper}",
+            value = in(reg) value,
+            missing = const MISSING,
+            helper = const MISSING_FACT_HELPER + FACT,
+            options(nomem, nostack),
+        );
+    }
+    value
+}

@@ -1,0 +1,76 @@
+//! Lists the processes that are running, for those older than the agent.
+//!
+//! Unlike `/proc`, this gives the same keys and paths as the hooks, in any namespace.
+
+use core::ffi::c_void;
+
+use agent_common::records::{Header, MAX_SNAPSHOT_ARGS_BYTES, Snapshot, flag};
+use aya_ebpf::helpers::generated::{bpf_copy_from_user_task, bpf_seq_write};
+
+use crate::call::context_word;
+use crate::draft::{Draft, LARGE};
+use crate::kernel::{Typed, opaque};
+use crate::maps::LARGE_SLOTS;
+use crate::settings::fact;
+use crate::task::Task;
+use crate::walk::Location;
+
+/// `bpf_iter_task(struct bpf_iter_meta *meta, struct task_struct *task)`
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter.s/task")]
+extern "C" fn snapshot(context: *mut c_void) -> i32 {
+    describe(context);
+    0
+}
+
+#[inline(always)]
+fn describe(context: *mut c_void) -> Option<()> {
+    let task = Task(Typed::new(context_word::<8>(context))?);
+    let leader = task.leader()?;
+    // A leader that has exited has no memory left, so its threads speak for it.
+    let speaks = if leader.memory().is_some() { task.tid() == task.pid() } else { task.memory().is_some() };
+    if !speaks && task.kernel_thread_flag() == 0 {
+        return None;
+    }
+
+    let mut draft = Draft::claim(&LARGE_SLOTS)?;
+    let record: &mut Snapshot = draft.begin();
+    record.header = Header { kind: 0, flags: task.kernel_thread_flag(), tid: task.tid(), time_ns: 0 };
+    record.process = task.key();
+    record.comm = leader.comm();
+    record.args_bytes = 0;
+    leader.write_origin(leader.likely_forker(), &mut record.origin);
+    if Task::current()?.pid() == task.pid() {
+        record.header.flags |= flag::READER;
+    }
+    append_program(task, &mut draft);
+
+    let output: u64 = Typed::new(context_word::<0>(context))?.get(fact!(IteratorOutput));
+    let (bytes, length) = draft.contents();
+    // SAFETY: the verifier checks the output's type and the length. On overflow the kernel
+    // flushes and calls us again for the same task.
+    unsafe { bpf_seq_write(output as _, bytes.cast(), length as u32) };
+    Some(())
+}
+
+/// Appends the executable and the arguments, or two empty texts for a kernel thread.
+#[inline(always)]
+fn append_program(task: Task, draft: &mut Draft<LARGE>) {
+    let memory = if task.kernel_thread_flag() == 0 { task.memory() } else { None };
+    let Some((memory, file)) = memory.and_then(|memory| Some((memory, memory.follow(fact!(MmExeFile))?))) else {
+        draft.text::<0>(|_| (0, false));
+        draft.text::<0>(|_| (0, false));
+        return;
+    };
+    let start: u64 = memory.get(fact!(MmArgStart));
+    let bytes = memory.get::<u64>(fact!(MmArgEnd)).wrapping_sub(start) as usize;
+    draft.begin::<Snapshot>().args_bytes = bytes as u64;
+    draft.path(Location::of_file(file));
+    draft.text::<MAX_SNAPSHOT_ARGS_BYTES>(|place| {
+        let length = opaque(bytes).min(MAX_SNAPSHOT_ARGS_BYTES);
+        // SAFETY: `text` checked that this much fits.
+        let failed =
+            unsafe { bpf_copy_from_user_task(place.cast(), length as u32, start as _, task.as_ptr(), 0) } != 0;
+        if failed { (0, true) } else { (length, length < bytes) }
+    });
+}

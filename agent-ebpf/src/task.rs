@@ -1,0 +1,188 @@
+//! What we read from a `task_struct`.
+
+use agent_common::facts::Fact;
+use agent_common::records::{Context, Namespaces, Origin, ProcessKey, Terminal, UNSET_ID, flag};
+use aya_ebpf::bindings::task_struct;
+use aya_ebpf::helpers::generated::bpf_get_current_task_btf;
+
+use crate::kernel::{Typed, Untyped, as_number};
+use crate::settings::{self, fact};
+
+const PF_KTHREAD: u32 = 0x0020_0000;
+
+#[derive(Clone, Copy)]
+pub struct Task(pub Typed);
+
+impl Task {
+    /// Typed in every kind of program, kprobes included.
+    #[inline(always)]
+    pub fn current() -> Option<Self> {
+        // SAFETY: the helper takes no arguments.
+        Typed::new(unsafe { bpf_get_current_task_btf() } as u64).map(Self)
+    }
+
+    #[inline(always)]
+    pub fn as_ptr(self) -> *mut task_struct {
+        self.0.address() as _
+    }
+
+    #[inline(always)]
+    pub fn tid(self) -> u32 {
+        self.0.get(fact!(TaskPid))
+    }
+
+    #[inline(always)]
+    pub fn pid(self) -> u32 {
+        self.0.get(fact!(TaskTgid))
+    }
+
+    #[inline(always)]
+    pub fn comm(self) -> [u64; 2] {
+        self.0.short_text(fact!(TaskComm))
+    }
+
+    /// [`flag::KERNEL_THREAD`], or zero.
+    #[inline(always)]
+    pub fn kernel_thread_flag(self) -> u16 {
+        if self.0.get::<u32>(fact!(TaskFlags)) & PF_KTHREAD != 0 { flag::KERNEL_THREAD } else { 0 }
+    }
+
+    #[inline(always)]
+    pub fn leader(self) -> Option<Self> {
+        self.0.follow(fact!(TaskLeader)).map(Self)
+    }
+
+    #[inline(always)]
+    pub fn memory(self) -> Option<Typed> {
+        self.0.follow(fact!(TaskMm))
+    }
+
+    /// What the threads of a process share: its `signal_struct`.
+    #[inline(always)]
+    pub fn group(self) -> Option<Typed> {
+        self.0.follow(fact!(TaskSignal))
+    }
+
+    /// Whether every thread of the process has begun to exit.
+    #[inline(always)]
+    pub fn is_last_to_exit(self) -> bool {
+        self.group().is_some_and(|group| group.get::<u32>(fact!(SignalLive)) == 0)
+    }
+
+    #[inline(always)]
+    pub fn key(self) -> ProcessKey {
+        ProcessKey {
+            start_ns: self.leader().map_or(0, |leader| leader.0.get(fact!(TaskStart))),
+            pid: self.pid(),
+            exec_count: self.0.get::<u64>(fact!(TaskExecCount)) as u32,
+        }
+    }
+
+    /// The parent, unless it can't be the forker. A child remembers its forker's exec count, and
+    /// counts never go down, so a parent with a lower one has only adopted it.
+    #[inline(always)]
+    pub fn likely_forker(self) -> Option<Self> {
+        let parent = self.0.follow(fact!(TaskParent))?;
+        let at_fork: u64 = self.0.get(fact!(TaskParentExecCount));
+        (at_fork <= parent.get(fact!(TaskExecCount))).then_some(Self(parent))
+    }
+
+    /// Writes where a process came from. `self` is its leader.
+    #[inline(always)]
+    pub fn write_origin(self, parent: Option<Self>, origin: &mut Origin) {
+        origin.parent = parent.map_or_else(ProcessKey::default, Self::key);
+        (origin.vpid, origin.pid_namespace) = self.innermost_pid().unwrap_or((0, 0));
+    }
+
+    #[inline(always)]
+    fn innermost_pid(self) -> Option<(u32, u32)> {
+        let pid = self.0.follow(fact!(TaskThreadPid))?;
+        let level = pid.get::<u32>(fact!(PidLevel)) as usize;
+        let numbers = as_number(pid.address()) as usize + fact!(PidNumbers);
+        let upid = Untyped::new((numbers + level * fact!(UpidSize)) as u64)?;
+        let namespace = upid.follow(fact!(UpidNamespace))?;
+        Some((upid.get(fact!(UpidNumber)), namespace.get(fact!(PidNamespaceId))))
+    }
+
+    /// Its `struct path`.
+    #[inline(always)]
+    pub fn working_directory(self) -> Option<Typed> {
+        Some(self.0.follow(fact!(TaskFs))?.at(fact!(FsWorkingDirectory)))
+    }
+
+    /// The id of the hierarchy that containers are told apart in, and the task's kernfs node
+    /// there: the `pids` hierarchy where that is mounted as cgroup v1, else the unified one.
+    #[inline(always)]
+    pub fn cgroup(self) -> Option<(u32, Typed)> {
+        let set = self.0.follow(fact!(TaskCgroups))?;
+        let (hierarchy, cgroup) = match Self::legacy_cgroup(set) {
+            Some(legacy) => legacy,
+            None => (0, set.follow(fact!(CssSetUnified))?),
+        };
+        Some((hierarchy, cgroup.follow(fact!(CgroupNode))?))
+    }
+
+    #[inline(always)]
+    fn legacy_cgroup(set: Typed) -> Option<(u32, Typed)> {
+        if !settings::has(Fact::PidsController) {
+            return None;
+        }
+        let state = set.follow(fact!(CssSetControllers) + fact!(PidsController) * 8)?;
+        let cgroup = state.follow(fact!(CssCgroup))?;
+        let hierarchy: u32 = cgroup.follow(fact!(CgroupRoot))?.get(fact!(CgroupHierarchy));
+        (hierarchy != 0).then_some((hierarchy, cgroup))
+    }
+
+    /// Writes every field of `context` but the announced places.
+    #[inline(always)]
+    pub fn write_context(self, context: &mut Context) {
+        if self.write_ids(context).is_none() {
+            (context.uid, context.euid) = (UNSET_ID, UNSET_ID);
+            (context.gid, context.egid) = (UNSET_ID, UNSET_ID);
+            context.namespaces.user = 0;
+        }
+        (context.login_uid, context.session_id) = if settings::has(Fact::TaskLoginUid) {
+            (self.0.get(fact!(TaskLoginUid)), self.0.get(fact!(TaskSessionId)))
+        } else {
+            (UNSET_ID, UNSET_ID)
+        };
+        if self.write_namespaces(&mut context.namespaces).is_none() {
+            context.namespaces = Namespaces { user: context.namespaces.user, ..Namespaces::default() };
+        }
+        if self.write_terminal(&mut context.terminal).is_none() {
+            context.terminal = Terminal::default();
+        }
+    }
+
+    #[inline(always)]
+    fn write_ids(self, context: &mut Context) -> Option<()> {
+        let cred = self.0.follow(fact!(TaskCred))?;
+        context.uid = cred.get(fact!(CredUid));
+        context.euid = cred.get(fact!(CredEuid));
+        context.gid = cred.get(fact!(CredGid));
+        context.egid = cred.get(fact!(CredEgid));
+        context.namespaces.user = cred.follow(fact!(CredUserNamespace))?.get(fact!(UserNamespaceId));
+        Some(())
+    }
+
+    #[inline(always)]
+    fn write_namespaces(self, ids: &mut Namespaces) -> Option<()> {
+        let all = self.0.follow(fact!(TaskNamespaces))?;
+        ids.mount = all.follow(fact!(MountNamespace))?.get(fact!(MountNamespaceId));
+        ids.net = all.follow(fact!(NetNamespace))?.get(fact!(NetNamespaceId));
+        ids.uts = all.follow(fact!(UtsNamespace))?.get(fact!(UtsNamespaceId));
+        ids.ipc = all.follow(fact!(IpcNamespace))?.get(fact!(IpcNamespaceId));
+        ids.cgroup = all.follow(fact!(CgroupNamespace))?.get(fact!(CgroupNamespaceId));
+        Some(())
+    }
+
+    #[inline(always)]
+    fn write_terminal(self, terminal: &mut Terminal) -> Option<()> {
+        let tty = self.group()?.follow(fact!(SignalTty))?;
+        let driver = tty.follow(fact!(TtyDriver))?;
+        terminal.name = tty.short_text(fact!(TtyName));
+        terminal.major = driver.get(fact!(TtyMajor));
+        terminal.minor = driver.get::<u32>(fact!(TtyMinorStart)) + tty.get::<u32>(fact!(TtyIndex));
+        Some(())
+    }
+}

@@ -1,0 +1,47 @@
+//! Every hook times itself, always.
+
+use agent_common::histogram::{KERNEL_BUCKETS, bucket_of, row_of};
+use agent_common::hooks::Hook;
+use aya_ebpf::helpers::generated::{bpf_get_current_pid_tgid, bpf_ktime_get_ns};
+
+use crate::kernel::opaque;
+use crate::maps::{FOLLOWED, HISTOGRAMS, local_element};
+use crate::{atomic, settings};
+
+#[inline(always)]
+pub fn now() -> u64 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { bpf_ktime_get_ns() }
+}
+
+#[inline(always)]
+fn in_scope() -> bool {
+    if !settings::follows_command() {
+        return true;
+    }
+    // SAFETY: the helper takes no arguments.
+    let pid = (unsafe { bpf_get_current_pid_tgid() } >> 32) as u32;
+    FOLLOWED.get_ptr(pid).is_some()
+}
+
+/// Runs a hook's logic, which gets the time of entry and returns `None` if it leaves early.
+#[inline(always)]
+pub fn timed(hook: Hook, logic: impl FnOnce(u64) -> Option<()>) {
+    let start = now();
+    let reported = in_scope() && logic(start).is_some();
+    record_since(start, row_of(hook, reported));
+}
+
+#[inline(always)]
+pub fn record_since(start: u64, row: u32) {
+    let Some(histogram) = local_element(&HISTOGRAMS, row) else { return };
+    let elapsed = now().wrapping_sub(start);
+    atomic::add(&mut histogram.total_ns, elapsed);
+    if elapsed > histogram.max_ns {
+        histogram.max_ns = elapsed;
+    }
+    let bucket = opaque(bucket_of(elapsed)).min(KERNEL_BUCKETS - 1);
+    if let Some(count) = histogram.buckets.get_mut(bucket) {
+        atomic::add(count, 1);
+    }
+}

@@ -1,0 +1,192 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::io::{self, ErrorKind, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::config::{self, Options};
+use crate::control::status::Status;
+use crate::control::{Question, client};
+use crate::daemon::{self, canary};
+use crate::diagnostics::{self, reason};
+use crate::doctor;
+use crate::latency::{Report, render, trace};
+
+const FAILURE: u8 = 1;
+const BAD_INPUT: u8 = 2;
+
+/// A Linux runtime security agent that shows what each of its hooks costs
+#[derive(Parser)]
+#[command(name = "agent", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Watch this host, or one command, and write its events
+    Run {
+        /// A YAML file with a key for each flag. Flags win over it
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
+        #[command(flatten)]
+        options: Options,
+        /// Watch only this command and its descendants, and exit with its status
+        #[arg(last = true, value_name = "COMMAND")]
+        command: Vec<OsString>,
+    },
+    /// Show the running agent's hooks, counters and losses. Exits 0 only when it is ready
+    Status(Listing),
+    /// Show what each hook costs
+    Latency(Latency),
+    /// Try every feature on this host, and say how to fix those that don't work
+    Doctor(Listing),
+    #[command(name = canary::SUBCOMMAND, hide = true)]
+    Canary { folder: PathBuf },
+}
+
+/// Which agent to ask.
+#[derive(Args)]
+struct Which {
+    /// The agent's state folder [default: /run/agent]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// The agent's config file, to take the state folder from
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl Which {
+    fn state_dir(self) -> Result<PathBuf, config::Error> {
+        Ok(Options::with_state_dir(self.state_dir).resolve(self.config.as_deref())?.state_dir)
+    }
+}
+
+#[derive(Args)]
+struct Listing {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    which: Which,
+}
+
+#[derive(Args)]
+struct Latency {
+    /// How to print the figures
+    #[arg(long, value_enum, default_value_t)]
+    format: render::Format,
+    /// Add QPS, the median, TP70, TP80 and the maximum
+    #[arg(long, short)]
+    wide: bool,
+    /// Measure the next while, such as 10s or 5m, instead of all since the start
+    #[arg(long, value_name = "TIME", value_parser = parse_interval, conflicts_with = "trace")]
+    interval: Option<Duration>,
+    /// Read `trace-cmd report` text of the function_graph tracer, instead of asking an agent
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    trace: Vec<PathBuf>,
+    #[command(flatten)]
+    which: Which,
+}
+
+fn parse_interval(text: &str) -> Result<Duration, String> {
+    let with_unit = text.parse::<jiff::SignedDuration>().ok().map(|time| time.as_secs_f64());
+    let seconds = text.parse().ok().or(with_unit).filter(|&seconds| seconds > 0.0);
+    seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).ok_or("expected a time such as 10s or 5m".into())
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error(transparent)]
+    Config(#[from] config::Error),
+    #[error(transparent)]
+    Trace(#[from] trace::Error),
+    #[error(transparent)]
+    Run(#[from] daemon::Error),
+    #[error(transparent)]
+    Ask(#[from] client::Error),
+    #[error("the agent was restarted during the interval; measure again")]
+    Restarted,
+    #[error("cannot write to standard output: {}; check where it leads", reason(.0))]
+    Output(io::Error),
+}
+
+/// Runs the `agent` command with this process's arguments.
+pub fn main() -> ExitCode {
+    diagnostics::install();
+    let code = execute(Cli::parse().command).unwrap_or_else(|error| {
+        log::error!("{error}");
+        match error {
+            Error::Config(_) | Error::Trace(_) => BAD_INPUT,
+            Error::Run(error) => error.exit_code(),
+            Error::Ask(_) | Error::Restarted | Error::Output(_) => FAILURE,
+        }
+    });
+    code.into()
+}
+
+fn execute(command: Command) -> Result<u8, Error> {
+    match command {
+        Command::Run { config, options, command } => {
+            let config = options.resolve(config.as_deref())?;
+            if config.verbose {
+                diagnostics::be_verbose();
+            }
+            Ok(daemon::run(&config, &command)?)
+        }
+        Command::Status(Listing { json, which }) => {
+            let status: Status = client::ask(&which.state_dir()?, Question::Status)?;
+            print_listing(&status, json, status.ready)
+        }
+        Command::Doctor(Listing { json, which }) => {
+            let diagnosis = doctor::examine(&which.state_dir()?);
+            print_listing(&diagnosis, json, diagnosis.healthy)
+        }
+        Command::Latency(Latency { format, wide, interval, trace, which }) => {
+            let report = if trace.is_empty() { ask_latency(which, interval)? } else { trace::read(&trace)? };
+            print(&render::render(&report, format, wide)).map(|()| 0)
+        }
+        Command::Canary { folder } => {
+            canary::act(&folder);
+            Ok(0)
+        }
+    }
+}
+
+fn ask_latency(which: Which, interval: Option<Duration>) -> Result<Report, Error> {
+    let state_dir = which.state_dir()?;
+    let first: Report = client::ask(&state_dir, Question::Latency)?;
+    let Some(interval) = interval else { return Ok(first) };
+    std::thread::sleep(interval);
+    let second: Report = client::ask(&state_dir, Question::Latency)?;
+    if second.started_ns == first.started_ns { Ok(second.since(&first)) } else { Err(Error::Restarted) }
+}
+
+fn print_listing(listing: &(impl serde::Serialize + std::fmt::Display), json: bool, is_good: bool) -> Result<u8, Error> {
+    print(&if json { format!("{:#}\n", serde_json::json!(listing)) } else { listing.to_string() })?;
+    Ok(if is_good { 0 } else { FAILURE })
+}
+
+/// A reader that has seen enough, such as `head`, is no error.
+fn print(text: &str) -> Result<(), Error> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(Error::Output(error)),
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn intervals_take_seconds_or_a_unit() {
+        assert_eq!(["2", "1.5s", "250ms", "5m"].map(|text| parse_interval(text).unwrap().as_millis()), [2000, 1500, 250, 300_000]);
+        assert!(["0", "-1", "soon", "inf", "NaN"].iter().all(|text| parse_interval(text).is_err()));
+    }
+}

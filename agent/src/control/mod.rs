@@ -1,0 +1,34 @@
+//! The root-only Unix socket that `agent status` and `agent latency` ask. A client sends one line
+//! of JSON, and gets one back.
+
+pub mod client;
+pub mod server;
+pub mod status;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+const PROTOCOL_VERSION: u32 = 1;
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Question {
+    Status,
+    Latency,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Request {
+    version: u32,
+    question: Question,
+}
+
+/// The answer, or why there is none.
+pub type Answer = Result<serde_json::Value, String>;
+
+pub fn socket_path(state_dir: &Path) -> PathBuf {
+    state_dir.join("control.sock")
+}

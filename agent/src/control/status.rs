@@ -1,0 +1,139 @@
+//! What `agent status` reports. `--json` prints these structs as they are.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::enrich::Statistics;
+use crate::table::Table;
+
+pub const FORMAT_VERSION: u32 = 1;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub format_version: u32,
+    /// Every event that was asked for can be seen.
+    pub ready: bool,
+    pub version: String,
+    pub pid: u32,
+    pub uptime_seconds: f64,
+    pub kernel: String,
+    /// `host` or `command`.
+    pub scope: String,
+    /// Whether LSM programs were seen to run.
+    pub bpf_lsm: bool,
+    pub problems: Vec<Problem>,
+    pub hooks: Vec<HookStatus>,
+    pub events: Vec<EventStatus>,
+    pub sinks: Vec<SinkStatus>,
+    /// By kind: lost records that aren't reported as events, but that enrichment needs.
+    pub lost_state_records: BTreeMap<String, u64>,
+    pub enrichment: Statistics,
+}
+
+/// Something that doesn't work.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Problem {
+    pub cause: String,
+    pub fix: String,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}; {}", self.cause, self.fix)
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct HookStatus {
+    pub hook: String,
+    /// As in `lsm:socket_connect`; null if the hook was refused.
+    pub attach: Option<String>,
+    /// Why each mechanism that was tried before failed.
+    pub refused: BTreeMap<String, String>,
+    /// Calls that the kernel skipped.
+    pub missed: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Coverage {
+    /// The self-test caused this event and saw it.
+    Verified,
+    /// Its hooks are attached, and there is no harmless way to cause it.
+    Attached,
+    Unavailable,
+}
+
+/// `produced = delivered + dropped + in_flight`. With several sinks, for the one that lost most.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct EventStatus {
+    pub event: String,
+    pub coverage: Coverage,
+    pub produced: u64,
+    pub delivered: u64,
+    pub dropped: u64,
+    pub in_flight: u64,
+    pub dropped_by: Drops,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Drops {
+    pub ring_full: u64,
+    pub no_space: u64,
+    pub malformed: u64,
+    pub sink: u64,
+}
+
+impl Drops {
+    pub fn total(&self) -> u64 {
+        self.ring_full + self.no_space + self.malformed + self.sink
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SinkStatus {
+    pub sink: String,
+    pub failure: Option<String>,
+    /// By event.
+    pub delivered: BTreeMap<String, u64>,
+    pub dropped: BTreeMap<String, u64>,
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let state = if self.ready { "ready" } else { "NOT READY" };
+        let Self { version, pid, uptime_seconds, kernel, scope, .. } = self;
+        writeln!(out, "agent {version}: {state}, pid {pid}, up {uptime_seconds:.0} s, watching the {scope}")?;
+        writeln!(out, "Linux {kernel}, BPF LSM {}", if self.bpf_lsm { "active" } else { "not in use" })?;
+        self.problems.iter().try_for_each(|problem| writeln!(out, "Problem: {problem}"))?;
+
+        let mut events = Table::new(2, &["Event", "Coverage", "Produced", "Delivered", "Dropped", "In flight"]);
+        for event in &self.events {
+            let words = [event.event.clone(), format!("{:?}", event.coverage).to_lowercase()];
+            let numbers = [event.produced, event.delivered, event.dropped, event.in_flight].map(|n| n.to_string());
+            events.push(words.into_iter().chain(numbers).collect());
+        }
+        let mut hooks = Table::new(2, &["Hook", "Attached to", "Missed"]);
+        for hook in &self.hooks {
+            hooks.push(vec![hook.hook.clone(), hook.attach.clone().unwrap_or("REFUSED".into()), hook.missed.to_string()]);
+        }
+        let mut sinks = Table::new(2, &["Sink", "State", "Delivered", "Dropped"]);
+        for sink in &self.sinks {
+            let [delivered, dropped] = [&sink.delivered, &sink.dropped].map(|counts| counts.values().sum::<u64>().to_string());
+            sinks.push(vec![sink.sink.clone(), sink.failure.clone().unwrap_or("writing".into()), delivered, dropped]);
+        }
+        write!(out, "\n{}\n{}\n{}\n", events.plain(), hooks.plain(), sinks.plain())?;
+
+        let cache = &self.enrichment;
+        let lost_records = self.lost_state_records.values().sum::<u64>() + cache.unreadable_records;
+        writeln!(out, "Processes: {} known, {} evicted", cache.processes, cache.process_evictions)?;
+        writeln!(
+            out,
+            "Gaps: {} cache misses, {} results missing, {lost_records} state records lost",
+            cache.process_misses + cache.path_misses,
+            cache.results_missing,
+        )
+    }
+}

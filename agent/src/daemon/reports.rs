@@ -1,0 +1,116 @@
+//! Gathers an instance's figures: its status, its latencies and its losses.
+
+use agent_common::kind::Kind;
+use agent_common::settings::Counters;
+
+use super::coverage::{self, Verdict};
+use super::instance::Instance;
+use crate::clock::{self, SECOND_NS};
+use crate::control::status::{self, Drops, EventStatus, HookStatus, SinkStatus, Status};
+use crate::latency::{Distribution, HookTimes, KernelRuns, Report};
+use crate::sensor::{Error, HookState, host};
+use crate::sink::{Sink, Tally};
+
+/// What became of the records of one kind.
+#[derive(Clone, Copy)]
+pub struct Account {
+    produced: u64,
+    delivered: u64,
+    pub drops: Drops,
+}
+
+impl Instance {
+    /// By kind.
+    pub fn accounts(&self) -> Result<[Account; Kind::COUNT], Error> {
+        // The sinks first, so that they can't be ahead of the kernel's count.
+        let sinks: Vec<_> = self.stream.router.sinks.iter().map(Sink::tallies).collect();
+        let counters = self.sensor.counters()?;
+        Ok(std::array::from_fn(|kind| {
+            let Counters { produced, ring_full, no_space } = counters[kind];
+            let tallies = sinks.iter().map(|tallies| tallies[kind]);
+            let worst = tallies.max_by_key(|tally| (tally.dropped, tally.queued)).unwrap_or_default();
+            Account {
+                produced: produced.saturating_sub(self.stream.router.withheld[kind]),
+                delivered: worst.delivered,
+                drops: Drops { ring_full, no_space, malformed: self.stream.enricher.malformed[kind], sink: worst.dropped },
+            }
+        }))
+    }
+
+    pub fn status(&self) -> Result<Status, Error> {
+        let accounts = self.accounts()?;
+        let router = &self.stream.router;
+        let event = |&Verdict { kind, coverage, .. }: &Verdict| {
+            let Account { produced, delivered, drops } = accounts[kind as usize];
+            let dropped = drops.total();
+            let in_flight = produced.saturating_sub(delivered + dropped);
+            EventStatus { event: kind.name().into(), coverage, produced, delivered, dropped, in_flight, dropped_by: drops }
+        };
+        let unreported = Kind::ALL.iter().filter(|&&kind| !router.wanted.contains(kind));
+        let lost = unreported.map(|&kind| (kind.name().into(), accounts[kind as usize].drops.total()));
+        Ok(Status {
+            format_version: status::FORMAT_VERSION,
+            ready: self.is_ready(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            pid: std::process::id(),
+            uptime_seconds: self.uptime_ns() as f64 / SECOND_NS as f64,
+            kernel: host::kernel_release(),
+            scope: if self.follows_command { "command" } else { "host" }.into(),
+            bpf_lsm: self.sensor.lsm.is_ok(),
+            problems: coverage::problems(&self.verdicts),
+            hooks: self.sensor.hooks.iter().map(|state| self.hook_status(state)).collect(),
+            events: self.verdicts.iter().map(event).collect(),
+            sinks: router.sinks.iter().map(|sink| self.sink_status(sink)).collect(),
+            lost_state_records: lost.filter(|&(_, count)| count > 0).collect(),
+            enrichment: self.stream.enricher.statistics(),
+        })
+    }
+
+    fn uptime_ns(&self) -> u64 {
+        clock::monotonic_ns() - self.started_ns
+    }
+
+    fn hook_status(&self, state: &HookState) -> HookStatus {
+        HookStatus {
+            hook: state.hook.name().into(),
+            attach: state.attach_point(),
+            refused: state.refusals.iter().map(|(mechanism, why)| (mechanism.name().into(), why.to_string())).collect(),
+            missed: self.sensor.kernel_statistics(state).unwrap_or_default().missed,
+        }
+    }
+
+    fn sink_status(&self, sink: &Sink) -> SinkStatus {
+        let reading = sink.reading();
+        let by_event = |count: fn(Tally) -> u64| {
+            self.stream.router.wanted.iter().map(|kind| (kind.name().into(), count(reading.tallies[kind as usize]))).collect()
+        };
+        SinkStatus {
+            sink: sink.destination.to_string(),
+            delivered: by_event(|tally| tally.delivered),
+            dropped: by_event(|tally| tally.dropped),
+            failure: reading.failure,
+        }
+    }
+
+    pub fn latency(&self) -> Result<Report, Error> {
+        let times = |state: &HookState| {
+            let kernel = self.sensor.kernel_statistics(state).unwrap_or_default();
+            Ok(HookTimes {
+                hook: state.hook.name().into(),
+                attach: state.attach_point(),
+                reported: self.sensor.run_times(state.hook, true)?,
+                early: self.sensor.run_times(state.hook, false)?,
+                kernel: KernelRuns { count: kernel.runs, total_ns: kernel.run_time_ns },
+            })
+        };
+        let mut hook_to_sink = Distribution::default();
+        self.stream.router.sinks.iter().for_each(|sink| hook_to_sink.add(&sink.reading().delay));
+        Ok(Report {
+            started_ns: self.started_ns,
+ span_ns: self.uptime_ns(),
+            timing_cost_ns: self.timing_cost_ns,
+            hooks: self.sensor.hooks.iter().filter(|state| state.attached.is_some()).map(times).collect::<Result<_, _>>()?,
+            hook_to_sink: Some(hook_to_sink),
+        })
+    }
+}

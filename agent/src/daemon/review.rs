@@ -1,0 +1,92 @@
+//! Looks back after activity: tells of losses, and repairs the process table. An idle agent has
+//! nothing to review, so it sets no timer.
+
+use std::thread;
+use std::time::Duration;
+
+use agent_common::kind::Kind;
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+
+use super::instance::{Instance, read_snapshot};
+use crate::clock;
+use crate::event::LossSummary;
+use crate::event::decode::Running;
+
+/// From the first activity to the review.
+const DELAY: Duration = Duration::from_secs(1);
+/// At most one loss summary and one repair in this time.
+const INTERVAL: Duration = Duration::from_secs(10);
+
+/// A snapshot, and the process table's mark from before it was taken.
+type Repair = (Vec<Running>, u64);
+
+pub struct Review {
+    pub due: Option<Instant>,
+    quiet_until: Instant,
+    /// By kind.
+    losses_told: [u64; Kind::COUNT],
+    /// Misses and lost exits at the last repair.
+    damage_repaired: u64,
+    repairer: Option<thread::JoinHandle<()>>,
+    sender: mpsc::Sender<Repair>,
+    pub repairs: mpsc::Receiver<Repair>,
+}
+
+impl Review {
+    pub fn new() -> Self {
+        let (sender, repairs) = mpsc::channel(1);
+        Self { due: None, quiet_until: Instant::now(), losses_told: [0; Kind::COUNT], damage_repaired: 0, repairer: None, sender, repairs }
+    }
+
+    pub fn note_activity(&mut self) {
+        self.due.get_or_insert_with(|| (Instant::now() + DELAY).max(self.quiet_until));
+    }
+
+    pub fn run(&mut self, instance: &mut Instance) {
+        self.due = None;
+        let told = self.tell_losses(instance);
+        if self.start_repair(instance) || told {
+            self.quiet_until = Instant::now() + INTERVAL;
+        }
+    }
+
+    /// One line in each sink and one on standard error, for all that was lost since the last.
+    pub fn tell_losses(&mut self, instance: &mut Instance) -> bool {
+        let Ok(accounts) = instance.accounts().inspect_err(|error| log::warn!("{error}; {}", error.fix())) else { return false };
+        let mut summary = LossSummary { wall_ns: clock::wall_ns(), lost: Vec::new() };
+        for ((&kind, account), told) in Kind::ALL.iter().zip(accounts).zip(&mut self.losses_told) {
+            let new = account.drops.total().saturating_sub(*told);
+            *told += new;
+            summary.lost.extend((new > 0).then_some((kind, new)));
+        }
+        if summary.lost.is_empty() {
+            return false;
+        }
+        log::warn!("lost {}; raise --ring-size, report fewer --events, or speed up the output", summary.by_kind());
+        instance.stream.router.sinks.iter_mut().for_each(|sink| sink.losses(&summary));
+        true
+    }
+
+    /// On a thread, since reading a process's arguments waits for its memory lock.
+    fn start_repair(&mut self, instance: &mut Instance) -> bool {
+        let damage = instance.stream.enricher.statistics().process_misses + self.losses_told[Kind::Exit as usize];
+        if damage == self.damage_repaired || self.repairer.as_ref().is_some_and(|thread| !thread.is_finished()) {
+            return false;
+        }
+        self.damage_repaired = damage;
+        let (file, mark, sender) = (instance.sensor.snapshot(), instance.stream.enricher.mark(), self.sender.clone());
+        let repair = move || match file.and_then(read_snapshot) {
+            Ok(running) => drop(sender.blocking_send((running, mark))),
+            Err(error) => log::warn!("{error}; {}", error.fix()),
+        };
+        self.repairer = thread::Builder::new().name("snapshot".into()).spawn(repair).ok();
+        true
+    }
+
+    pub fn apply(instance: &mut Instance, (running, mark): Repair) {
+        // A process that the snapshot lacks may still have records in the ring.
+        instance.stream.catch_up();
+        instance.stream.enricher.merge(running, instance.sees_all_processes.then_some(mark));
+    }
+}

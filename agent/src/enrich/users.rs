@@ -1,0 +1,37 @@
+//! User names, from the text of a `passwd` file. A static binary has no NSS.
+
+use std::rc::Rc;
+
+use foldhash::HashMap;
+
+#[derive(Default)]
+pub struct Users(HashMap<u32, Rc<str>>);
+
+impl Users {
+    pub fn parse(passwd: &str) -> Self {
+        let mut names = HashMap::default();
+        for line in passwd.lines().filter(|line| !line.starts_with('#')) {
+            let mut columns = line.split(':');
+            if let (Some(name), Some(Ok(uid))) = (columns.next(), columns.nth(1).map(str::parse)) {
+                // The first entry wins, as with `getpwuid`.
+                names.entry(uid).or_insert_with(|| name.into());
+            }
+        }
+        Self(names)
+    }
+
+    pub fn name(&self, uid: u32) -> Option<Rc<str>> {
+        self.0.get(&uid).cloned()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_entry_wins_and_junk_is_skipped() {
+        let users = Users::parse("#old:x:0:0\nroot:x:0:0::/root:/bin/sh\n\n+::::::\ntoor:x:0:0\nweb:x:33:33\n");
+        assert_eq!([0, 33, 34].map(|uid| users.name(uid)), [Some("root".into()), Some("web".into()), None]);
+    }
+}

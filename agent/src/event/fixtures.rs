@@ -1,0 +1,99 @@
+//! Builds ring records as the kernel would, for tests that run without one.
+
+use std::net::SocketAddr;
+
+use agent_common::kind::Kind;
+use agent_common::records::{self as raw, Context, Head, Header, Origin, ProcessKey, TRUNCATED, UNSET_ID, flag};
+use proptest::test_runner::{Config, RngSeed};
+use zerocopy::{FromBytes, IntoBytes};
+
+pub const DIRECTORY_ID: u64 = 11;
+pub const CGROUP_ID: u64 = 13;
+
+/// Property tests take the same cases on every run.
+pub fn seeded() -> Config {
+    Config { rng_seed: RngSeed::Fixed(1), cases: 2000, failure_persistence: None, ..Config::default() }
+}
+
+pub fn key(pid: u32, exec_count: u32) -> ProcessKey {
+    ProcessKey { start_ns: u64::from(pid) * 1000, pid, exec_count }
+}
+
+fn header(kind: Kind, tid: u32, flags: u16) -> Header {
+    Header { kind: kind as u16, flags, tid, time_ns: 5_000_000 }
+}
+
+pub fn head(kind: Kind, process: ProcessKey, flags: u16) -> Head {
+    let context = Context {
+        directory: DIRECTORY_ID,
+        cgroup: CGROUP_ID,
+        uid: 1000,
+        login_uid: UNSET_ID,
+        session_id: UNSET_ID,
+        ..Context::default()
+    };
+    let comm = [u64::from_ne_bytes(*b"comm\0\0\0\0"), 0];
+    Head { header: header(kind, process.pid, flags), process, comm, context }
+}
+
+pub fn text(bytes: &[u8], truncated: bool) -> Vec<u8> {
+    [(bytes.len() as u32 | if truncated { TRUNCATED } else { 0 }).as_bytes(), bytes].concat()
+}
+
+pub fn path(path: impl AsRef<[u8]>) -> Vec<u8> {
+    let names = path.as_ref().rsplit(|&byte| byte == b'/').filter(|name| !name.is_empty());
+    text(&names.flat_map(|name| [name, b"/"].concat()).collect::<Vec<u8>>(), false)
+}
+
+fn origin(process: ProcessKey, parent: ProcessKey) -> Origin {
+    Origin { parent, vpid: process.pid, pid_namespace: 7 }
+}
+
+pub fn fork(child: ProcessKey, parent: ProcessKey) -> Vec<u8> {
+    raw::Fork { header: header(Kind::Fork, child.pid, 0), child, origin: origin(child, parent) }.as_bytes().to_vec()
+}
+
+pub fn exec(process: ProcessKey, parent: ProcessKey, executable: &str, args: &[impl AsRef<[u8]>]) -> Vec<u8> {
+    let joined: Vec<u8> = args.iter().flat_map(|argument| [argument.as_ref(), &[0]].concat()).collect();
+    let exec =
+        raw::Exec { origin: origin(process, parent), args_count: args.len() as u32, args_bytes: joined.len() as u32 };
+    let texts = [path(executable), text(&joined, false), text(executable.as_bytes(), false)];
+    [head(Kind::Exec, process, 0).as_bytes(), exec.as_bytes(), &texts.concat()].concat()
+}
+
+pub fn exit(process: ProcessKey, status: u64) -> Vec<u8> {
+    [head(Kind::Exit, process, 0).as_bytes(), raw::Exit { status }.as_bytes()].concat()
+}
+
+pub fn connect(process: ProcessKey, to: &str) -> Vec<u8> {
+    let to: SocketAddr = to.parse().unwrap();
+    let mut address = [0u8; 24];
+    address[2..4].copy_from_slice(&to.port().to_be_bytes());
+    match to {
+        SocketAddr::V4(to) => address[4..8].copy_from_slice(&to.ip().octets()),
+        SocketAddr::V6(to) => address[8..].copy_from_slice(&to.ip().octets()),
+    }
+    let address = FromBytes::read_from_bytes(&address).unwrap();
+    let call = raw::SocketCall { address, ip_version: if to.is_ipv4() { 4 } else { 6 }, protocol: 6 };
+    [head(Kind::Connect, process, flag::RESULT_FOLLOWS).as_bytes(), call.as_bytes()].concat()
+}
+
+pub fn create(process: ProcessKey, file: impl AsRef<[u8]>) -> Vec<u8> {
+    let create = raw::FileCreate { mode: 0o100_640 };
+    [head(Kind::FileCreate, process, 0).as_bytes(), create.as_bytes(), &path(file)].concat()
+}
+
+/// The local end is 127.0.0.1:40000.
+pub fn result(tid: u32, of: Kind, value: i32) -> Vec<u8> {
+    let local = raw::LocalEnd { ip6: [0; 2], ip4: u32::from_ne_bytes([127, 0, 0, 1]), port: 40000u16.to_be().into() };
+    raw::Outcome { header: header(Kind::Result, tid, 0), of_kind: of as u32, value, local }.as_bytes().to_vec()
+}
+
+pub fn announcement(kind: Kind, id: u64, place: &str) -> Vec<u8> {
+    [raw::Announcement { header: header(kind, 0, 0), id }.as_bytes(), &path(place)].concat()
+}
+
+pub fn running(process: ProcessKey, parent: ProcessKey, executable: &str) -> Vec<u8> {
+    let record = raw::Snapshot { process, origin: origin(process, parent), ..raw::Snapshot::default() };
+    [record.as_bytes(), &path(executable), &text(format!("{executable}\0").as_bytes(), false)].concat()
+}

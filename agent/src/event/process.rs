@@ -1,0 +1,111 @@
+//! Who did it: a process, its program, its ancestry and its circumstances.
+
+use std::rc::Rc;
+
+use agent_common::records::{Context, ProcessKey};
+
+use super::Text;
+
+/// Arguments as the kernel keeps them, each ended by a zero byte.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Args {
+    pub text: Text,
+    /// The real figures, which exceed what `text` holds if it is truncated.
+    pub count: u32,
+    pub bytes: u32,
+}
+
+impl Args {
+    pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        let arguments = self.text.bytes.split_inclusive(|&byte| byte == 0);
+        arguments.map(|argument| argument.strip_suffix(&[0]).unwrap_or(argument))
+    }
+}
+
+/// What an exec started. Forks share it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Program {
+    /// `None` for a kernel thread.
+    pub executable: Option<Text>,
+    /// The executable's file name, or a kernel thread's name.
+    pub name: Vec<u8>,
+    pub args: Args,
+    pub invoked_as: Option<Text>,
+    pub script: Option<Text>,
+}
+
+#[derive(Debug)]
+pub struct Process {
+    pub key: ProcessKey,
+    pub entity_id: String,
+    /// Since 1970.
+    pub started_ns: i64,
+    /// Zero if unknown, as is the namespace.
+    pub vpid: u32,
+    pub pid_namespace: u32,
+    /// `None` if the record that told of it was lost.
+    pub program: Option<Rc<Program>>,
+}
+
+impl Process {
+    pub fn executable(&self) -> Option<&Text> {
+        self.program.as_ref()?.executable.as_ref()
+    }
+}
+
+/// The forker first, each as it was when it forked the one before.
+pub type Ancestors = Rc<[Rc<Process>]>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Container {
+    pub id: String,
+    pub runtime: Option<&'static str>,
+}
+
+#[derive(Debug)]
+pub struct Cgroup {
+    pub path: Text,
+    pub container: Option<Container>,
+}
+
+#[derive(Debug, Default)]
+pub struct Host {
+    pub name: String,
+    pub boot_id: String,
+}
+
+/// A process in its circumstances. Events share one until something about it changes.
+#[derive(Debug)]
+pub struct Actor {
+    /// Unique to this value, so that its rendering can be cached.
+    pub serial: u64,
+    pub host: Rc<Host>,
+    pub process: Rc<Process>,
+    pub ancestors: Ancestors,
+    pub context: Context,
+    pub directory: Option<Rc<Text>>,
+    pub cgroup: Option<Rc<Cgroup>>,
+    pub user: Option<Rc<str>>,
+    pub effective_user: Option<Rc<str>>,
+    pub login_user: Option<Rc<str>>,
+}
+
+impl Actor {
+    pub fn parent(&self) -> Option<&Process> {
+        self.ancestors.first().map(Rc::as_ref)
+    }
+
+    pub fn container(&self) -> Option<&Container> {
+        self.cgroup.as_ref()?.container.as_ref()
+    }
+
+    /// Whether something is unknown because an earlier record was lost.
+    pub fn has_cache_miss(&self) -> bool {
+        self.process.program.is_none() || self.has_path_miss()
+    }
+
+    pub fn has_path_miss(&self) -> bool {
+        (self.directory.is_none() && self.context.directory != 0)
+            || (self.cgroup.is_none() && self.context.cgroup != 0)
+    }
+}

@@ -1,0 +1,133 @@
+//! Generates the event reference and the JSON Schema from the table of fields, and fails when the
+//! committed ones are stale. `AGENT_UPDATE_DOCS=1 cargo test -p agent reference` rewrites them.
+
+use std::path::Path;
+use std::{env, fs};
+
+use agent_common::kind::{Kind, Kinds};
+use serde_json::{Map, Value, json};
+
+use super::FORMAT_VERSION;
+use super::fields::{ACTOR_FIELDS, ANCESTOR_FIELDS, EVENT_FIELDS, Field, Getter};
+use super::json::{Content, Node, nest};
+
+fn type_name<S>(getter: &Getter<S>) -> &'static str {
+    match getter {
+        Getter::Flag(_) => "flag",
+        Getter::Number(_) => "number",
+        Getter::Id(_) | Getter::Word(_) | Getter::Made(_) => "string",
+        Getter::Words(_) => "strings",
+        Getter::Bytes(_) => "bytes",
+        Getter::Path(_) => "path or null",
+        Getter::OptionalPath(_) => "path",
+        Getter::Args(_) => "arguments",
+        Getter::Ip(_) => "address",
+        Getter::Time(_) => "time",
+        Getter::Ancestors(_) => "objects",
+        Getter::NullObject(_) => "object or null",
+    }
+}
+
+fn rows<'a, S: 'a>(prefix: &str, fields: impl IntoIterator<Item = &'a Field<S>>) -> String {
+    let row = |field: &Field<S>| format!("| `{prefix}{}` | {} | {} |\n", field.name, type_name(&field.get), field.doc);
+    fields.into_iter().map(row).collect()
+}
+
+fn markdown() -> String {
+    const COLUMNS: &str = "| Field | Type | Meaning |\n|---|---|---|\n";
+    let common = |field: &&Field<_>| field.kinds == Kinds::ALL;
+    let mut text = format!(
+        "# Event fields\n\n\
+         Generated from `agent/src/event/fields`, as is the [JSON Schema](event.schema.json). \
+         [Events](events.md) explains the types and the limits.\n\n\
+         ## Every event\n\n{COLUMNS}{}{}{}",
+        rows("", EVENT_FIELDS.iter().filter(common)),
+        rows("", ACTOR_FIELDS),
+        rows("process.ancestors[].", ANCESTOR_FIELDS),
+    );
+    text += "\n## Some events\n\n| Field | Type | Events | Meaning |\n|---|---|---|---|\n";
+    for field in EVENT_FIELDS.iter().filter(|field| !common(field)) {
+        let kinds = field.kinds.iter().map(Kind::name).collect::<Vec<_>>().join(", ");
+        text += &format!("| `{}` | {} | {kinds} | {} |\n", field.name, type_name(&field.get), field.doc);
+    }
+    text
+}
+
+fn closed_object() -> Value {
+    json!({ "type": "object", "additionalProperties": false, "properties": {} })
+}
+
+fn add_members<S>(object: &mut Value, nodes: &[Node<S>]) {
+    for node in nodes {
+        let properties = &mut object["properties"];
+        match &node.content {
+            Content::Value(field) => add_field(properties, node.name, field),
+            Content::Object(members) => {
+                if properties[node.name].is_null() {
+                    properties[node.name] = closed_object();
+                }
+                add_members(&mut properties[node.name], members);
+            }
+        }
+    }
+}
+
+fn add_field<S>(properties: &mut Value, name: &str, field: &Field<S>) {
+    let strings = json!({ "type": "array", "items": { "type": "string" } });
+    let mut schema = match field.get {
+        Getter::Flag(_) => json!({ "const": true }),
+        Getter::Number(_) => json!({ "type": "integer" }),
+        Getter::Words(_) | Getter::Args(_) => strings.clone(),
+        Getter::Path(_) => json!({ "type": ["string", "null"] }),
+        Getter::Time(_) => json!({ "type": "string", "format": "date-time" }),
+        Getter::NullObject(_) => json!({ "type": ["object", "null"], "additionalProperties": false }),
+        Getter::Ancestors(_) => {
+            let mut ancestor = closed_object();
+            add_members(&mut ancestor, &nest(ANCESTOR_FIELDS));
+            json!({ "type": "array", "items": ancestor })
+        }
+        _ => json!({ "type": "string" }),
+    };
+    schema["description"] = field.doc.into();
+    properties[name] = schema;
+    let (exact_bytes, can_be_cut) = match field.get {
+        Getter::Bytes(_) => (json!({ "type": "string" }), false),
+        Getter::Path(_) | Getter::OptionalPath(_) => (json!({ "type": "string" }), true),
+        Getter::Args(_) => (strings, true),
+        _ => return,
+    };
+    properties[format!("{name}_base64")] = exact_bytes;
+    if can_be_cut {
+        properties[format!("{name}_truncated")] = json!({ "const": true });
+    }
+}
+
+fn schema() -> String {
+    let mut root = Value::Object(Map::from_iter([
+        ("$schema".into(), "https://json-schema.org/draft/2020-12/schema".into()),
+        ("title".into(), format!("agent event, format version {FORMAT_VERSION}").into()),
+        ("type".into(), "object".into()),
+        ("required".into(), json!(["@timestamp", "event", "agent"])),
+        ("additionalProperties".into(), false.into()),
+    ]));
+    add_members(&mut root, &nest(EVENT_FIELDS));
+    add_members(&mut root, &nest(ACTOR_FIELDS));
+    root["properties"]["lost"] = json!({
+        "type": "object",
+        "additionalProperties": { "type": "integer" },
+        "description": "In `events_lost`: how many records of each kind were lost since the last one.",
+    });
+    format!("{root:#}\n")
+}
+
+#[test]
+fn the_committed_reference_and_schema_are_current() {
+    let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs");
+    for (name, generated) in [("fields.md", markdown()), ("event.schema.json", schema())] {
+        if env::var_os("AGENT_UPDATE_DOCS").is_some() {
+            fs::write(docs.join(name), &generated).unwrap();
+        }
+        let committed = fs::read_to_string(docs.join(name)).unwrap_or_default();
+        assert!(committed == generated, "docs/{name} is stale; rerun this test with AGENT_UPDATE_DOCS=1");
+    }
+}

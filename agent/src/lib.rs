@@ -1,0 +1,23 @@
+//! A Linux runtime security agent. The product is the `agent` command; `docs/architecture.md`
+//! maps the code.
+
+// `println!` panics on a closed pipe, and nothing here may panic.
+#![warn(clippy::print_stdout, clippy::print_stderr)]
+#![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod cli;
+mod clock;
+mod config;
+mod control;
+mod daemon;
+mod diagnostics;
+mod doctor;
+mod enrich;
+mod event;
+mod latency;
+mod sensor;
+mod sink;
+mod table;
+mod text_file;
+
+pub use cli::main;

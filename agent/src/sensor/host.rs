@@ -1,0 +1,46 @@
+//! What the host tells about itself, for errors and advice. None of it decides what is attached.
+
+use std::fs;
+
+use rustix::thread::{CapabilitySet, capabilities};
+
+pub fn kernel_release() -> String {
+    rustix::system::uname().release().to_string_lossy().into_owned()
+}
+
+/// The capabilities that loading our programs needs and this process lacks.
+pub fn missing_capabilities() -> Vec<&'static str> {
+    let held = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
+    [(CapabilitySet::BPF, "CAP_BPF"), (CapabilitySet::PERFMON, "CAP_PERFMON")]
+        .into_iter()
+        .filter(|&(needed, _)| !held.intersects(needed | CapabilitySet::SYS_ADMIN))
+        .map(|(_, name)| name)
+        .collect()
+}
+
+pub fn is_locked_down() -> bool {
+    fs::read_to_string("/sys/kernel/security/lockdown").is_ok_and(|modes| modes.contains("[confidentiality]"))
+}
+
+/// The active security modules: from securityfs, else the boot parameter, else the build's default.
+fn active_lsms() -> Option<String> {
+    let after = |path: &str, key: &str| {
+        let text = fs::read_to_string(path).ok()?;
+        text.split_whitespace().rev().find_map(|word| Some(word.strip_prefix(key)?.trim_matches('"').to_owned()))
+    };
+    after("/sys/kernel/security/lsm", "")
+        .or_else(|| after("/proc/cmdline", "lsm="))
+        .or_else(|| after(&format!("/boot/config-{}", kernel_release()), "CONFIG_LSM="))
+}
+
+/// Never a fixed list, which could switch off SELinux or AppArmor.
+pub fn lsm_advice() -> String {
+    match active_lsms() {
+        Some(list) if list.split(',').any(|name| name == "bpf") => {
+            format!("the kernel lists bpf in `{list}` but didn't run our program; check what denies socket(2) here")
+        }
+        Some(list) => format!("add lsm={list},bpf to the kernel command line and reboot"),
+        None => "mount securityfs, append `,bpf` to the list in /sys/kernel/security/lsm, and boot with it as lsm="
+            .into(),
+    }
+}

@@ -1,0 +1,76 @@
+//! Alternates between no agent and the agent, since the state of the kernel's allocators moves a
+//! bare figure by more than the agent adds.
+
+use std::path::Path;
+use std::{env, fs, process};
+
+use anyhow::{Result, ensure};
+use serde_json::Value;
+
+use crate::Options;
+use crate::meter::{self, Cost};
+use crate::subject::{Agent, Memory};
+use crate::workload::{OPERATIONS, Workload};
+
+/// One run through the operations.
+pub struct Pass {
+    pub idle_per_second: f64,
+    /// In the order of [`OPERATIONS`].
+    pub costs: Vec<Cost>,
+}
+
+pub struct Round {
+    pub bare: Pass,
+    pub watched: Pass,
+    /// After the load.
+    pub memory: Memory,
+}
+
+pub struct Results {
+    pub rounds: Vec<Round>,
+    /// The rows of `agent latency` after a pass of its own, with the kernel's statistics on.
+    pub latency: Vec<Value>,
+    pub binary_bytes: u64,
+}
+
+fn pass(workload: &Workload, agent: Option<&Agent>) -> Result<Pass> {
+    let idle_per_second = meter::idle()?;
+    let mut costs = Vec::new();
+    for operation in &OPERATIONS {
+        agent.map(Agent::clear_output).transpose()?;
+        costs.push(meter::cost(operation, workload, idle_per_second)?);
+        for (agent, event) in agent.iter().flat_map(|agent| operation.events.iter().map(move |event| (agent, event))) {
+            let (written, expected) = (agent.written(event)?, operation.repeats);
+            ensure!(written == expected, "{written} of {expected} {event} events were delivered, so the run doesn't count");
+        }
+    }
+    Ok(Pass { idle_per_second, costs })
+}
+
+pub fn measure(options: &Options) -> Result<Results> {
+    let folder = env::temp_dir().join(format!("agent-bench-{}", process::id()));
+    fs::create_dir(&folder)?;
+    let results = measure_in(&folder, options);
+    fs::remove_dir_all(&folder)?;
+    results
+}
+
+fn measure_in(folder: &Path, options: &Options) -> Result<Results> {
+    let workload = Workload::new(folder)?;
+    eprintln!("Timing each hook");
+    let latency = {
+        // The kernel's statistics slow every program down, so they are on for this pass alone.
+        let _statistics = aya::sys::enable_stats(aya::sys::Stats::RunTime)?;
+        let agent = Agent::start(&options.agent, folder)?;
+        pass(&workload, Some(&agent))?;
+        agent.latency()?
+    };
+    let mut rounds = Vec::new();
+    for round in 1..=options.rounds {
+        eprintln!("Round {round} of {}", options.rounds);
+        let bare = pass(&workload, None)?;
+        let agent = Agent::start(&options.agent, folder)?;
+        rounds.push(Round { bare, watched: pass(&workload, Some(&agent))?, memory: agent.memory()? });
+    }
+    Ok(Results { rounds, latency, binary_bytes: fs::metadata(&options.agent)?.len() })
+}

@@ -1,0 +1,13 @@
+#!/bin/sh
+# Runs the job, leaves its exit status for xtask, and powers the guest off.
+export PATH=/opt/bin:/usr/bin:/usr/sbin HOME=/root TERM=xterm
+cd /root || exit
+busybox setsid busybox cttyhack /bin/sh /job/script
+status=$?
+if busybox dmesg | busybox grep -E -A25 'BUG:|WARNING: CPU|Oops'; then
+    echo "The guest's kernel reported a fault."
+    status=1
+fi
+echo "$status" >/job/status
+echo 0 >/proc/sys/kernel/printk
+busybox poweroff -f

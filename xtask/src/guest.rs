@@ -1,0 +1,132 @@
+//! Boots a throw-away guest, with no network card, and runs a script in it as root.
+
+use std::io::{IsTerminal, stdout};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{fs, process, thread};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::kernel::{Kernel, LINUX_6_1, LINUX_6_12, Series};
+use crate::setup;
+use crate::shell::{command, step};
+
+const TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Boot {
+    #[value(name = "6.1")]
+    Linux6_1,
+    #[value(name = "6.12")]
+    Linux6_12,
+    /// Linux 6.12 with the BPF LSM inactive, as on stock Ubuntu
+    NoLsm,
+}
+
+impl Boot {
+    pub const ALL: [Self; 3] = [Self::Linux6_1, Self::Linux6_12, Self::NoLsm];
+
+    pub fn series(self) -> Series {
+        match self {
+            Self::Linux6_1 => LINUX_6_1,
+            Self::Linux6_12 | Self::NoLsm => LINUX_6_12,
+        }
+    }
+
+    pub fn describe(self) -> String {
+        format!("Linux {}{}", self.series().version, if matches!(self, Self::NoLsm) { " with the BPF LSM inactive" } else { "" })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Batch,
+    Interactive,
+    /// One CPU, whose clock advances a nanosecond for each instruction.
+    CountInstructions,
+}
+
+pub struct Job<'a> {
+    pub boot: Boot,
+    pub mode: Mode,
+    /// They go on the guest's `PATH`.
+    pub programs: &'a [PathBuf],
+    pub script: &'a str,
+}
+
+/// `/dev/kvm` can exist on a CPU that can't use it.
+pub fn has_kvm() -> bool {
+    let cpu = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    cpu.split_whitespace().any(|flag| flag == "vmx" || flag == "svm") && fs::File::options().write(true).open("/dev/kvm").is_ok()
+}
+
+impl Job<'_> {
+    /// Fails if the script does.
+    pub fn run(&self) -> Result<()> {
+        let busybox = setup::guest_tools()?;
+        let kernel = Kernel::get(self.boot.series())?;
+        let folder = setup::cache().join(format!("job-{}", process::id()));
+        let result = self.prepare(&folder).and_then(|()| kernel.write_initramfs(&busybox, &folder.join("initramfs")));
+        let result = result.and_then(|()| self.boot(&kernel, &folder));
+        setup::remove_folder(&folder)?;
+        result
+    }
+
+    fn prepare(&self, folder: &Path) -> Result<()> {
+        setup::remove_folder(folder)?;
+        fs::create_dir_all(folder.join("bin"))?;
+        for program in self.programs {
+            fs::copy(program, folder.join("bin").join(program.file_name().context("a program has no name")?))?;
+        }
+        // The script writes to a terminal, the serial port, wherever our own output goes.
+        let newlines = if self.mode == Mode::Interactive { "" } else { "busybox stty -onlcr\n" };
+        let colour = if stdout().is_terminal() { "" } else { "export NO_COLOR=1\n" };
+        Ok(fs::write(folder.join("script"), format!("{newlines}{colour}{}\n", self.script))?)
+    }
+
+    fn qemu(&self, kernel: &Kernel, folder: &Path) -> Command {
+        let mut parameters = "console=ttyS0 quiet loglevel=1 panic=-1 agent.guest".to_owned();
+        if matches!(self.boot, Boot::NoLsm) {
+            parameters += " lsm=capability,yama,apparmor";
+        }
+        let mut qemu = command("qemu-system-x86_64");
+        if self.mode == Mode::CountInstructions {
+            parameters += " tsc=reliable mitigations=off";
+            qemu.args(["-accel", "tcg", "-icount", "shift=0,sleep=off", "-cpu", "max", "-smp", "1"]);
+        } else if has_kvm() {
+            qemu.args(["-accel", "kvm", "-cpu", "host", "-smp", "2"]);
+        } else {
+            qemu.args(["-accel", "tcg,thread=multi", "-cpu", "max", "-smp", "2"]);
+        }
+        qemu.args(["-nodefaults", "-nic", "none", "-m", "2G", "-display", "none", "-no-reboot"]);
+        let signals = if self.mode == Mode::Interactive { "off" } else { "on" };
+        qemu.args(["-chardev", &format!("stdio,id=console,signal={signals}"), "-serial", "chardev:console"]);
+        qemu.arg("-kernel").arg(kernel.image()).arg("-initrd").arg(folder.join("initramfs")).args(["-append", &parameters]);
+        for (tag, path, read_only) in [("usr", Path::new("/usr"), "on"), ("kernel", &kernel.root, "on"), ("job", folder, "off")] {
+            let path = path.to_string_lossy().replace(',', ",,");
+            qemu.args(["-virtfs", &format!("local,mount_tag={tag},path={path},readonly={read_only},security_model=none,multidevs=remap")]);
+        }
+        if self.mode != Mode::Interactive {
+            qemu.stdin(Stdio::null());
+        }
+        qemu
+    }
+
+    fn boot(&self, kernel: &Kernel, folder: &Path) -> Result<()> {
+        step(&format!("Booting a guest: {}", self.boot.describe()));
+        let mut qemu = self.qemu(kernel, folder).spawn().context("cannot start qemu-system-x86_64")?;
+        let started = Instant::now();
+        while qemu.try_wait()?.is_none() {
+            if self.mode != Mode::Interactive && started.elapsed() > TIME_LIMIT {
+                qemu.kill()?;
+                qemu.wait()?;
+                bail!("the guest was still running after {} minutes", TIME_LIMIT.as_secs() / 60);
+            }
+            thread::sleep(Duration::from_millis(100));
+        }
+        let status = fs::read_to_string(folder.join("status")).context("the guest stopped before its job ended")?;
+        ensure!(status.trim() == "0", "the job in the guest ({}) exited with {}", self.boot.describe(), status.trim());
+        Ok(())
+    }
+}
