@@ -10,7 +10,8 @@ include!("../agent-ebpf/cargo_command.rs");
 
 fn build() -> Result<(), String> {
     let out_dir = PathBuf::from(env::var_os("OUT_DIR").ok_or("OUT_DIR is not set")?);
-    let target_dir = env::var_os("AGENT_EBPF_TARGET_DIR").map_or_else(|| out_dir.join("ebpf"), PathBuf::from);
+    let target_dir =
+        env::var_os("AGENT_EBPF_TARGET_DIR").map_or_else(|| out_dir.join("ebpf"), PathBuf::from);
     let status = ebpf_cargo("build")
         .arg("--target-dir")
         .arg(&target_dir)

@@ -53,7 +53,8 @@ mod tests {
     use super::*;
 
     fn samples() -> impl Iterator<Item = u64> {
-        let edges = (17..64).flat_map(|bit| [(1 << bit) - 1, 1 << bit, (1 << bit) + (1 << (bit - 3))]);
+        let edges =
+            (17..64).flat_map(|bit| [(1 << bit) - 1, 1 << bit, (1 << bit) + (1 << (bit - 3))]);
         (0..70_000).chain(edges).chain([u64::MAX])
     }
 

@@ -11,7 +11,7 @@ use aya_ebpf::maps::Array;
 
 use crate::atomic::{load, store};
 use crate::draft::{Draft, SMALL};
-use crate::kernel::as_number;
+use crate::kernel::{Typed, as_number};
 use crate::maps::element;
 use crate::ring;
 use crate::settings::fact;
@@ -69,7 +69,7 @@ fn announce(kind: Kind, id: u64, of: Priority, append_path: impl FnOnce(&mut Dra
 }
 
 #[inline(never)]
-fn announce_directory(id: u64, of: Priority, mount: u64, dentry: u64) {
+fn announce_directory(id: u64, of: Priority, mount: u64, dentry: Typed) {
     announce(Kind::Directory, id, of, |draft| draft.path(Location { mount, dentry }));
 }
 
@@ -80,11 +80,9 @@ fn announce_cgroup(id: u64, of: Priority, node: u64) {
 
 #[inline(always)]
 fn directory(task: Task, now: u64, event: Kind) -> Option<u64> {
-    let path = task.working_directory()?;
-    let name_hash: u32 = path.follow(fact!(PathDentry))?.get(fact!(DentryNameHash));
-    let location = Location::of_path(path);
-    let (mount, dentry) = (as_number(location.mount), as_number(location.dentry));
-    let id = mix(mix(mix(second(now), mount), dentry), name_hash.into()) | 1;
+    let Location { mount, dentry } = Location::of_path(task.working_directory()?)?;
+    let name_hash: u32 = dentry.get(fact!(DentryNameHash));
+    let id = mix(mix(mix(second(now), mount), as_number(dentry.address())), name_hash.into()) | 1;
     // An exec always reads it afresh.
     if event == Kind::Exec || !is_announced(id) {
         announce_directory(id, event.spec().priority, mount, dentry);

@@ -84,12 +84,16 @@ pub fn send_result(
 ) -> Option<()> {
     let tid = current_tid();
     let (object, detail) = take(tid, kind)?;
-    ring::send_fixed(Kind::Result, #[inline(always)] |outcome: &mut Outcome| {
-        outcome.header = ring::header(Kind::Result, tid, now);
-        outcome.of_kind = kind as u32;
-        outcome.value = value;
-        outcome.local = LocalEnd::default();
-        describe(object, detail, &mut outcome.local);
-    });
+    ring::send_fixed(
+        Kind::Result,
+        #[inline(always)]
+        |outcome: &mut Outcome| {
+            outcome.header = ring::header(Kind::Result, tid, now);
+            outcome.of_kind = kind as u32;
+            outcome.value = value;
+            outcome.local = LocalEnd::default();
+            describe(object, detail, &mut outcome.local);
+        },
+    );
     Some(())
 }

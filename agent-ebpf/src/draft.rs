@@ -45,7 +45,9 @@ impl<const SIZE: usize> Slot<SIZE> {
         let length = atomic::load(&self.length).wrapping_sub(start + PREFIX as u64) as u32;
         if let Some(prefix) = self.place(start, PREFIX) {
             // SAFETY: `place` checked the bounds, and x86-64 needs no alignment.
-            unsafe { prefix.cast::<u32>().write_volatile(length | if truncated { TRUNCATED } else { 0 }) };
+            unsafe {
+                prefix.cast::<u32>().write_volatile(length | if truncated { TRUNCATED } else { 0 })
+            };
         }
     }
 }

@@ -64,12 +64,20 @@ impl Event {
     /// Sends an event without texts. `fill` writes every field of the payload.
     #[inline(always)]
     pub fn send<P: 'static>(self, fill: impl FnOnce(&mut P)) -> bool {
-        ring::send_fixed(self.kind, #[inline(always)] |record| fill(self.write(record)))
+        ring::send_fixed(
+            self.kind,
+            #[inline(always)]
+            |record| fill(self.write(record)),
+        )
     }
 
     /// Sends an event that has one path.
     #[inline(always)]
-    pub fn send_with_path<P>(self, payload: P, location: Location) -> bool {
+    pub fn send_with_path<P, const TYPED: bool>(
+        self,
+        payload: P,
+        location: Location<TYPED>,
+    ) -> bool {
         let Some(mut draft) = Draft::<SMALL>::small(self.kind) else { return false };
         *self.write(draft.begin()) = payload;
         draft.path(location);

@@ -68,7 +68,9 @@ impl<const TYPED: bool> Ptr<TYPED> {
     #[inline(always)]
     pub fn copy_to<T>(self, target: *mut T) {
         // SAFETY: the verifier checks that the target is writable for this size.
-        unsafe { bpf_probe_read_kernel(target.cast(), size_of::<T>() as u32, self.0.cast::<c_void>()) };
+        unsafe {
+            bpf_probe_read_kernel(target.cast(), size_of::<T>() as u32, self.0.cast::<c_void>())
+        };
     }
 }
 
@@ -89,11 +91,25 @@ impl<const WORDS: usize> Window<WORDS> {
     pub fn fill(&mut self, address: u64) {
         Ptr::<false>(address as *const u8).at(self.start).copy_to(self.words.as_mut_ptr());
     }
+}
 
-    /// The integer at the struct's `offset`. If a kernel's layout puts it outside the window,
-    /// the program fails to load.
+/// A struct's members, wherever they are read from.
+pub trait Members {
+    /// The integer at the struct's `offset`.
+    fn member<T: Copy>(&self, offset: usize) -> T;
+}
+
+impl<const TYPED: bool> Members for Ptr<TYPED> {
     #[inline(always)]
-    pub fn get<T: Copy>(&self, offset: usize) -> T {
+    fn member<T: Copy>(&self, offset: usize) -> T {
+        self.get(offset)
+    }
+}
+
+impl<const WORDS: usize> Members for Window<WORDS> {
+    /// If a kernel's layout puts the member outside the window, the program fails to load.
+    #[inline(always)]
+    fn member<T: Copy>(&self, offset: usize) -> T {
         let within = offset.wrapping_sub(self.start);
         // SAFETY: the verifier knows `within`, so it removes the call to a helper that doesn't
         // exist, or refuses the program. What is left is a read inside the filled window.

@@ -33,6 +33,7 @@ pub static LARGE_SLOTS: Array<Slot<LARGE>> = Array::with_max_entries(SET_BY_AGEN
 /// An array's element. Other programs may use it at the same time, so every field is a plain
 /// integer, and those that are contended go through [`crate::atomic`].
 #[inline(always)]
+#[expect(clippy::mut_from_ref, reason = "the map is only a handle to the kernel's memory")]
 pub fn element<T>(array: &'static Array<T>, index: u32) -> Option<&'static mut T> {
     // SAFETY: array elements live as long as the map, and the pointer is valid when not null.
     array.get_ptr_mut(index).map(|pointer| unsafe { &mut *pointer })
@@ -40,6 +41,7 @@ pub fn element<T>(array: &'static Array<T>, index: u32) -> Option<&'static mut T
 
 /// This CPU's element, on the terms of [`element`].
 #[inline(always)]
+#[expect(clippy::mut_from_ref, reason = "the map is only a handle to the kernel's memory")]
 pub fn local_element<T>(array: &'static PerCpuArray<T>, index: u32) -> Option<&'static mut T> {
     // SAFETY: as in `element`.
     array.get_ptr_mut(index).map(|pointer| unsafe { &mut *pointer })

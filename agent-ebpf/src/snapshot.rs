@@ -28,14 +28,16 @@ fn describe(context: *mut c_void) -> Option<()> {
     let task = Task(Typed::new(context_word::<8>(context))?);
     let leader = task.leader()?;
     // A leader that has exited has no memory left, so its threads speak for it.
-    let speaks = if leader.memory().is_some() { task.tid() == task.pid() } else { task.memory().is_some() };
+    let speaks =
+        if leader.memory().is_some() { task.tid() == task.pid() } else { task.memory().is_some() };
     if !speaks && task.kernel_thread_flag() == 0 {
         return None;
     }
 
     let mut draft = Draft::claim(&LARGE_SLOTS)?;
     let record: &mut Snapshot = draft.begin();
-    record.header = Header { kind: 0, flags: task.kernel_thread_flag(), tid: task.tid(), time_ns: 0 };
+    record.header =
+        Header { kind: 0, flags: task.kernel_thread_flag(), tid: task.tid(), time_ns: 0 };
     record.process = task.key();
     record.comm = leader.comm();
     record.args_bytes = 0;
@@ -57,7 +59,9 @@ fn describe(context: *mut c_void) -> Option<()> {
 #[inline(always)]
 fn append_program(task: Task, draft: &mut Draft<LARGE>) {
     let memory = if task.kernel_thread_flag() == 0 { task.memory() } else { None };
-    let Some((memory, file)) = memory.and_then(|memory| Some((memory, memory.follow(fact!(MmExeFile))?))) else {
+    let Some((memory, file)) = memory
+        .and_then(|memory| Some((memory, Location::of_file(memory.follow(fact!(MmExeFile))?)?)))
+    else {
         draft.text::<0>(|_| (0, false));
         draft.text::<0>(|_| (0, false));
         return;
@@ -65,12 +69,13 @@ fn append_program(task: Task, draft: &mut Draft<LARGE>) {
     let start: u64 = memory.get(fact!(MmArgStart));
     let bytes = memory.get::<u64>(fact!(MmArgEnd)).wrapping_sub(start) as usize;
     draft.begin::<Snapshot>().args_bytes = bytes as u64;
-    draft.path(Location::of_file(file));
+    draft.path(file);
     draft.text::<MAX_SNAPSHOT_ARGS_BYTES>(|place| {
         let length = opaque(bytes).min(MAX_SNAPSHOT_ARGS_BYTES);
         // SAFETY: `text` checked that this much fits.
-        let failed =
-            unsafe { bpf_copy_from_user_task(place.cast(), length as u32, start as _, task.as_ptr(), 0) } != 0;
+        let failed = unsafe {
+            bpf_copy_from_user_task(place.cast(), length as u32, start as _, task.as_ptr(), 0)
+        } != 0;
         if failed { (0, true) } else { (length, length < bytes) }
     });
 }

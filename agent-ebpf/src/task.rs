@@ -147,7 +147,8 @@ impl Task {
             (UNSET_ID, UNSET_ID)
         };
         if self.write_namespaces(&mut context.namespaces).is_none() {
-            context.namespaces = Namespaces { user: context.namespaces.user, ..Namespaces::default() };
+            context.namespaces =
+                Namespaces { user: context.namespaces.user, ..Namespaces::default() };
         }
         if self.write_terminal(&mut context.terminal).is_none() {
             context.terminal = Terminal::default();
@@ -161,7 +162,8 @@ impl Task {
         context.euid = cred.get(fact!(CredEuid));
         context.gid = cred.get(fact!(CredGid));
         context.egid = cred.get(fact!(CredEgid));
-        context.namespaces.user = cred.follow(fact!(CredUserNamespace))?.get(fact!(UserNamespaceId));
+        context.namespaces.user =
+            cred.follow(fact!(CredUserNamespace))?.get(fact!(UserNamespaceId));
         Some(())
     }
 

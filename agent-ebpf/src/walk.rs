@@ -10,7 +10,7 @@ use aya_ebpf::helpers::generated::{bpf_loop, bpf_probe_read_kernel, bpf_probe_re
 
 use crate::atomic::{load, store};
 use crate::draft::{Draft, PREFIX, Slot};
-use crate::kernel::{Ptr, Untyped, Window, as_number, opaque};
+use crate::kernel::{Members, Ptr, Untyped, Window, as_number, opaque};
 use crate::settings::fact;
 
 const MAX_NAME: usize = 255;
@@ -34,62 +34,51 @@ pub struct Cursor {
     mount_point: u64,
 }
 
-/// A file's place: the addresses of its `vfsmount` and its dentry.
+/// A file's place: the address of its `vfsmount`, and its dentry.
 #[derive(Clone, Copy)]
-pub struct Location {
+pub struct Location<const TYPED: bool> {
     pub mount: u64,
-    pub dentry: u64,
+    pub dentry: Ptr<TYPED>,
 }
 
-impl Location {
+impl<const TYPED: bool> Location<TYPED> {
     /// From a `struct path`.
     #[inline(always)]
-    pub fn of_path<const TYPED: bool>(path: Ptr<TYPED>) -> Self {
-        Self { mount: path.get(fact!(PathMount)), dentry: path.get(fact!(PathDentry)) }
+    pub fn of_path(path: Ptr<TYPED>) -> Option<Self> {
+        Some(Self::in_directory(path, path.follow(fact!(PathDentry))?))
     }
 
     /// From a `struct file`.
     #[inline(always)]
-    pub fn of_file<const TYPED: bool>(file: Ptr<TYPED>) -> Self {
+    pub fn of_file(file: Ptr<TYPED>) -> Option<Self> {
         Self::of_path(file.at(fact!(FilePath)))
     }
 
     /// From the `struct path` of a directory, and the dentry of a name in it.
     #[inline(always)]
-    pub fn in_directory<const TYPED: bool>(directory: Ptr<TYPED>, dentry: u64) -> Self {
-        Self { mount: directory.get(fact!(PathMount)), dentry }
+    pub fn in_directory(directory: Ptr<TYPED>, dentry: Ptr<TYPED>) -> Self {
+        Self { mount: as_number(directory.get(fact!(PathMount))), dentry }
     }
 }
 
-type Step<const SIZE: usize> = extern "C" fn(u64, &mut &mut Slot<SIZE>) -> i64;
+#[inline(always)]
+fn repeat<C>(step: extern "C" fn(u64, &mut C) -> i64, mut context: C) {
+    // SAFETY: the callback has the signature that the helper expects, for this context.
+    unsafe { bpf_loop(MAX_STEPS, step as *mut c_void, (&raw mut context).cast(), 0) };
+}
 
 impl<const SIZE: usize> Draft<SIZE> {
     #[inline(always)]
-    pub fn path(&mut self, location: Location) {
-        let cursor = &mut self.0.cursor;
-        store(&mut cursor.node, location.dentry);
-        cursor.enter(as_number(location.mount).wrapping_sub(fact!(MountVfs) as u64));
-        self.walk(dentry_step);
+    pub fn path<const TYPED: bool>(&mut self, location: Location<TYPED>) {
+        self.0.append_path(location.mount, location.dentry);
     }
 
     /// Appends the path of a cgroup's kernfs node, from the root of its hierarchy.
     #[inline(always)]
     pub fn cgroup_path(&mut self, node: u64) {
-        store(&mut self.0.cursor.node, node);
-        self.walk(cgroup_step);
-    }
-
-    #[inline(always)]
-    fn walk(&mut self, step: Step<SIZE>) {
-        let mut slot = &mut *self.0;
-        let start = load(&slot.length);
-        store(&mut slot.cursor.start, start);
-        store(&mut slot.cursor.reached_root, 0);
-        store(&mut slot.length, start + PREFIX as u64);
-        // SAFETY: the callback has the signature that the helper expects, for this context.
-        unsafe { bpf_loop(MAX_STEPS, step as *mut c_void, (&raw mut slot).cast(), 0) };
-        let slot = &mut *self.0;
-        slot.close_text(load(&slot.cursor.start), load(&slot.cursor.reached_root) == 0);
+        self.0.begin_walk(node);
+        repeat(cgroup_step, &mut *self.0);
+        self.0.end_walk();
     }
 }
 
@@ -99,9 +88,9 @@ impl Cursor {
         let mut window = Window::<3>::starting_at(fact!(MountParent));
         window.fill(mount);
         self.mount = mount;
-        self.mount_parent = window.get(fact!(MountParent));
-        self.mount_point = window.get(fact!(MountPoint));
-        self.mount_root = window.get(fact!(MountRoot));
+        self.mount_parent = window.member(fact!(MountParent));
+        self.mount_point = window.member(fact!(MountPoint));
+        self.mount_root = window.member(fact!(MountRoot));
     }
 
     #[inline(always)]
@@ -112,6 +101,33 @@ impl Cursor {
 }
 
 impl<const SIZE: usize> Slot<SIZE> {
+    /// Only the first mount's dentries can be typed: the verifier allows no step back from a
+    /// `vfsmount` to the `mount` around it. So the walk goes on from there by helper calls.
+    #[inline(never)]
+    fn append_path<const TYPED: bool>(&mut self, vfsmount: u64, dentry: Ptr<TYPED>) {
+        self.begin_walk(dentry.address());
+        self.cursor.enter(vfsmount.wrapping_sub(fact!(MountVfs) as u64));
+        if TYPED {
+            repeat(typed_step, (&mut *self, dentry));
+        }
+        repeat(untyped_step, &mut *self);
+        self.end_walk();
+    }
+
+    #[inline(always)]
+    fn begin_walk(&mut self, node: u64) {
+        let start = load(&self.length);
+        store(&mut self.cursor.node, node);
+        store(&mut self.cursor.start, start);
+        store(&mut self.cursor.reached_root, 0);
+        store(&mut self.length, start + PREFIX as u64);
+    }
+
+    #[inline(always)]
+    fn end_walk(&mut self) {
+        self.close_text(load(&self.cursor.start), load(&self.cursor.reached_root) == 0);
+    }
+
     /// Where the next name goes.
     #[inline(always)]
     fn name_place(&mut self) -> Option<*mut u8> {
@@ -130,9 +146,62 @@ impl<const SIZE: usize> Slot<SIZE> {
         self.length = end;
         true
     }
+
+    /// Appends the name of the dentry that the cursor is at. False if it can't.
+    #[inline(always)]
+    fn append_name(&mut self, dentry: &impl Members) -> bool {
+        let Some(place) = self.name_place() else { return false };
+        let full_length = dentry.member::<u32>(fact!(DentryNameLength)) as usize;
+        let length = opaque(full_length) & MAX_NAME;
+        if length == 0 || length != full_length {
+            return false;
+        }
+        let (name, short_name): (u64, _) =
+            (dentry.member(fact!(DentryName)), fact!(DentryShortName));
+        let copy_word = |word: usize| {
+            // SAFETY: `name_place` left room for more than 32 bytes; x86-64 needs no alignment.
+            unsafe {
+                place.cast::<u64>().add(word).write_volatile(dentry.member(short_name + word * 8))
+            }
+        };
+        if name == self.cursor.node + short_name as u64 && length <= 32 {
+            copy_word(0);
+            if length > 8 {
+                copy_word(1);
+            }
+            if length > 16 {
+                copy_word(2);
+                copy_word(3);
+            }
+        } else {
+            // SAFETY: `name_place` left room for the longest name.
+            unsafe {
+                bpf_probe_read_kernel(place.cast(), (opaque(length) & MAX_NAME) as u32, name as _)
+            };
+        }
+        // SAFETY: the first byte was written above.
+        let left_its_mount = length == 1 && unsafe { place.read() } == b'/';
+        !left_its_mount && self.accept_name(place, length)
+    }
 }
 
-extern "C" fn dentry_step<const SIZE: usize>(_: u64, slot: &mut &mut Slot<SIZE>) -> i64 {
+/// Climbs the first mount, and leaves anything unusual to [`untyped_step`].
+extern "C" fn typed_step<const SIZE: usize, const TYPED: bool>(
+    _: u64,
+    (slot, dentry): &mut (&mut Slot<SIZE>, Ptr<TYPED>),
+) -> i64 {
+    if slot.cursor.node == slot.cursor.mount_root {
+        return STOP;
+    }
+    let Some(parent) = dentry.follow(fact!(DentryParent)) else { return STOP };
+    if as_number(parent.address()) == slot.cursor.node || !slot.append_name(dentry) {
+        return STOP;
+    }
+    (slot.cursor.node, *dentry) = (parent.address(), parent);
+    CONTINUE
+}
+
+extern "C" fn untyped_step<const SIZE: usize>(_: u64, slot: &mut &mut Slot<SIZE>) -> i64 {
     let slot = &mut **slot;
     let dentry = slot.cursor.node;
     if dentry == slot.cursor.mount_root {
@@ -144,33 +213,12 @@ extern "C" fn dentry_step<const SIZE: usize>(_: u64, slot: &mut &mut Slot<SIZE>)
         cursor.enter(cursor.mount_parent);
         return CONTINUE;
     }
-
     let mut window = Window::<8>::starting_at(fact!(DentryParent));
     window.fill(dentry);
-    let Some(place) = slot.name_place() else { return STOP };
-    let full_length = window.get::<u32>(fact!(DentryNameLength)) as usize;
-    let length = opaque(full_length) & MAX_NAME;
-    if length == 0 || length != full_length {
+    if !slot.append_name(&window) {
         return STOP;
     }
-    let name: u64 = window.get(fact!(DentryName));
-    let short_name = fact!(DentryShortName);
-    if name == dentry + short_name as u64 && length <= 32 {
-        for word in 0..4 {
-            // SAFETY: `name_place` left room for more than 32 bytes; x86-64 needs no alignment.
-            unsafe { place.cast::<u64>().add(word).write_volatile(window.get(short_name + word * 8)) };
-        }
-    } else {
-        // SAFETY: `name_place` left room for the longest name.
-        unsafe { bpf_probe_read_kernel(place.cast(), (opaque(length) & MAX_NAME) as u32, name as _) };
-    }
-
-    // SAFETY: the first byte was written above.
-    let left_its_mount = unsafe { place.read() } == b'/' && length == 1;
-    if left_its_mount || !slot.accept_name(place, length) {
-        return STOP;
-    }
-    slot.cursor.node = window.get(fact!(DentryParent));
+    slot.cursor.node = window.member(fact!(DentryParent));
     // A dentry that is its own parent has a name but no folder, as a memfd does.
     if slot.cursor.node == dentry { slot.cursor.finish() } else { CONTINUE }
 }

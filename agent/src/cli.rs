@@ -97,7 +97,9 @@ struct Latency {
 fn parse_interval(text: &str) -> Result<Duration, String> {
     let with_unit = text.parse::<jiff::SignedDuration>().ok().map(|time| time.as_secs_f64());
     let seconds = text.parse().ok().or(with_unit).filter(|&seconds| seconds > 0.0);
-    seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).ok_or("expected a time such as 10s or 5m".into())
+    seconds
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .ok_or("expected a time such as 10s or 5m".into())
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -148,7 +150,8 @@ fn execute(command: Command) -> Result<u8, Error> {
             print_listing(&diagnosis, json, diagnosis.healthy)
         }
         Command::Latency(Latency { format, wide, interval, trace, which }) => {
-            let report = if trace.is_empty() { ask_latency(which, interval)? } else { trace::read(&trace)? };
+            let report =
+                if trace.is_empty() { ask_latency(which, interval)? } else { trace::read(&trace)? };
             print(&render::render(&report, format, wide)).map(|()| 0)
         }
         Command::Canary { folder } => {
@@ -164,10 +167,18 @@ fn ask_latency(which: Which, interval: Option<Duration>) -> Result<Report, Error
     let Some(interval) = interval else { return Ok(first) };
     std::thread::sleep(interval);
     let second: Report = client::ask(&state_dir, Question::Latency)?;
-    if second.started_ns == first.started_ns { Ok(second.since(&first)) } else { Err(Error::Restarted) }
+    if second.started_ns == first.started_ns {
+        Ok(second.since(&first))
+    } else {
+        Err(Error::Restarted)
+    }
 }
 
-fn print_listing(listing: &(impl serde::Serialize + std::fmt::Display), json: bool, is_good: bool) -> Result<u8, Error> {
+fn print_listing(
+    listing: &(impl serde::Serialize + std::fmt::Display),
+    json: bool,
+    is_good: bool,
+) -> Result<u8, Error> {
     print(&if json { format!("{:#}\n", serde_json::json!(listing)) } else { listing.to_string() })?;
     Ok(if is_good { 0 } else { FAILURE })
 }
@@ -186,7 +197,10 @@ mod tests {
 
     #[test]
     fn intervals_take_seconds_or_a_unit() {
-        assert_eq!(["2", "1.5s", "250ms", "5m"].map(|text| parse_interval(text).unwrap().as_millis()), [2000, 1500, 250, 300_000]);
+        assert_eq!(
+            ["2", "1.5s", "250ms", "5m"].map(|text| parse_interval(text).unwrap().as_millis()),
+            [2000, 1500, 250, 300_000]
+        );
         assert!(["0", "-1", "soon", "inf", "NaN"].iter().all(|text| parse_interval(text).is_err()));
     }
 }

@@ -85,7 +85,8 @@ impl Options {
         };
         let events = first_filled([self.events, file.events]);
         let mut outputs = Vec::new();
-        for output in first_filled([self.output, file.output]).unwrap_or(vec![Destination::Stdout]) {
+        for output in first_filled([self.output, file.output]).unwrap_or(vec![Destination::Stdout])
+        {
             if !outputs.contains(&output) {
                 outputs.push(output);
             }
@@ -109,7 +110,8 @@ impl Options {
                 Some(location) => format!("{}:{}", path.display(), location.line()),
                 None => path.display().to_string(),
             };
-            let cause = error.without_snippet().render_with_formatter(&serde_saphyr::UserMessageFormatter);
+            let cause =
+                error.without_snippet().render_with_formatter(&serde_saphyr::UserMessageFormatter);
             let cause = cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause);
             Error::Invalid { place, cause: cause.replace("unknown field", "unknown key") }
         })?;
@@ -141,7 +143,9 @@ impl FromStr for EventName {
 
     fn from_str(name: &str) -> Result<Self, String> {
         let found = Kind::events().find(|kind| kind.name() == name.trim());
-        found.map(Self).ok_or_else(|| format!("unknown event `{name}`, expected one of {}", event_names()))
+        found
+            .map(Self)
+            .ok_or_else(|| format!("unknown event `{name}`, expected one of {}", event_names()))
     }
 }
 
@@ -152,7 +156,8 @@ impl FromStr for RingSize {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+        let (digits, unit) =
+            text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
         let scale = match unit.trim().to_ascii_lowercase().as_str() {
             "" => Some(1),
             "k" | "kb" | "ki" | "kib" => Some(1 << 10),
@@ -164,7 +169,11 @@ impl FromStr for RingSize {
         bytes
             .filter(|bytes| bytes.is_power_of_two() && (64 << 10..=1 << 30).contains(bytes))
             .map(Self)
-            .ok_or_else(|| format!("bad ring size `{text}`, expected a power of two from 64K to 1G, such as 8M"))
+            .ok_or_else(|| {
+                format!(
+                    "bad ring size `{text}`, expected a power of two from 64K to 1G, such as 8M"
+                )
+            })
     }
 }
 
@@ -207,7 +216,9 @@ impl<'de, T: FromStr<Err = String>> Deserialize<'de> for Parsed<T> {
     }
 }
 
-fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(input: D) -> Result<Option<T>, D::Error> {
+fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(
+    input: D,
+) -> Result<Option<T>, D::Error> {
     Parsed::deserialize(input).map(|parsed| Some(parsed.0))
 }
 
@@ -215,7 +226,9 @@ fn list<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(input: D) -> Result
     input.deserialize_any(Items { split_at_commas: false, item: PhantomData })
 }
 
-fn comma_list<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(input: D) -> Result<Vec<T>, D::Error> {
+fn comma_list<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(
+    input: D,
+) -> Result<Vec<T>, D::Error> {
     input.deserialize_any(Items { split_at_commas: true, item: PhantomData })
 }
 
@@ -253,14 +266,18 @@ mod tests {
     #[test]
     fn an_empty_file_gives_the_defaults() {
         for text in ["", "# nothing yet\n", "---\n"] {
-            assert_eq!(resolve(Options::default(), text).unwrap(), Options::default().resolve(None).unwrap());
+            assert_eq!(
+                resolve(Options::default(), text).unwrap(),
+                Options::default().resolve(None).unwrap()
+            );
         }
     }
 
     #[test]
     fn flags_win_over_keys() {
         let flags = Options { events: vec![EventName(Kind::Bind)], ..Options::default() };
-        let config = resolve(flags, "events: exec, exit\nring-size: 65536\noutput: file:/a,b").unwrap();
+        let config =
+            resolve(flags, "events: exec, exit\nring-size: 65536\noutput: file:/a,b").unwrap();
         assert_eq!(config.events, Kinds::of(&[Kind::Bind]));
         assert_eq!(config.ring_bytes, 65536);
         assert_eq!(config.outputs, [Destination::File("/a,b".into())]);

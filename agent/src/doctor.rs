@@ -63,33 +63,53 @@ impl From<&Refusal> for Problem {
 }
 
 pub fn examine(state_dir: &Path) -> Diagnosis {
-    let privileges = sensor::check_privileges().map(|()| "this process may load BPF programs".into());
+    let privileges =
+        sensor::check_privileges().map(|()| "this process may load BPF programs".into());
     let mut checks = vec![
         check("privileges", Need::Required, privileges.map_err(Problem::from)),
-        check("kernel BTF", Need::Required, sensor::check_btf().map(|()| "it is readable".into()).map_err(Problem::from)),
+        check(
+            "kernel BTF",
+            Need::Required,
+            sensor::check_btf().map(|()| "it is readable".into()).map_err(Problem::from),
+        ),
         check("state folder", Need::Required, state_folder(state_dir)),
         check("user names", Need::Optional, user_names()),
     ];
-    let request = Request { events: Kind::events().collect(), follow: true, ring_bytes: RING_BYTES };
+    let request =
+        Request { events: Kind::events().collect(), follow: true, ring_bytes: RING_BYTES };
     let started = match checks.iter().find(|check| check.required && !check.works) {
-        Some(first) => Err(Problem { cause: format!("it can't be tried without {}", first.feature), fix: "fix that first".into() }),
+        Some(first) => Err(Problem {
+            cause: format!("it can't be tried without {}", first.feature),
+            fix: "fix that first".into(),
+        }),
         None => Instance::start(&request, Vec::new(), state_dir).map_err(Problem::from),
     };
     match started {
         Ok(instance) => checks.extend(checks_of(&instance)),
         Err(problem) => {
             checks.push(check("process tracking", Need::Required, Err(problem)));
-            let blocked = Problem { cause: "it can't be tried without process tracking".into(), fix: "fix that first".into() };
+            let blocked = Problem {
+                cause: "it can't be tried without process tracking".into(),
+                fix: "fix that first".into(),
+            };
             checks.push(check("BPF LSM", Need::Optional, Err(blocked.clone())));
-            checks.extend(Kind::events().map(|kind| check(kind.name(), Need::Required, Err(blocked.clone()))));
+            checks.extend(
+                Kind::events().map(|kind| check(kind.name(), Need::Required, Err(blocked.clone()))),
+            );
         }
     }
     let healthy = checks.iter().all(|check| check.works || !check.required);
-    Diagnosis { format_version: FORMAT_VERSION, kernel: sensor::host::kernel_release(), healthy, checks }
+    Diagnosis {
+        format_version: FORMAT_VERSION,
+        kernel: sensor::host::kernel_release(),
+        healthy,
+        checks,
+    }
 }
 
 fn state_folder(path: &Path) -> Result<String, Problem> {
-    let writable = state_dir::create(path).and_then(|()| Ok(rustix::fs::access(path, rustix::fs::Access::WRITE_OK)?));
+    let writable = state_dir::create(path)
+        .and_then(|()| Ok(rustix::fs::access(path, rustix::fs::Access::WRITE_OK)?));
     writable.map(|()| format!("{} is writable", path.display())).map_err(|error| Problem {
         cause: format!("{} can't be written: {}", path.display(), reason(&error)),
         fix: "run as root, or choose another with --state-dir".into(),
@@ -97,9 +117,11 @@ fn state_folder(path: &Path) -> Result<String, Problem> {
 }
 
 fn user_names() -> Result<String, Problem> {
-    std::fs::File::open(passwd::PATH).map(|_| format!("from {}", passwd::PATH)).map_err(|error| Problem {
-        cause: format!("{} can't be read: {}", passwd::PATH, reason(&error)),
-        fix: "mount the host's there; until then events have ids without names".into(),
+    std::fs::File::open(passwd::PATH).map(|_| format!("from {}", passwd::PATH)).map_err(|error| {
+        Problem {
+            cause: format!("{} can't be read: {}", passwd::PATH, reason(&error)),
+            fix: "mount the host's there; until then events have ids without names".into(),
+        }
     })
 }
 
@@ -124,17 +146,42 @@ fn checks_of(instance: &Instance) -> Vec<Check> {
 }
 
 fn fexit(instance: &Instance) -> Result<String, Problem> {
-    let mut probes = instance.sensor.hooks.iter().filter(|state| matches!(state.hook.spec().site, Site::Return(_)));
-    let refusal = probes.find_map(|state| state.refusals.iter().find(|(mechanism, _)| *mechanism == Mechanism::Fexit));
-    refusal.map_or(Ok("results come without the slower kretprobes".into()), |(_, refusal)| Err(refusal.into()))
+    let mut probes = instance
+        .sensor
+        .hooks
+        .iter()
+        .filter(|state| matches!(state.hook.spec().site, Site::Return(_)));
+    let refusal = probes.find_map(|state| {
+        state.refusals.iter().find(|(mechanism, _)| *mechanism == Mechanism::Fexit)
+    });
+    refusal.map_or(Ok("results come without the slower kretprobes".into()), |(_, refusal)| {
+        Err(refusal.into())
+    })
 }
 
 fn event_check(instance: &Instance, verdict: &Verdict) -> Check {
     let is_source = |state: &&sensor::HookState| state.hook.is_source_of(verdict.kind);
-    let sources: Vec<String> = instance.sensor.hooks.iter().filter(is_source).filter_map(|state| state.attach_point()).collect();
-    let proof = if verdict.coverage == Coverage::Verified { "seen in the self-test" } else { "attached but not triggered" };
-    let need = if verdict.coverage == Coverage::Unavailable || verdict.problem.is_none() { Need::Required } else { Need::Optional };
-    let result = verdict.problem.clone().map_or_else(|| Ok(format!("{proof}, through {}", sources.join(", "))), Err);
+    let sources: Vec<String> = instance
+        .sensor
+        .hooks
+        .iter()
+        .filter(is_source)
+        .filter_map(|state| state.attach_point())
+        .collect();
+    let proof = if verdict.coverage == Coverage::Verified {
+        "seen in the self-test"
+    } else {
+        "attached but not triggered"
+    };
+    let need = if verdict.coverage == Coverage::Unavailable || verdict.problem.is_none() {
+        Need::Required
+    } else {
+        Need::Optional
+    };
+    let result = verdict
+        .problem
+        .clone()
+        .map_or_else(|| Ok(format!("{proof}, through {}", sources.join(", "))), Err);
     check(verdict.kind.name(), need, result)
 }
 
@@ -144,7 +191,11 @@ impl fmt::Display for Diagnosis {
         for Check { feature, detail, fix, .. } in &self.checks {
             match fix {
                 None => writeln!(out, "{feature:<width$}  works: {detail}")?,
-                Some(fix) => writeln!(out, "{feature:<width$}  doesn't, because {detail}\n{:width$}  fix: {fix}", "")?,
+                Some(fix) => writeln!(
+                    out,
+                    "{feature:<width$}  doesn't, because {detail}\n{:width$}  fix: {fix}",
+                    ""
+                )?,
             }
         }
         let summary = if self.healthy { "can see every event" } else { "can't see every event" };

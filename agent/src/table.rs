@@ -21,11 +21,19 @@ impl Table {
 
     fn padded(&self) -> Vec<Vec<String>> {
         let width = |column: usize| {
-            self.rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max()
+            self.rows
+                .iter()
+                .filter_map(|row| row.get(column))
+                .map(|cell| cell.chars().count())
+                .max()
         };
         let pad = |(column, cell): (usize, &String)| {
             let width = width(column).unwrap_or(0);
-            if column < self.word_columns { format!("{cell:<width$}") } else { format!("{cell:>width$}") }
+            if column < self.word_columns {
+                format!("{cell:<width$}")
+            } else {
+                format!("{cell:>width$}")
+            }
         };
         self.rows.iter().map(|row| row.iter().enumerate().map(pad).collect()).collect()
     }
@@ -54,6 +62,9 @@ mod tests {
         let mut table = Table::new(1, &["Hook", "Count"]);
         table.push(vec!["connect".into(), "7".into()]);
         assert_eq!(table.plain(), "Hook     Count\nconnect      7\n");
-        assert_eq!(table.markdown(), "| Hook    | Count |\n| ------- | ----: |\n| connect |     7 |\n");
+        assert_eq!(
+            table.markdown(),
+            "| Hook    | Count |\n| ------- | ----: |\n| connect |     7 |\n"
+        );
     }
 }

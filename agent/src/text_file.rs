@@ -34,7 +34,9 @@ fn decode(bytes: &[u8]) -> Result<String, usize> {
         [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => decode_utf16(bytes, u16::from_be_bytes)?,
         _ => match str::from_utf8(bytes) {
             Ok(text) => text.to_owned(),
-            Err(error) => return Err(bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count()),
+            Err(error) => {
+                return Err(bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count());
+            }
         },
     };
     Ok(text.trim_start_matches('\u{feff}').to_owned())

@@ -39,9 +39,14 @@ fn pass(workload: &Workload, agent: Option<&Agent>) -> Result<Pass> {
     for operation in &OPERATIONS {
         agent.map(Agent::clear_output).transpose()?;
         costs.push(meter::cost(operation, workload, idle_per_second)?);
-        for (agent, event) in agent.iter().flat_map(|agent| operation.events.iter().map(move |event| (agent, event))) {
+        for (agent, event) in
+            agent.iter().flat_map(|agent| operation.events.iter().map(move |event| (agent, event)))
+        {
             let (written, expected) = (agent.written(event)?, operation.repeats);
-            ensure!(written == expected, "{written} of {expected} {event} events were delivered, so the run doesn't count");
+            ensure!(
+                written == expected,
+                "{written} of {expected} {event} events were delivered, so the run doesn't count"
+            );
         }
     }
     Ok(Pass { idle_per_second, costs })
@@ -70,7 +75,11 @@ fn measure_in(folder: &Path, options: &Options) -> Result<Results> {
         eprintln!("Round {round} of {}", options.rounds);
         let bare = pass(&workload, None)?;
         let agent = Agent::start(&options.agent, folder)?;
-        rounds.push(Round { bare, watched: pass(&workload, Some(&agent))?, memory: agent.memory()? });
+        rounds.push(Round {
+            bare,
+            watched: pass(&workload, Some(&agent))?,
+            memory: agent.memory()?,
+        });
     }
     Ok(Results { rounds, latency, binary_bytes: fs::metadata(&options.agent)?.len() })
 }

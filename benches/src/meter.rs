@@ -9,7 +9,9 @@ use crate::workload::{Operation, Workload};
 
 /// Long enough for the agent to write everything out, and to review what it lost.
 const SETTLE: Duration = Duration::from_secs(2);
-const IDLE_SPAN: Duration = Duration::from_secs(4);
+/// The kernel goes on freeing things for several seconds after programs are loaded or unloaded.
+const AFTERMATH: Duration = Duration::from_secs(15);
+const IDLE_SPAN: Duration = Duration::from_secs(10);
 
 /// For one run of an operation.
 #[derive(Clone, Copy)]
@@ -29,7 +31,10 @@ fn own_time() -> f64 {
             libc::getrusage(who, &raw mut usage);
             usage
         };
-        [usage.ru_utime, usage.ru_stime].iter().map(|time| time.tv_sec as f64 * 1e9 + time.tv_usec as f64 * 1e3).sum::<f64>()
+        [usage.ru_utime, usage.ru_stime]
+            .iter()
+            .map(|time| time.tv_sec as f64 * 1e9 + time.tv_usec as f64 * 1e3)
+            .sum::<f64>()
     };
     of(libc::RUSAGE_SELF) + of(libc::RUSAGE_CHILDREN)
 }
@@ -38,14 +43,19 @@ fn own_time() -> f64 {
 fn busy_time() -> Result<f64> {
     // A task's time is added when it leaves the CPU.
     thread::sleep(Duration::from_micros(1));
-    let text = fs::read_to_string("/proc/schedstat").context("cannot read /proc/schedstat; the kernel needs CONFIG_SCHEDSTATS")?;
+    let text = fs::read_to_string("/proc/schedstat")
+        .context("cannot read /proc/schedstat; the kernel needs CONFIG_SCHEDSTATS")?;
     let run_time = |line: &str| line.split(' ').nth(7)?.parse::<f64>().ok();
-    text.lines().filter(|line| line.starts_with("cpu")).map(run_time).sum::<Option<f64>>().context("/proc/schedstat has another format")
+    text.lines()
+        .filter(|line| line.starts_with("cpu"))
+        .map(run_time)
+        .sum::<Option<f64>>()
+        .context("/proc/schedstat has another format")
 }
 
 /// The cost of a second in which nothing happens.
 pub fn idle() -> Result<f64> {
-    thread::sleep(SETTLE);
+    thread::sleep(AFTERMATH);
     let before = busy_time()?;
     thread::sleep(IDLE_SPAN);
     Ok((busy_time()? - before) / IDLE_SPAN.as_secs_f64())

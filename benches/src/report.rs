@@ -44,12 +44,28 @@ fn verdict(is_met: bool) -> String {
 
 /// The first column aligns left, and the others right.
 fn table(rows: &[Vec<String>]) -> String {
-    let widths: Vec<usize> = (0..rows[0].len()).map(|column| rows.iter().map(|row| row[column].len()).fold(3, usize::max)).collect();
+    let widths: Vec<usize> = (0..rows[0].len())
+        .map(|column| rows.iter().map(|row| row[column].len()).fold(3, usize::max))
+        .collect();
     let line = |cell: &dyn Fn(usize, usize) -> String| {
-        format!("| {} |\n", widths.iter().enumerate().map(|(column, &width)| cell(column, width)).collect::<Vec<_>>().join(" | "))
+        format!(
+            "| {} |\n",
+            widths
+                .iter()
+                .enumerate()
+                .map(|(column, &width)| cell(column, width))
+                .collect::<Vec<_>>()
+                .join(" | ")
+        )
     };
     let row = |cells: &Vec<String>| {
-        line(&|column, width| if column == 0 { format!("{:<width$}", cells[0]) } else { format!("{:>width$}", cells[column]) })
+        line(&|column, width| {
+            if column == 0 {
+                format!("{:<width$}", cells[0])
+            } else {
+                format!("{:>width$}", cells[column])
+            }
+        })
     };
     let rule = line(&|column, width| format!("{:->width$}", if column == 0 { "-" } else { ":" }));
     row(&rows[0]) + &rule + &rows[1..].iter().map(row).collect::<String>()
@@ -60,20 +76,45 @@ fn strings<const N: usize>(cells: [&str; N]) -> Vec<String> {
 }
 
 fn operations(unit: Unit, rounds: &[Round]) -> String {
-    let mut rows = vec![strings(["Operation", "Bare", "Added inline", "Added in total", "Budget", "Verdict"])];
+    let mut rows =
+        vec![strings(["Operation", "Bare", "Added inline", "Added in total", "Budget", "Verdict"])];
     for (index, operation) in OPERATIONS.iter().enumerate() {
-        let added = |part: fn(Cost) -> f64| Spread::of(rounds, |round| part(round.watched.costs[index]) - part(round.bare.costs[index]));
+        let added = |part: fn(Cost) -> f64| {
+            Spread::of(rounds, |round| {
+                part(round.watched.costs[index]) - part(round.bare.costs[index])
+            })
+        };
         let (inline, total) = (added(|cost| cost.inline), added(|cost| cost.total));
         let (inline_budget, total_budget) = operation.budget;
-        let budget: Vec<String> = [Some(inline_budget), total_budget].iter().flatten().map(|&limit| whole(limit as f64)).collect();
-        let is_met = inline.median.round() <= inline_budget as f64 && total_budget.is_none_or(|limit| total.median <= limit as f64);
+        let budget: Vec<String> = [Some(inline_budget), total_budget]
+            .iter()
+            .flatten()
+            .map(|&limit| whole(limit as f64))
+            .collect();
+        let is_met = inline.median.round() <= inline_budget as f64
+            && total_budget.is_none_or(|limit| total.median <= limit as f64);
         let bare = whole(Spread::of(rounds, |round| round.bare.costs[index].inline).median);
-        rows.push(vec![operation.name.into(), bare, inline.text(), total.text(), budget.join(" / "), verdict(is_met)]);
+        rows.push(vec![
+            operation.name.into(),
+            bare,
+            inline.text(),
+            total.text(),
+            budget.join(" / "),
+            verdict(is_met),
+        ]);
     }
-    let idle = Spread::of(rounds, |round| round.watched.idle_per_second - round.bare.idle_per_second);
+    let idle =
+        Spread::of(rounds, |round| round.watched.idle_per_second - round.bare.idle_per_second);
     let bare = whole(Spread::of(rounds, |round| round.bare.idle_per_second).median);
     let is_met = idle.median <= IDLE_BUDGET as f64;
-    rows.push(vec!["a second of idling".into(), bare, "".into(), idle.text(), whole(IDLE_BUDGET as f64), verdict(is_met)]);
+    rows.push(vec![
+        "a second of idling".into(),
+        bare,
+        "".into(),
+        idle.text(),
+        whole(IDLE_BUDGET as f64),
+        verdict(is_met),
+    ]);
     if unit != Unit::Instructions {
         // The budgets are in instructions.
         rows.iter_mut().for_each(|row| row.truncate(4));
@@ -84,27 +125,46 @@ fn operations(unit: Unit, rounds: &[Round]) -> String {
 fn hooks(unit: Unit, latency: &[Value]) -> String {
     let number = |value: &Value| value.as_f64().unwrap_or(0.0);
     // The agent divides its clock by 1,000 to get microseconds, whatever the clock counts.
-    let shown = |microseconds: f64| if unit == Unit::Instructions { whole(microseconds * 1000.0) } else { format!("{microseconds:.4}") };
+    let shown = |microseconds: f64| {
+        if unit == Unit::Instructions {
+            whole(microseconds * 1000.0)
+        } else {
+            format!("{microseconds:.4}")
+        }
+    };
     let mut timings = vec![strings(["Hook", "Count", "Average", "TP99", "TP95", "TP90"])];
     let mut early_timings = Vec::new();
-    let mut checks = vec![strings(["Hook", "Calls", "The kernel's count", "Average", "The kernel's average", "Difference"])];
+    let mut checks = vec![strings([
+        "Hook",
+        "Calls",
+        "The kernel's count",
+        "Average",
+        "The kernel's average",
+        "Difference",
+    ])];
     for row in latency.iter().filter(|row| row["attach"].is_string()) {
         let name = row["hook"].as_str().unwrap_or_default();
-        let parts = [(row, name.to_owned(), &mut timings), (&row["early"], format!("{name}, early exit"), &mut early_timings)];
+        let parts = [
+            (row, name.to_owned(), &mut timings),
+            (&row["early"], format!("{name}, early exit"), &mut early_timings),
+        ];
         let (mut calls, mut time) = (0.0, 0.0);
         for (part, name, table) in parts {
             let count = number(&part["count"]);
             (calls, time) = (calls + count, time + count * number(&part["average_us"]));
             // Fewer calls than this come from the self-test, not from the load.
             if count >= 100.0 {
-                let figures = ["average_us", "tp99_us", "tp95_us", "tp90_us"].map(|key| shown(number(&part[key])));
+                let figures = ["average_us", "tp99_us", "tp95_us", "tp90_us"]
+                    .map(|key| shown(number(&part[key])));
                 table.push([name, whole(count)].into_iter().chain(figures).collect());
             }
         }
         if calls >= 100.0 {
             let (ours, kernels) = (time / calls, number(&row["kernel"]["average_us"]));
             let counts = [name.into(), whole(calls), whole(number(&row["kernel"]["count"]))];
-            checks.push(counts.into_iter().chain([ours, kernels, kernels - ours].map(shown)).collect());
+            checks.push(
+                counts.into_iter().chain([ours, kernels, kernels - ours].map(shown)).collect(),
+            );
         }
     }
     timings.extend(early_timings);
@@ -120,21 +180,31 @@ fn hooks(unit: Unit, latency: &[Value]) -> String {
 }
 
 fn sizes(results: &Results) -> String {
-    let most = |part: fn(&Round) -> u64| Spread::of(&results.rounds, |round| part(round) as f64).most / MIB;
+    let most = |part: fn(&Round) -> u64| {
+        Spread::of(&results.rounds, |round| part(round) as f64).most / MIB
+    };
     let mut rows = vec![strings(["Size", "Measured", "Budget", "Verdict"])];
     for (name, value, budget, unit) in [
         ("Anonymous memory after the load", most(|round| round.memory.anonymous), 12.0, "MiB"),
         ("BPF maps, with the ring", most(|round| round.memory.maps), 16.0, "MiB"),
         ("Binary", results.binary_bytes as f64 / 1e6, 20.0, "MB"),
     ] {
-        rows.push(vec![name.into(), format!("{value:.1} {unit}"), format!("{budget} {unit}"), verdict(value <= budget)]);
+        rows.push(vec![
+            name.into(),
+            format!("{value:.1} {unit}"),
+            format!("{budget} {unit}"),
+            verdict(value <= budget),
+        ]);
     }
     table(&rows)
 }
 
 pub fn markdown(options: &Options, results: &Results) -> String {
     let unit = if options.unit == Unit::Instructions { "instructions" } else { "nanoseconds" };
-    let uses_lsm = results.latency.iter().any(|row| row["attach"].as_str().is_some_and(|attach| attach.starts_with("lsm:")));
+    let uses_lsm = results
+        .latency
+        .iter()
+        .any(|row| row["attach"].as_str().is_some_and(|attach| attach.starts_with("lsm:")));
     format!(
         "\n## Linux {}, {}, on the {}\n\n\
          `--events {EVENTS}`, written as JSON to tmpfs.\n\n\
@@ -155,6 +225,9 @@ mod tests {
 
     #[test]
     fn numbers_are_rounded_and_grouped() {
-        assert_eq!([0.4, -0.4, -12.5, 999.5, 1_234_567.0].map(whole), ["0", "0", "-13", "1,000", "1,234,567"]);
+        assert_eq!(
+            [0.4, -0.4, -12.5, 999.5, 1_234_567.0].map(whole),
+            ["0", "0", "-13", "1,000", "1,234,567"]
+        );
     }
 }

@@ -35,8 +35,18 @@ impl Agent {
         let state_dir = folder.join("state");
         let output = PathBuf::from(format!("/dev/shm/agent-bench-{}.jsonl", std::process::id()));
         let mut command = Command::new(binary);
-        command.args(["run", "--events", EVENTS, "--output", &format!("file:{}", output.display()), "--state-dir"]);
-        let child = command.arg(&state_dir).spawn().with_context(|| format!("cannot start {}", binary.display()))?;
+        command.args([
+            "run",
+            "--events",
+            EVENTS,
+            "--output",
+            &format!("file:{}", output.display()),
+            "--state-dir",
+        ]);
+        let child = command
+            .arg(&state_dir)
+            .spawn()
+            .with_context(|| format!("cannot start {}", binary.display()))?;
         let mut agent = Self { binary: binary.into(), state_dir, output, child };
         while !agent.state_dir.join("control.sock").exists() {
             if let Some(status) = agent.child.try_wait()? {
@@ -49,8 +59,17 @@ impl Agent {
     }
 
     fn ask(&self, args: &[&str]) -> Result<Value> {
-        let output = Command::new(&self.binary).args(args).arg("--state-dir").arg(&self.state_dir).output()?;
-        ensure!(output.status.success(), "`agent {}` failed: {}", args.join(" "), String::from_utf8_lossy(&output.stderr));
+        let output = Command::new(&self.binary)
+            .args(args)
+            .arg("--state-dir")
+            .arg(&self.state_dir)
+            .output()?;
+        ensure!(
+            output.status.success(),
+            "`agent {}` failed: {}",
+            args.join(" "),
+            String::from_utf8_lossy(&output.stderr)
+        );
         Ok(serde_json::from_slice(&output.stdout)?)
     }
 
@@ -64,7 +83,8 @@ impl Agent {
 
     /// How many of this process's events, and its children's, are in the output.
     pub fn written(&self, event: &str) -> Result<u64> {
-        let (action, own) = (format!("\"action\":\"{event}\""), format!("\"pid\":{},", std::process::id()));
+        let (action, own) =
+            (format!("\"action\":\"{event}\""), format!("\"pid\":{},", std::process::id()));
         let text = fs::read_to_string(&self.output)?;
         Ok(text.lines().filter(|line| line.contains(&action) && line.contains(&own)).count() as u64)
     }
@@ -76,7 +96,9 @@ impl Agent {
     pub fn memory(&self) -> Result<Memory> {
         const RING: u64 = 27;
         let proc = PathBuf::from(format!("/proc/{}", self.child.id()));
-        let anonymous = number_after(&fs::read_to_string(proc.join("status"))?, "RssAnon:").context("no RssAnon")? * 1024;
+        let anonymous = number_after(&fs::read_to_string(proc.join("status"))?, "RssAnon:")
+            .context("no RssAnon")?
+            * 1024;
         let mut by_id = std::collections::BTreeMap::new();
         for entry in fs::read_dir(proc.join("fdinfo"))? {
             let info = fs::read_to_string(entry?.path()).unwrap_or_default();
@@ -91,7 +113,9 @@ impl Agent {
 
 impl Drop for Agent {
     fn drop(&mut self) {
-        if matches!(self.child.try_wait(), Ok(None)) && kill_process(Pid::from_child(&self.child), Signal::TERM).is_ok() {
+        if matches!(self.child.try_wait(), Ok(None))
+            && kill_process(Pid::from_child(&self.child), Signal::TERM).is_ok()
+        {
             let _ = self.child.wait();
         }
         let _ = fs::remove_file(&self.output);

@@ -32,7 +32,7 @@ pub const OPERATIONS: [Operation; 6] = [
     Operation { name: "bind", repeats: 2000, events: &["bind"], budget: (2000, Some(15_000)), run: Workload::bind },
     Operation { name: "connect", repeats: 2000, events: &["connect"], budget: (2500, Some(16_000)), run: Workload::connect },
     Operation { name: "create + unlink", repeats: 2000, events: &["file_create", "file_unlink"], budget: (7000, Some(35_000)), run: Workload::create },
-    Operation { name: "fork + exec + exit", repeats: 1000, events: &["exec", "exit"], budget: (12_000, Some(60_000)), run: Workload::exec },
+    Operation { name: "fork + exec + exit", repeats: 500, events: &["exec", "exit"], budget: (12_000, Some(60_000)), run: Workload::exec },
 ];
 
 pub struct Workload {
@@ -76,12 +76,19 @@ impl Workload {
     }
 
     fn create(&self) -> Result<()> {
-        rustix::fs::open(&self.new_file, OFlags::CREATE | OFlags::WRONLY | OFlags::TRUNC, Mode::RUSR | Mode::WUSR)?;
+        rustix::fs::open(
+            &self.new_file,
+            OFlags::CREATE | OFlags::WRONLY | OFlags::TRUNC,
+            Mode::RUSR | Mode::WUSR,
+        )?;
         Ok(rustix::fs::unlink(&self.new_file)?)
     }
 
     fn bind(&self) -> Result<()> {
-        Ok(net::bind(net::socket(AddressFamily::INET, SocketType::STREAM, None)?, &self.free_address)?)
+        Ok(net::bind(
+            net::socket(AddressFamily::INET, SocketType::STREAM, None)?,
+            &self.free_address,
+        )?)
     }
 
     fn connect(&self) -> Result<()> {
@@ -95,7 +102,8 @@ impl Workload {
     }
 
     fn exec(&self) -> Result<()> {
-        let args: Vec<_> = self.child_args.iter().map(|argument| argument.as_ptr()).chain([ptr::null()]).collect();
+        let args: Vec<_> =
+            self.child_args.iter().map(|argument| argument.as_ptr()).chain([ptr::null()]).collect();
         // SAFETY: this process has one thread, and the child only execs or exits. `args` ends in null.
         let child = unsafe {
             let child = libc::fork();

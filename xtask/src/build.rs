@@ -15,7 +15,16 @@ pub fn package(name: &str) -> Result<PathBuf> {
     step(&format!("Building {name}"));
     let target_dir = workspace().join("target");
     cargo()
-        .args(["build", "--release", "--locked", "--target", TARGET, "--package", name, "--target-dir"])
+        .args([
+            "build",
+            "--release",
+            "--locked",
+            "--target",
+            TARGET,
+            "--package",
+            name,
+            "--target-dir",
+        ])
         .arg(&target_dir)
         .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static")
         .run()?;

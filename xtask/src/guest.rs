@@ -35,7 +35,11 @@ impl Boot {
     }
 
     pub fn describe(self) -> String {
-        format!("Linux {}{}", self.series().version, if matches!(self, Self::NoLsm) { " with the BPF LSM inactive" } else { "" })
+        format!(
+            "Linux {}{}",
+            self.series().version,
+            if matches!(self, Self::NoLsm) { " with the BPF LSM inactive" } else { "" }
+        )
     }
 }
 
@@ -58,7 +62,8 @@ pub struct Job<'a> {
 /// `/dev/kvm` can exist on a CPU that can't use it.
 pub fn has_kvm() -> bool {
     let cpu = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    cpu.split_whitespace().any(|flag| flag == "vmx" || flag == "svm") && fs::File::options().write(true).open("/dev/kvm").is_ok()
+    cpu.split_whitespace().any(|flag| flag == "vmx" || flag == "svm")
+        && fs::File::options().write(true).open("/dev/kvm").is_ok()
 }
 
 impl Job<'_> {
@@ -67,7 +72,9 @@ impl Job<'_> {
         let busybox = setup::guest_tools()?;
         let kernel = Kernel::get(self.boot.series())?;
         let folder = setup::cache().join(format!("job-{}", process::id()));
-        let result = self.prepare(&folder).and_then(|()| kernel.write_initramfs(&busybox, &folder.join("initramfs")));
+        let result = self
+            .prepare(&folder)
+            .and_then(|()| kernel.write_initramfs(&busybox, &folder.join("initramfs")));
         let result = result.and_then(|()| self.boot(&kernel, &folder));
         setup::remove_folder(&folder)?;
         result
@@ -77,7 +84,10 @@ impl Job<'_> {
         setup::remove_folder(folder)?;
         fs::create_dir_all(folder.join("bin"))?;
         for program in self.programs {
-            fs::copy(program, folder.join("bin").join(program.file_name().context("a program has no name")?))?;
+            fs::copy(
+                program,
+                folder.join("bin").join(program.file_name().context("a program has no name")?),
+            )?;
         }
         // The script writes to a terminal, the serial port, wherever our own output goes.
         let newlines = if self.mode == Mode::Interactive { "" } else { "busybox stty -onlcr\n" };
@@ -93,7 +103,16 @@ impl Job<'_> {
         let mut qemu = command("qemu-system-x86_64");
         if self.mode == Mode::CountInstructions {
             parameters += " tsc=reliable mitigations=off";
-            qemu.args(["-accel", "tcg", "-icount", "shift=0,sleep=off", "-cpu", "max", "-smp", "1"]);
+            qemu.args([
+                "-accel",
+                "tcg",
+                "-icount",
+                "shift=0,sleep=off",
+                "-cpu",
+                "max",
+                "-smp",
+                "1",
+            ]);
         } else if has_kvm() {
             qemu.args(["-accel", "kvm", "-cpu", "host", "-smp", "2"]);
         } else {
@@ -101,9 +120,22 @@ impl Job<'_> {
         }
         qemu.args(["-nodefaults", "-nic", "none", "-m", "2G", "-display", "none", "-no-reboot"]);
         let signals = if self.mode == Mode::Interactive { "off" } else { "on" };
-        qemu.args(["-chardev", &format!("stdio,id=console,signal={signals}"), "-serial", "chardev:console"]);
-        qemu.arg("-kernel").arg(kernel.image()).arg("-initrd").arg(folder.join("initramfs")).args(["-append", &parameters]);
-        for (tag, path, read_only) in [("usr", Path::new("/usr"), "on"), ("kernel", &kernel.root, "on"), ("job", folder, "off")] {
+        qemu.args([
+            "-chardev",
+            &format!("stdio,id=console,signal={signals}"),
+            "-serial",
+            "chardev:console",
+        ]);
+        qemu.arg("-kernel")
+            .arg(kernel.image())
+            .arg("-initrd")
+            .arg(folder.join("initramfs"))
+            .args(["-append", &parameters]);
+        for (tag, path, read_only) in [
+            ("usr", Path::new("/usr"), "on"),
+            ("kernel", &kernel.root, "on"),
+            ("job", folder, "off"),
+        ] {
             let path = path.to_string_lossy().replace(',', ",,");
             qemu.args(["-virtfs", &format!("local,mount_tag={tag},path={path},readonly={read_only},security_model=none,multidevs=remap")]);
         }
@@ -115,7 +147,8 @@ impl Job<'_> {
 
     fn boot(&self, kernel: &Kernel, folder: &Path) -> Result<()> {
         step(&format!("Booting a guest: {}", self.boot.describe()));
-        let mut qemu = self.qemu(kernel, folder).spawn().context("cannot start qemu-system-x86_64")?;
+        let mut qemu =
+            self.qemu(kernel, folder).spawn().context("cannot start qemu-system-x86_64")?;
         let started = Instant::now();
         while qemu.try_wait()?.is_none() {
             if self.mode != Mode::Interactive && started.elapsed() > TIME_LIMIT {
@@ -125,8 +158,14 @@ impl Job<'_> {
             }
             thread::sleep(Duration::from_millis(100));
         }
-        let status = fs::read_to_string(folder.join("status")).context("the guest stopped before its job ended")?;
-        ensure!(status.trim() == "0", "the job in the guest ({}) exited with {}", self.boot.describe(), status.trim());
+        let status = fs::read_to_string(folder.join("status"))
+            .context("the guest stopped before its job ended")?;
+        ensure!(
+            status.trim() == "0",
+            "the job in the guest ({}) exited with {}",
+            self.boot.describe(),
+            status.trim()
+        );
         Ok(())
     }
 }

@@ -31,13 +31,18 @@ pub struct Kernel {
 fn release_in(root: &Path) -> Result<String> {
     let modules = root.join("lib/modules");
     let entry = fs::read_dir(&modules).ok().and_then(|mut entries| entries.next()?.ok());
-    Ok(entry.with_context(|| format!("{} has no kernel's modules", modules.display()))?.file_name().to_string_lossy().into_owned())
+    Ok(entry
+        .with_context(|| format!("{} has no kernel's modules", modules.display()))?
+        .file_name()
+        .to_string_lossy()
+        .into_owned())
 }
 
 impl Series {
     fn image_package(self) -> Result<String> {
         let prefix = format!("linux-image-{}.", self.version);
-        let dependencies = command("apt-cache").args(["depends", self.metapackage]).read().unwrap_or_default();
+        let dependencies =
+            command("apt-cache").args(["depends", self.metapackage]).read().unwrap_or_default();
         let image = dependencies.split_whitespace().find(|word| word.starts_with(&prefix));
         image.map(str::to_owned).with_context(|| {
             format!(
@@ -53,7 +58,11 @@ impl Series {
 impl Kernel {
     /// Downloads it the first time.
     pub fn get(series: Series) -> Result<Self> {
-        let root = setup::unpacked(&format!("linux-{}", series.version), || Ok(vec![series.image_package()?]), |_| Ok(()))?;
+        let root = setup::unpacked(
+            &format!("linux-{}", series.version),
+            || Ok(vec![series.image_package()?]),
+            |_| Ok(()),
+        )?;
         let release = release_in(&root)?;
         if !root.join(format!("lib/modules/{release}/modules.dep.bin")).exists() {
             command("depmod").arg("--basedir").arg(&root).arg(&release).run()?;
@@ -68,9 +77,16 @@ impl Kernel {
     /// The files of the boot modules and of all that they need, in the order to load them.
     fn boot_modules(&self) -> Result<Vec<String>> {
         let mut modprobe = command("modprobe");
-        modprobe.args(["--show-depends", "--all", "--set-version", &self.release, "--dirname"]).arg(&self.root);
+        modprobe
+            .args(["--show-depends", "--all", "--set-version", &self.release, "--dirname"])
+            .arg(&self.root);
         let mut files = Vec::new();
-        for file in modprobe.args(BOOT_MODULES).read()?.lines().filter_map(|line| line.strip_prefix("insmod ")) {
+        for file in modprobe
+            .args(BOOT_MODULES)
+            .read()?
+            .lines()
+            .filter_map(|line| line.strip_prefix("insmod "))
+        {
             let file = file.trim().to_owned();
             if !files.contains(&file) {
                 files.push(file);
@@ -92,7 +108,9 @@ impl Kernel {
             let name = file.rsplit('/').next().unwrap_or(file);
             entries.push((format!("modules/{index:02}-{name}"), PROGRAM, fs::read(file)?));
         }
-        let inputs = entries.into_iter().map(|(name, mode, bytes)| (cpio::NewcBuilder::new(&name).mode(mode), Cursor::new(bytes)));
+        let inputs = entries.into_iter().map(|(name, mode, bytes)| {
+            (cpio::NewcBuilder::new(&name).mode(mode), Cursor::new(bytes))
+        });
         cpio::write_cpio(inputs, fs::File::create(to)?)?;
         Ok(())
     }

@@ -72,7 +72,9 @@ fn main() -> ExitCode {
         Task::Test { filter, boot } => test::run(filter.as_deref(), &boot),
         Task::Vm { boot, command } => run::shell(boot, &command),
         Task::Bench { native: true, rounds, .. } => run::bench_natively(rounds),
-        Task::Bench { boot, rounds, .. } => boot.iter().try_for_each(|&boot| run::bench(boot, rounds)),
+        Task::Bench { boot, rounds, .. } => {
+            boot.iter().try_for_each(|&boot| run::bench(boot, rounds))
+        }
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

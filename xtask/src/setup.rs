@@ -38,23 +38,33 @@ pub fn build_tools() -> Result<()> {
 /// Returns the path of a static busybox.
 pub fn guest_tools() -> Result<PathBuf> {
     let tools = [("qemu-system-x86_64", "qemu-system-x86"), ("depmod", "kmod"), ("xz", "xz-utils")];
-    let missing: Vec<&str> = tools.iter().filter(|(program, _)| find(program).is_none()).map(|&(_, package)| package).collect();
+    let missing: Vec<&str> = tools
+        .iter()
+        .filter(|(program, _)| find(program).is_none())
+        .map(|&(_, package)| package)
+        .collect();
     if !missing.is_empty() {
         apt_install(&missing)?;
     }
     let folder = unpacked("busybox", || Ok(vec!["busybox-static".into()]), |_| Ok(()))?;
-    let busybox = ["bin", "usr/bin"].iter().map(|bin| folder.join(bin).join("busybox")).find(|path| path.exists());
+    let busybox = ["bin", "usr/bin"]
+        .iter()
+        .map(|bin| folder.join(bin).join("busybox"))
+        .find(|path| path.exists());
     busybox.context("the busybox-static package has no busybox")
 }
 
 fn rust_src() -> Result<()> {
-    let sysroot = PathBuf::from(command("rustc").args(["--print", "sysroot"]).current_dir(workspace()).read()?);
+    let sysroot = PathBuf::from(
+        command("rustc").args(["--print", "sysroot"]).current_dir(workspace()).read()?,
+    );
     let rustlib = sysroot.join("lib/rustlib");
     if rustlib.join("src/rust/library/core").exists() {
         return Ok(());
     }
     step("Installing rust-src, to compile `core` for BPF");
-    let by_rustup = command("rustup").args(["component", "add", "rust-src"]).current_dir(workspace()).run();
+    let by_rustup =
+        command("rustup").args(["component", "add", "rust-src"]).current_dir(workspace()).run();
     if by_rustup.is_ok() || find("micromamba").is_none() {
         return by_rustup.context("install the rust-src component of this toolchain, or micromamba to get it from conda-forge");
     }
@@ -64,29 +74,54 @@ fn rust_src() -> Result<()> {
     let prefix = workspace().join("target/rust-src");
     remove_folder(&prefix)?;
     let mut micromamba = command("micromamba");
-    micromamba.args(["create", "--yes", "--no-deps", "--channel", "conda-forge", "--prefix"]).arg(&prefix);
+    micromamba
+        .args(["create", "--yes", "--no-deps", "--channel", "conda-forge", "--prefix"])
+        .arg(&prefix);
     micromamba.arg(format!("rust-src={version}")).run()?;
     command("cp").arg("-r").arg(prefix.join("lib/rustlib/src")).arg(&rustlib).run()?;
     remove_folder(&prefix)
 }
 
 fn bpf_linker() -> Result<()> {
-    if let Some(linker) = find("bpf-linker") && Command::new(linker).arg("--version").read().is_ok_and(|text| text.contains(BPF_LINKER_VERSION)) {
+    if let Some(linker) = find("bpf-linker")
+        && Command::new(linker)
+            .arg("--version")
+            .read()
+            .is_ok_and(|text| text.contains(BPF_LINKER_VERSION))
+    {
         return Ok(());
     }
     let llvm = PathBuf::from(format!("/usr/lib/llvm-{LLVM}"));
     let llvm = match env::var_os("LLVM_PREFIX") {
         Some(own) => own.into(),
-        None => apt_install(&[&format!("llvm-{LLVM}-dev"), &format!("libpolly-{LLVM}-dev"), "libzstd-dev"])
-            .map(|()| llvm)
-            .with_context(|| format!("bpf-linker needs LLVM {LLVM}; install it, and set LLVM_PREFIX to its folder"))?,
+        None => apt_install(&[
+            &format!("llvm-{LLVM}-dev"),
+            &format!("libpolly-{LLVM}-dev"),
+            "libzstd-dev",
+        ])
+        .map(|()| llvm)
+        .with_context(|| {
+            format!("bpf-linker needs LLVM {LLVM}; install it, and set LLVM_PREFIX to its folder")
+        })?,
     };
-    step(&format!("Building and installing bpf-linker {BPF_LINKER_VERSION}, which takes about two minutes"));
+    step(&format!(
+        "Building and installing bpf-linker {BPF_LINKER_VERSION}, which takes about two minutes"
+    ));
     let path = env::var_os("PATH").unwrap_or_default();
     cargo()
-        .args(["install", "bpf-linker", "--force", "--version", BPF_LINKER_VERSION, "--no-default-features"])
+        .args([
+            "install",
+            "bpf-linker",
+            "--force",
+            "--version",
+            BPF_LINKER_VERSION,
+            "--no-default-features",
+        ])
         .arg(format!("--features=llvm-{LLVM}"))
-        .env("PATH", env::join_paths([llvm.join("bin")].into_iter().chain(env::split_paths(&path)))?)
+        .env(
+            "PATH",
+            env::join_paths([llvm.join("bin")].into_iter().chain(env::split_paths(&path)))?,
+        )
         .env("LLVM_PREFIX", llvm)
         .run()
 }
@@ -94,7 +129,10 @@ fn bpf_linker() -> Result<()> {
 /// Refreshes the package lists, once in a run.
 pub fn apt_update() -> Result<()> {
     static UPDATED: Once = Once::new();
-    ensure!(find("apt-get").is_some(), "automatic set-up needs Debian 12; docs/development.md lists what to install elsewhere");
+    ensure!(
+        find("apt-get").is_some(),
+        "automatic set-up needs Debian 12; docs/development.md lists what to install elsewhere"
+    );
     UPDATED.call_once(|| {
         step("Updating the package lists");
         // One unreachable source fails the update, though the others may have all that we need.
@@ -109,17 +147,31 @@ pub fn apt_install(packages: &[&str]) -> Result<()> {
     apt_update()?;
     step(&format!("Installing {}", packages.join(", ")));
     let mut apt = as_root("env");
-    apt.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "--yes", "--no-install-recommends"]);
+    apt.args([
+        "DEBIAN_FRONTEND=noninteractive",
+        "apt-get",
+        "install",
+        "--yes",
+        "--no-install-recommends",
+    ]);
     apt.args(packages).stdin(Stdio::null()).run()
 }
 
 pub fn remove_folder(path: &Path) -> Result<()> {
-    if path.exists() { fs::remove_dir_all(path).with_context(|| format!("cannot remove {}", path.display())) } else { Ok(()) }
+    if path.exists() {
+        fs::remove_dir_all(path).with_context(|| format!("cannot remove {}", path.display()))
+    } else {
+        Ok(())
+    }
 }
 
 /// A folder of the cache that holds Debian packages, unpacked but not installed. It appears only
 /// once `finish` has succeeded, so an interrupted download is started again.
-pub fn unpacked(name: &str, packages: impl FnOnce() -> Result<Vec<String>>, finish: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+pub fn unpacked(
+    name: &str,
+    packages: impl FnOnce() -> Result<Vec<String>>,
+    finish: impl FnOnce(&Path) -> Result<()>,
+) -> Result<PathBuf> {
     let folder = cache().join(name);
     if folder.exists() {
         return Ok(folder);
@@ -130,8 +182,13 @@ pub fn unpacked(name: &str, packages: impl FnOnce() -> Result<Vec<String>>, fini
     let partial = cache().join(format!("{name}.partial"));
     remove_folder(&partial)?;
     fs::create_dir_all(&partial)?;
-    command("apt-get").args(["-o", "APT::Sandbox::User=root", "download"]).args(&packages).current_dir(&partial).run()?;
-    let archives: Vec<PathBuf> = fs::read_dir(&partial)?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
+    command("apt-get")
+        .args(["-o", "APT::Sandbox::User=root", "download"])
+        .args(&packages)
+        .current_dir(&partial)
+        .run()?;
+    let archives: Vec<PathBuf> =
+        fs::read_dir(&partial)?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
     if archives.is_empty() {
         bail!("apt-get downloaded nothing for {}", packages.join(", "));
     }

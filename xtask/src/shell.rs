@@ -18,7 +18,10 @@ pub fn step(what: &str) {
 /// On `PATH`, or where Debian keeps root's tools.
 pub fn find(program: &str) -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
-    env::split_paths(&path).chain(["/usr/sbin".into(), "/sbin".into()]).map(|folder| folder.join(program)).find(|file| file.is_file())
+    env::split_paths(&path)
+        .chain(["/usr/sbin".into(), "/sbin".into()])
+        .map(|folder| folder.join(program))
+        .find(|file| file.is_file())
 }
 
 pub fn command(program: &str) -> Command {
@@ -65,7 +68,10 @@ impl Run for Command {
     }
 
     fn read(&mut self) -> Result<String> {
-        let output = self.stderr(Stdio::inherit()).output().with_context(|| format!("cannot start `{}`", describe(self)))?;
+        let output = self
+            .stderr(Stdio::inherit())
+            .output()
+            .with_context(|| format!("cannot start `{}`", describe(self)))?;
         ensure!(output.status.success(), "`{}` failed: {}", describe(self), output.status);
         Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
     }

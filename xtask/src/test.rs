@@ -20,7 +20,8 @@ pub fn run(filter: Option<&str>, boots: &[Boot]) -> Result<()> {
         cargo().args(["test", "--locked", "--workspace", "--exclude", "guest-tests"]).run()?;
     }
     let programs = [build::agent()?, build::package("guest-tests")?];
-    let script = format!("guest-tests {}", quoted(Vec::from_iter(filter.map(str::to_owned)).as_slice()));
+    let script =
+        format!("guest-tests {}", quoted(Vec::from_iter(filter.map(str::to_owned)).as_slice()));
     let mut failures = Vec::new();
     for &boot in if boots.is_empty() { &Boot::ALL } else { boots } {
         let result = Job { boot, mode: Mode::Batch, programs: &programs, script: &script }.run();
@@ -35,12 +36,20 @@ fn lint() -> Result<()> {
     step("Checking the formatting");
     cargo().args(["fmt", "--all", "--check"]).run()?;
     // It is only ever included, so `cargo fmt` doesn't find it.
-    command("rustfmt").args(["--check", "--edition=2024", "agent-ebpf/cargo_command.rs"]).current_dir(workspace()).run()?;
+    command("rustfmt")
+        .args(["--check", "--edition=2024", "agent-ebpf/cargo_command.rs"])
+        .current_dir(workspace())
+        .run()?;
     for script in fs::read_dir(workspace().join("xtask/guest"))? {
         command("sh").arg("-n").arg(script?.path()).run()?;
     }
     step("Running clippy");
-    cargo().args(["clippy", "--locked", "--workspace", "--all-targets", "--", "--deny", "warnings"]).run()?;
+    cargo()
+        .args(["clippy", "--locked", "--workspace", "--all-targets", "--", "--deny", "warnings"])
+        .run()?;
     step("Running clippy on the eBPF programs");
-    ebpf_cargo("clippy").args(["--target-dir", "target/ebpf", "--", "--deny", "warnings"]).current_dir(workspace()).run()
+    ebpf_cargo("clippy")
+        .args(["--target-dir", "target/ebpf", "--", "--deny", "warnings"])
+        .current_dir(workspace())
+        .run()
 }

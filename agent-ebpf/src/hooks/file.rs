@@ -32,8 +32,9 @@ fn file_create<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
         return None;
     }
     let mode = file.follow(fact!(FileInode))?.get::<u16>(fact!(InodeMode)).into();
+    let location = Location::of_file(file)?;
     Event::new(Kind::FileCreate, Task::current()?, call.now)
-        .send_with_path(FileCreate { mode }, Location::of_file(file));
+        .send_with_path(FileCreate { mode }, location);
     Some(())
 }
 
@@ -45,18 +46,26 @@ fn mknod<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     if !in_mknod_call(task) {
         return None;
     }
-    let location = Location::in_directory(call.pointer(0)?, call.arg(1));
+    let location = Location::in_directory(call.pointer(0)?, call.pointer(1)?);
     let mode = (call.arg(2) as u16).into();
-    Event::new(Kind::FileCreate, task, call.now)
-        .await_result(0, 0, #[inline(always)] |event| event.send_with_path(FileCreate { mode }, location));
+    Event::new(Kind::FileCreate, task, call.now).await_result(
+        0,
+        0,
+        #[inline(always)]
+        |event| event.send_with_path(FileCreate { mode }, location),
+    );
     Some(())
 }
 
 /// `path_unlink(const struct path *dir, struct dentry *dentry)`
 #[inline(always)]
 fn file_unlink<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
-    let location = Location::in_directory(call.pointer(0)?, call.arg(1));
-    Event::new(Kind::FileUnlink, Task::current()?, call.now)
-        .await_result(0, 0, #[inline(always)] |event| event.send_with_path((), location));
+    let location = Location::in_directory(call.pointer(0)?, call.pointer(1)?);
+    Event::new(Kind::FileUnlink, Task::current()?, call.now).await_result(
+        0,
+        0,
+        #[inline(always)]
+        |event| event.send_with_path((), location),
+    );
     Some(())
 }

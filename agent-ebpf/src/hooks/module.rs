@@ -28,10 +28,13 @@ fn module_file<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     if purpose != fact!(ReadingModule) && !compressed {
         return None;
     }
-    let location = Location::of_file(call.pointer(0)?);
-    Event::new(Kind::ModuleLoad, Task::current()?, call.now).await_result(0, 0, #[inline(always)] |event| {
-        event.send_with_path(ModuleLoad { from_file: 1 }, location)
-    });
+    let location = Location::of_file(call.pointer(0)?)?;
+    Event::new(Kind::ModuleLoad, Task::current()?, call.now).await_result(
+        0,
+        0,
+        #[inline(always)]
+        |event| event.send_with_path(ModuleLoad { from_file: 1 }, location),
+    );
     Some(())
 }
 
@@ -41,9 +44,12 @@ fn module_data<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     if call.arg(0) as u32 as usize != fact!(LoadingModule) {
         return None;
     }
-    Event::new(Kind::ModuleLoad, Task::current()?, call.now).await_result(0, 0, #[inline(always)] |event| {
-        event.send(|payload| *payload = ModuleLoad { from_file: 0 })
-    });
+    Event::new(Kind::ModuleLoad, Task::current()?, call.now).await_result(
+        0,
+        0,
+        #[inline(always)]
+        |event| event.send(|payload| *payload = ModuleLoad { from_file: 0 }),
+    );
     Some(())
 }
 

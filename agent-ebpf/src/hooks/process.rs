@@ -38,11 +38,15 @@ fn fork(call: Call<true>) -> Option<()> {
         ring::count_lost(Kind::Fork, Loss::NoSpace);
         return Some(());
     }
-    ring::send_fixed(Kind::Fork, #[inline(always)] |record: &mut Fork| {
-        record.header = ring::header(Kind::Fork, pid, call.now);
-        record.child = child.key();
-        child.write_origin(Some(forker), &mut record.origin);
-    });
+    ring::send_fixed(
+        Kind::Fork,
+        #[inline(always)]
+        |record: &mut Fork| {
+            record.header = ring::header(Kind::Fork, pid, call.now);
+            record.child = child.key();
+            child.write_origin(Some(forker), &mut record.origin);
+        },
+    );
     Some(())
 }
 
@@ -60,10 +64,11 @@ fn script<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     if program.get::<u32>(fact!(BinprmBuffer)) == u32::from_ne_bytes(*b"\x7fELF") {
         return None;
     }
-    let location = Location::of_file(program.follow(fact!(BinprmFile))?);
+    let location = Location::of_file(program.follow(fact!(BinprmFile))?)?;
     let task = Task::current()?;
     let Some(mut draft) = Draft::small(Kind::Script) else { return Some(()) };
-    *draft.begin() = Script { header: ring::header(Kind::Script, task.tid(), call.now), process: task.key() };
+    *draft.begin() =
+        Script { header: ring::header(Kind::Script, task.tid(), call.now), process: task.key() };
     draft.path(location);
     if draft.send(Kind::Script) {
         awaited::arm(Kind::Script, 0, 0);
@@ -77,25 +82,33 @@ fn exec(call: Call<true>) -> Option<()> {
     let task = Task::current()?;
     let program = call.pointer(1)?;
     let memory = task.memory()?;
-    let executable = program.follow(fact!(BinprmFile))?;
+    let executable = Location::of_file(program.follow(fact!(BinprmFile))?)?;
     // A thread that execs takes over its leader's id, so the script was sent under the old one.
     let has_script = awaited::take(call.arg(0) as u32, Kind::Script).is_some();
-    let event = Event::new(Kind::Exec, task, call.now).with_flags(if has_script { flag::HAS_SCRIPT } else { 0 });
+    let event = Event::new(Kind::Exec, task, call.now).with_flags(if has_script {
+        flag::HAS_SCRIPT
+    } else {
+        0
+    });
 
     let args_start: u64 = memory.get(fact!(MmArgStart));
     let args_bytes = memory.get::<u64>(fact!(MmArgEnd)).wrapping_sub(args_start) as usize;
-    let draft = event.draft(#[inline(always)] |exec: &mut Exec| {
-        task.write_origin(task.likely_forker(), &mut exec.origin);
-        exec.args_count = program.get(fact!(BinprmArgc));
-        exec.args_bytes = args_bytes as u32;
-    });
+    let draft = event.draft(
+        #[inline(always)]
+        |exec: &mut Exec| {
+            task.write_origin(task.likely_forker(), &mut exec.origin);
+            exec.args_count = program.get(fact!(BinprmArgc));
+            exec.args_bytes = args_bytes as u32;
+        },
+    );
     let Some(mut draft) = draft else { return Some(()) };
-    draft.path(Location::of_file(executable));
+    draft.path(executable);
     // No other thread is left to change the arguments, and the new program hasn't run yet.
     draft.text::<MAX_ARGS_BYTES>(|place| {
         let length = opaque(args_bytes).min(MAX_ARGS_BYTES);
         // SAFETY: `text` checked that this much fits.
-        let failed = unsafe { bpf_probe_read_user(place.cast(), length as u32, args_start as _) } != 0;
+        let failed =
+            unsafe { bpf_probe_read_user(place.cast(), length as u32, args_start as _) } != 0;
         if failed { (0, true) } else { (length, length < args_bytes) }
     });
     draft.string::<MAX_PATH>(program.get(fact!(BinprmFilename)));

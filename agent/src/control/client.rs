@@ -30,12 +30,21 @@ pub fn ask<T: DeserializeOwned>(state_dir: &Path, question: Question) -> Result<
     let exchange = || -> io::Result<String> {
         let mut agent = UnixStream::connect(&path)?;
         agent.set_read_timeout(Some(TIMEOUT))?;
-        agent.write_all(format!("{}\n", serde_json::json!(Request { version: PROTOCOL_VERSION, question })).as_bytes())?;
+        agent.write_all(
+            format!("{}\n", serde_json::json!(Request { version: PROTOCOL_VERSION, question }))
+                .as_bytes(),
+        )?;
         let mut answer = String::new();
-        if agent.read_to_string(&mut answer)? == 0 { Err(ErrorKind::ConnectionReset.into()) } else { Ok(answer) }
+        if agent.read_to_string(&mut answer)? == 0 {
+            Err(ErrorKind::ConnectionReset.into())
+        } else {
+            Ok(answer)
+        }
     };
     let answer = exchange().map_err(|error| match error.kind() {
-        ErrorKind::NotFound | ErrorKind::ConnectionRefused | ErrorKind::ConnectionReset => Error::NotRunning(path.clone()),
+        ErrorKind::NotFound | ErrorKind::ConnectionRefused | ErrorKind::ConnectionReset => {
+            Error::NotRunning(path.clone())
+        }
         ErrorKind::PermissionDenied => Error::Forbidden(path.clone()),
         ErrorKind::WouldBlock | ErrorKind::TimedOut => Error::Silent(path.clone()),
         _ => Error::Io(path.clone(), error),

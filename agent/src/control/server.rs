@@ -40,7 +40,8 @@ impl Server {
     pub fn listen(state_dir: &Path) -> Result<Self, Error> {
         let path = socket_path(state_dir);
         let bind = || {
-            fs::remove_file(&path).or_else(|error| if path.exists() { Err(error) } else { Ok(()) })?;
+            fs::remove_file(&path)
+                .or_else(|error| if path.exists() { Err(error) } else { Ok(()) })?;
             let listener = UnixListener::bind(&path)?;
             fs::set_permissions(&path, Permissions::from_mode(0o600)).map(|()| listener)
         };
@@ -80,7 +81,9 @@ async fn serve(mut client: UnixStream, event_loop: mpsc::Sender<Asked>) -> io::R
     let mut line = String::new();
     BufReader::new((&mut client).take(MAX_REQUEST_BYTES)).read_line(&mut line).await?;
     let answer: Answer = match serde_json::from_str(&line) {
-        _ if uid != 0 && uid != rustix::process::geteuid().as_raw() => Err("only root may ask; use sudo".into()),
+        _ if uid != 0 && uid != rustix::process::geteuid().as_raw() => {
+            Err("only root may ask; use sudo".into())
+        }
         Ok(Request { version: PROTOCOL_VERSION, question }) => {
             let (reply, answer) = oneshot::channel();
             event_loop.send((question, reply)).await.map_err(io::Error::other)?;

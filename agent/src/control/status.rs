@@ -105,24 +105,43 @@ impl fmt::Display for Status {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let state = if self.ready { "ready" } else { "NOT READY" };
         let Self { version, pid, uptime_seconds, kernel, scope, .. } = self;
-        writeln!(out, "agent {version}: {state}, pid {pid}, up {uptime_seconds:.0} s, watching the {scope}")?;
-        writeln!(out, "Linux {kernel}, BPF LSM {}", if self.bpf_lsm { "active" } else { "not in use" })?;
+        writeln!(
+            out,
+            "agent {version}: {state}, pid {pid}, up {uptime_seconds:.0} s, watching the {scope}"
+        )?;
+        writeln!(
+            out,
+            "Linux {kernel}, BPF LSM {}",
+            if self.bpf_lsm { "active" } else { "not in use" }
+        )?;
         self.problems.iter().try_for_each(|problem| writeln!(out, "Problem: {problem}"))?;
 
-        let mut events = Table::new(2, &["Event", "Coverage", "Produced", "Delivered", "Dropped", "In flight"]);
+        let mut events =
+            Table::new(2, &["Event", "Coverage", "Produced", "Delivered", "Dropped", "In flight"]);
         for event in &self.events {
             let words = [event.event.clone(), format!("{:?}", event.coverage).to_lowercase()];
-            let numbers = [event.produced, event.delivered, event.dropped, event.in_flight].map(|n| n.to_string());
+            let numbers = [event.produced, event.delivered, event.dropped, event.in_flight]
+                .map(|n| n.to_string());
             events.push(words.into_iter().chain(numbers).collect());
         }
         let mut hooks = Table::new(2, &["Hook", "Attached to", "Missed"]);
         for hook in &self.hooks {
-            hooks.push(vec![hook.hook.clone(), hook.attach.clone().unwrap_or("REFUSED".into()), hook.missed.to_string()]);
+            hooks.push(vec![
+                hook.hook.clone(),
+                hook.attach.clone().unwrap_or("REFUSED".into()),
+                hook.missed.to_string(),
+            ]);
         }
         let mut sinks = Table::new(2, &["Sink", "State", "Delivered", "Dropped"]);
         for sink in &self.sinks {
-            let [delivered, dropped] = [&sink.delivered, &sink.dropped].map(|counts| counts.values().sum::<u64>().to_string());
-            sinks.push(vec![sink.sink.clone(), sink.failure.clone().unwrap_or("writing".into()), delivered, dropped]);
+            let [delivered, dropped] = [&sink.delivered, &sink.dropped]
+                .map(|counts| counts.values().sum::<u64>().to_string());
+            sinks.push(vec![
+                sink.sink.clone(),
+                sink.failure.clone().unwrap_or("writing".into()),
+                delivered,
+                dropped,
+            ]);
         }
         write!(out, "\n{}\n{}\n{}\n", events.plain(), hooks.plain(), sinks.plain())?;
 

@@ -13,7 +13,14 @@ use agent_common::kind::{Kind, Kinds};
 pub const SUBCOMMAND: &str = "canary";
 
 /// The events that [`act`] causes. The others have no harmless cause.
-pub const CAUSES: Kinds = Kinds::of(&[Kind::Exec, Kind::Exit, Kind::Connect, Kind::Bind, Kind::FileCreate, Kind::FileUnlink]);
+pub const CAUSES: Kinds = Kinds::of(&[
+    Kind::Exec,
+    Kind::Exit,
+    Kind::Connect,
+    Kind::Bind,
+    Kind::FileCreate,
+    Kind::FileUnlink,
+]);
 
 /// Sends nothing: connecting a UDP socket only sets its peer. A call that fails is an event too.
 pub fn act(folder: &Path) {
@@ -28,7 +35,11 @@ pub fn act(folder: &Path) {
 
 fn own_executable() -> PathBuf {
     let through_proc = Path::new("/proc/self/exe");
-    if through_proc.exists() { through_proc.into() } else { OsStr::from_bytes(rustix::param::linux_execfn().to_bytes()).into() }
+    if through_proc.exists() {
+        through_proc.into()
+    } else {
+        OsStr::from_bytes(rustix::param::linux_execfn().to_bytes()).into()
+    }
 }
 
 /// Runs [`act`] in a child, and waits for it.

@@ -27,12 +27,21 @@ pub struct Watched(Child);
 
 impl Watched {
     pub fn spawn(program: &OsString, args: &[OsString]) -> Result<Self, Error> {
-        Command::new(program).args(args).spawn().map(Self).map_err(|source| Error { program: program.clone(), source })
+        Command::new(program)
+            .args(args)
+            .spawn()
+            .map(Self)
+            .map_err(|source| Error { program: program.clone(), source })
     }
 
     /// Its exit code, or 128 plus the signal that ended it.
     pub async fn wait(&mut self) -> u8 {
-        let code = self.0.wait().await.ok().and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal)));
+        let code = self
+            .0
+            .wait()
+            .await
+            .ok()
+            .and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal)));
         code.map_or(1, |code| code as u8)
     }
 

@@ -15,7 +15,11 @@ pub struct Verdict {
     pub problem: Option<Problem>,
 }
 
-pub fn assess(wanted: Kinds, hooks: &[HookState], canary_events: &[(Kind, Outcome)]) -> Vec<Verdict> {
+pub fn assess(
+    wanted: Kinds,
+    hooks: &[HookState],
+    canary_events: &[(Kind, Outcome)],
+) -> Vec<Verdict> {
     wanted.iter().map(|kind| verdict(kind, hooks, canary_events)).collect()
 }
 
@@ -23,11 +27,15 @@ fn verdict(kind: Kind, hooks: &[HookState], canary_events: &[(Kind, Outcome)]) -
     let name = kind.name();
     let refused = |is_source: bool| {
         let serving = hooks.iter().filter(|state| state.hook.spec().serves.contains(kind));
-        let mut in_role = serving.filter(|state| (state.hook.spec().role == Role::Source) == is_source);
+        let mut in_role =
+            serving.filter(|state| (state.hook.spec().role == Role::Source) == is_source);
         in_role.find_map(|state| Some((state.hook.name(), state.failure()?)))
     };
     let unavailable = |cause: String, fix: String| {
-        let problem = Problem { cause: format!("{name} events can't be seen: {cause}"), fix: format!("{fix}, or leave {name} out of --events") };
+        let problem = Problem {
+            cause: format!("{name} events can't be seen: {cause}"),
+            fix: format!("{fix}, or leave {name} out of --events"),
+        };
         Verdict { kind, coverage: Coverage::Unavailable, problem: Some(problem) }
     };
     if let Some((hook, refusal)) = refused(true) {
@@ -35,20 +43,30 @@ fn verdict(kind: Kind, hooks: &[HookState], canary_events: &[(Kind, Outcome)]) -
     }
 
     let is_tested = canary::CAUSES.contains(kind);
-    let outcomes = || canary_events.iter().filter(|(seen, _)| *seen == kind).map(|&(_, outcome)| outcome);
+    let outcomes =
+        || canary_events.iter().filter(|(seen, _)| *seen == kind).map(|&(_, outcome)| outcome);
     if is_tested && outcomes().next().is_none() {
         let fix = "check that the agent may run itself, write to its state folder and open sockets";
         return unavailable("the self-test caused one and it never arrived".into(), fix.into());
     }
     let problem = if let Some((hook, refusal)) = refused(false) {
-        Some(Problem { cause: format!("events lack what hook {hook} adds, since it was refused: {refusal}"), fix: refusal.fix() })
+        Some(Problem {
+            cause: format!("events lack what hook {hook} adds, since it was refused: {refusal}"),
+            fix: refusal.fix(),
+        })
     } else if is_tested && outcomes().all(|outcome| outcome == Outcome::Unknown) {
-        let cause = format!("{name} events have no result, since their return probe didn't run in the self-test");
+        let cause = format!(
+            "{name} events have no result, since their return probe didn't run in the self-test"
+        );
         Some(Problem { cause, fix: "report this with the kernel's version".into() })
     } else {
         None
     };
-    Verdict { kind, coverage: if is_tested { Coverage::Verified } else { Coverage::Attached }, problem }
+    Verdict {
+        kind,
+        coverage: if is_tested { Coverage::Verified } else { Coverage::Attached },
+        problem,
+    }
 }
 
 /// Each problem once, though a hook may serve many events.
@@ -69,9 +87,18 @@ mod tests {
     #[test]
     fn attached_hooks_prove_nothing_until_the_canary_is_seen() {
         let wanted = Kinds::of(&[Kind::Connect, Kind::Bind, Kind::FileUnlink, Kind::ModuleLoad]);
-        let seen = [(Kind::Connect, Outcome::Failure(libc::ENETUNREACH)), (Kind::FileUnlink, Outcome::Unknown)];
-        let verdicts: Vec<_> = assess(wanted, &[], &seen).iter().map(|verdict| (verdict.coverage, verdict.problem.is_some())).collect();
+        let seen = [
+            (Kind::Connect, Outcome::Failure(libc::ENETUNREACH)),
+            (Kind::FileUnlink, Outcome::Unknown),
+        ];
+        let verdicts: Vec<_> = assess(wanted, &[], &seen)
+            .iter()
+            .map(|verdict| (verdict.coverage, verdict.problem.is_some()))
+            .collect();
         use Coverage::{Attached, Unavailable, Verified};
-        assert_eq!(verdicts, [(Verified, false), (Unavailable, true), (Verified, true), (Attached, false)]);
+        assert_eq!(
+            verdicts,
+            [(Verified, false), (Unavailable, true), (Verified, true), (Attached, false)]
+        );
     }
 }

@@ -7,9 +7,9 @@ use std::path::Path;
 use agent_common::kind::Kind;
 use aya::maps::{MapData, RingBuf};
 
+use super::canary;
 use super::coverage::{self, Verdict};
 use super::stream::{Router, Stream};
-use super::canary;
 use crate::clock::{self, Offsets};
 use crate::control::status::Coverage;
 use crate::diagnostics::reason;
@@ -36,18 +36,31 @@ pub struct Instance {
 }
 
 impl Instance {
-    pub fn start(request: &Request, sinks: Vec<Sink>, state_dir: &Path) -> Result<Self, sensor::Error> {
+    pub fn start(
+        request: &Request,
+        sinks: Vec<Sink>,
+        state_dir: &Path,
+    ) -> Result<Self, sensor::Error> {
         let started_ns = clock::monotonic_ns();
         let (mut sensor, ring) = Sensor::start(request)?;
         // After attaching, so that no process falls between the snapshot and the hooks.
         let running = read_snapshot(sensor.snapshot()?)?;
         let own = running.iter().find(|process| process.is_reader);
-        let own = own.ok_or_else(|| sensor::Error::Snapshot(Refusal::Other("the agent isn't in the list".into())))?;
-        let (own_pid, sees_all_processes) = (own.key.pid, own.origin.pid_namespace == HOST_PID_NAMESPACE);
+        let own = own.ok_or_else(|| {
+            sensor::Error::Snapshot(Refusal::Other("the agent isn't in the list".into()))
+        })?;
+        let (own_pid, sees_all_processes) =
+            (own.key.pid, own.origin.pid_namespace == HOST_PID_NAMESPACE);
         if request.follow {
             sensor.follow(own_pid)?;
         }
-        let router = Router { wanted: request.events, sinks, own_pid, canary_events: None, withheld: [0; Kind::COUNT] };
+        let router = Router {
+            wanted: request.events,
+            sinks,
+            own_pid,
+            canary_events: None,
+            withheld: [0; Kind::COUNT],
+        };
         let mut instance = Self {
             timing_cost_ns: sensor.measure_timing_cost(),
             sensor,
@@ -93,9 +106,13 @@ fn new_stream(ring: RingBuf<MapData>, running: Vec<Running>, router: Router) -> 
 
 pub fn read_snapshot(mut file: File) -> Result<Vec<Running>, sensor::Error> {
     let mut bytes = Vec::new();
-    let read = file.read_to_end(&mut bytes).map_err(|error| Refusal::from_call("reading the list", &error));
-    read.and_then(|_| decode::snapshot(&bytes).ok_or_else(|| Refusal::Other("the list is malformed".into())))
-        .map_err(sensor::Error::Snapshot)
+    let read = file
+        .read_to_end(&mut bytes)
+        .map_err(|error| Refusal::from_call("reading the list", &error));
+    read.and_then(|_| {
+        decode::snapshot(&bytes).ok_or_else(|| Refusal::Other("the list is malformed".into()))
+    })
+    .map_err(sensor::Error::Snapshot)
 }
 
 fn describe_host() -> Host {
@@ -103,8 +120,10 @@ fn describe_host() -> Host {
     let boot_second = || format!("{:08x}", Offsets::now().boot / clock::SECOND_NS as i64);
     Host {
         name: rustix::system::uname().nodename().to_string_lossy().into_owned(),
-        boot_id: fs::read_to_string("/proc/sys/kernel/random/boot_id")
-            .map_or_else(|_| boot_second(), |id| id.chars().filter(char::is_ascii_hexdigit).collect()),
+        boot_id: fs::read_to_string("/proc/sys/kernel/random/boot_id").map_or_else(
+            |_| boot_second(),
+            |id| id.chars().filter(char::is_ascii_hexdigit).collect(),
+        ),
     }
 }
 
@@ -112,5 +131,7 @@ fn describe_host() -> Host {
 fn return_freed_memory() {
     #[cfg(target_env = "gnu")]
     // SAFETY: the call has no preconditions.
-    unsafe { libc::malloc_trim(0) };
+    unsafe {
+        libc::malloc_trim(0)
+    };
 }

@@ -68,18 +68,30 @@ pub fn run(config: &Config, command: &[OsString]) -> Result<u8, Error> {
     runtime.block_on(async {
         let mut stop = StopSignals::listen()?;
         let sink_closed = Arc::new(Notify::new());
-        let sinks = config.outputs.iter().map(|output| Sink::open(output, config.format, sink_closed.clone()));
-        let request = Request { events: config.events, follow: !command.is_empty(), ring_bytes: config.ring_bytes };
-        let mut instance = Instance::start(&request, sinks.collect::<Result<_, _>>()?, &config.state_dir)?;
+        let sinks = config
+            .outputs
+            .iter()
+            .map(|output| Sink::open(output, config.format, sink_closed.clone()));
+        let request = Request {
+            events: config.events,
+            follow: !command.is_empty(),
+            ring_bytes: config.ring_bytes,
+        };
+        let mut instance =
+            Instance::start(&request, sinks.collect::<Result<_, _>>()?, &config.state_dir)?;
         if config.verbose {
             forward_debug_log(&mut instance)?;
         }
         let mut server = Server::listen(&config.state_dir)?;
         announce(&instance);
-        let command = command.split_first().map(|(program, args)| Watched::spawn(program, args)).transpose()?;
+        let command = command
+            .split_first()
+            .map(|(program, args)| Watched::spawn(program, args))
+            .transpose()?;
 
         let mut review = Review::new();
-        let code = turn(&mut instance, &mut review, &mut server, &mut stop, &sink_closed, command).await;
+        let code =
+            turn(&mut instance, &mut review, &mut server, &mut stop, &sink_closed, command).await;
         instance.stream.drain();
         // A closed pipe has had its one line.
         if !all_sinks_closed(&instance) && review.tell_losses(&mut instance) {
@@ -191,7 +203,10 @@ struct StopSignals {
 
 impl StopSignals {
     fn listen() -> io::Result<Self> {
-        Ok(Self { interrupt: unix::signal(SignalKind::interrupt())?, terminate: unix::signal(SignalKind::terminate())? })
+        Ok(Self {
+            interrupt: unix::signal(SignalKind::interrupt())?,
+            terminate: unix::signal(SignalKind::terminate())?,
+        })
     }
 
     async fn next(&mut self) -> Signal {

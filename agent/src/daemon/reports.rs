@@ -28,11 +28,17 @@ impl Instance {
         Ok(std::array::from_fn(|kind| {
             let Counters { produced, ring_full, no_space } = counters[kind];
             let tallies = sinks.iter().map(|tallies| tallies[kind]);
-            let worst = tallies.max_by_key(|tally| (tally.dropped, tally.queued)).unwrap_or_default();
+            let worst =
+                tallies.max_by_key(|tally| (tally.dropped, tally.queued)).unwrap_or_default();
             Account {
                 produced: produced.saturating_sub(self.stream.router.withheld[kind]),
                 delivered: worst.delivered,
-                drops: Drops { ring_full, no_space, malformed: self.stream.enricher.malformed[kind], sink: worst.dropped },
+                drops: Drops {
+                    ring_full,
+                    no_space,
+                    malformed: self.stream.enricher.malformed[kind],
+                    sink: worst.dropped,
+                },
             }
         }))
     }
@@ -44,10 +50,19 @@ impl Instance {
             let Account { produced, delivered, drops } = accounts[kind as usize];
             let dropped = drops.total();
             let in_flight = produced.saturating_sub(delivered + dropped);
-            EventStatus { event: kind.name().into(), coverage, produced, delivered, dropped, in_flight, dropped_by: drops }
+            EventStatus {
+                event: kind.name().into(),
+                coverage,
+                produced,
+                delivered,
+                dropped,
+                in_flight,
+                dropped_by: drops,
+            }
         };
         let unreported = Kind::ALL.iter().filter(|&&kind| !router.wanted.contains(kind));
-        let lost = unreported.map(|&kind| (kind.name().into(), accounts[kind as usize].drops.total()));
+        let lost =
+            unreported.map(|&kind| (kind.name().into(), accounts[kind as usize].drops.total()));
         Ok(Status {
             format_version: status::FORMAT_VERSION,
             ready: self.is_ready(),
@@ -74,7 +89,11 @@ impl Instance {
         HookStatus {
             hook: state.hook.name().into(),
             attach: state.attach_point(),
-            refused: state.refusals.iter().map(|(mechanism, why)| (mechanism.name().into(), why.to_string())).collect(),
+            refused: state
+                .refusals
+                .iter()
+                .map(|(mechanism, why)| (mechanism.name().into(), why.to_string()))
+                .collect(),
             missed: self.sensor.kernel_statistics(state).unwrap_or_default().missed,
         }
     }
@@ -82,7 +101,12 @@ impl Instance {
     fn sink_status(&self, sink: &Sink) -> SinkStatus {
         let reading = sink.reading();
         let by_event = |count: fn(Tally) -> u64| {
-            self.stream.router.wanted.iter().map(|kind| (kind.name().into(), count(reading.tallies[kind as usize]))).collect()
+            self.stream
+                .router
+                .wanted
+                .iter()
+                .map(|kind| (kind.name().into(), count(reading.tallies[kind as usize])))
+                .collect()
         };
         SinkStatus {
             sink: sink.destination.to_string(),
@@ -107,9 +131,15 @@ impl Instance {
         self.stream.router.sinks.iter().for_each(|sink| hook_to_sink.add(&sink.reading().delay));
         Ok(Report {
             started_ns: self.started_ns,
- span_ns: self.uptime_ns(),
+            span_ns: self.uptime_ns(),
             timing_cost_ns: self.timing_cost_ns,
-            hooks: self.sensor.hooks.iter().filter(|state| state.attached.is_some()).map(times).collect::<Result<_, _>>()?,
+            hooks: self
+                .sensor
+                .hooks
+                .iter()
+                .filter(|state| state.attached.is_some())
+                .map(times)
+                .collect::<Result<_, _>>()?,
             hook_to_sink: Some(hook_to_sink),
         })
     }

@@ -36,7 +36,15 @@ pub struct Review {
 impl Review {
     pub fn new() -> Self {
         let (sender, repairs) = mpsc::channel(1);
-        Self { due: None, quiet_until: Instant::now(), losses_told: [0; Kind::COUNT], damage_repaired: 0, repairer: None, sender, repairs }
+        Self {
+            due: None,
+            quiet_until: Instant::now(),
+            losses_told: [0; Kind::COUNT],
+            damage_repaired: 0,
+            repairer: None,
+            sender,
+            repairs,
+        }
     }
 
     pub fn note_activity(&mut self) {
@@ -53,7 +61,11 @@ impl Review {
 
     /// One line in each sink and one on standard error, for all that was lost since the last.
     pub fn tell_losses(&mut self, instance: &mut Instance) -> bool {
-        let Ok(accounts) = instance.accounts().inspect_err(|error| log::warn!("{error}; {}", error.fix())) else { return false };
+        let Ok(accounts) =
+            instance.accounts().inspect_err(|error| log::warn!("{error}; {}", error.fix()))
+        else {
+            return false;
+        };
         let mut summary = LossSummary { wall_ns: clock::wall_ns(), lost: Vec::new() };
         for ((&kind, account), told) in Kind::ALL.iter().zip(accounts).zip(&mut self.losses_told) {
             let new = account.drops.total().saturating_sub(*told);
@@ -63,19 +75,26 @@ impl Review {
         if summary.lost.is_empty() {
             return false;
         }
-        log::warn!("lost {}; raise --ring-size, report fewer --events, or speed up the output", summary.by_kind());
+        log::warn!(
+            "lost {}; raise --ring-size, report fewer --events, or speed up the output",
+            summary.by_kind()
+        );
         instance.stream.router.sinks.iter_mut().for_each(|sink| sink.losses(&summary));
         true
     }
 
     /// On a thread, since reading a process's arguments waits for its memory lock.
     fn start_repair(&mut self, instance: &mut Instance) -> bool {
-        let damage = instance.stream.enricher.statistics().process_misses + self.losses_told[Kind::Exit as usize];
-        if damage == self.damage_repaired || self.repairer.as_ref().is_some_and(|thread| !thread.is_finished()) {
+        let damage = instance.stream.enricher.statistics().process_misses
+            + self.losses_told[Kind::Exit as usize];
+        if damage == self.damage_repaired
+            || self.repairer.as_ref().is_some_and(|thread| !thread.is_finished())
+        {
             return false;
         }
         self.damage_repaired = damage;
-        let (file, mark, sender) = (instance.sensor.snapshot(), instance.stream.enricher.mark(), self.sender.clone());
+        let (file, mark, sender) =
+            (instance.sensor.snapshot(), instance.stream.enricher.mark(), self.sender.clone());
         let repair = move || match file.and_then(read_snapshot) {
             Ok(running) => drop(sender.blocking_send((running, mark))),
             Err(error) => log::warn!("{error}; {}", error.fix()),

@@ -27,7 +27,10 @@ pub fn lock(path: &Path) -> Result<File, Error> {
     options.read(true).write(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
     let mut file = options.open(path.join("lock")).map_err(unusable)?;
     match file.try_lock() {
-        Ok(()) => file.set_len(0).and_then(|()| write!(file, "{}", std::process::id())).map_err(unusable)?,
+        Ok(()) => file
+            .set_len(0)
+            .and_then(|()| write!(file, "{}", std::process::id()))
+            .map_err(unusable)?,
         Err(TryLockError::Error(source)) => return Err(unusable(source)),
         Err(TryLockError::WouldBlock) => {
             let mut pid = String::new();

@@ -26,7 +26,8 @@ pub struct Router {
 
 impl Router {
     fn route(&mut self, event: &Event) {
-        let is_own_child = || event.actor.parent().is_some_and(|parent| parent.key.pid == self.own_pid);
+        let is_own_child =
+            || event.actor.parent().is_some_and(|parent| parent.key.pid == self.own_pid);
         let canary = self.canary_events.as_mut().filter(|_| is_own_child());
         let is_canary = canary.map(|events| events.push((event.kind, event.outcome))).is_some();
         if is_canary || event.kernel_thread || event.actor.process.key.pid == self.own_pid {

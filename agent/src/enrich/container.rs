@@ -59,7 +59,10 @@ mod tests {
             ("/system.slice/nerdctl-ID.scope", Some("containerd")),
             ("/kubepods/burstable/pod1-2-3/ID", None),
             ("/kubepods.slice/kubepods-pod1_2.slice/cri-containerd-ID.scope", Some("containerd")),
-            ("/system.slice/containerd.service/kubepods-pod1_2.slice:cri-containerd:ID", Some("containerd")),
+            (
+                "/system.slice/containerd.service/kubepods-pod1_2.slice:cri-containerd:ID",
+                Some("containerd"),
+            ),
             ("/kubepods/pod1/crio-ID", Some("cri-o")),
             ("/actions_job/ID", None),
             ("/docker/OUTER/kubepods/pod1/crio-ID.scope/child", Some("cri-o")),
@@ -70,7 +73,13 @@ mod tests {
 
     #[test]
     fn monitors_and_look_alikes_are_not_containers() {
-        for path in ["/", "/user.slice/session-1.scope", "/p/crio-conmon-ID.scope", "/libpod-conmon-ID", "/docker/IDf"] {
+        for path in [
+            "/",
+            "/user.slice/session-1.scope",
+            "/p/crio-conmon-ID.scope",
+            "/libpod-conmon-ID",
+            "/docker/IDf",
+        ] {
             assert_eq!(find(path), None, "{path}");
         }
     }

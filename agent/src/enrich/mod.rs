@@ -74,7 +74,9 @@ impl Enricher {
     pub fn set_clocks(&mut self, offsets: Offsets) {
         // Each reading differs a little. A process's start shouldn't, unless the clock was set.
         const JITTER_NS: u64 = 1_000_000;
-        if offsets.monotonic.abs_diff(self.offsets.monotonic) > JITTER_NS || offsets.boot.abs_diff(self.offsets.boot) > JITTER_NS {
+        if offsets.monotonic.abs_diff(self.offsets.monotonic) > JITTER_NS
+            || offsets.boot.abs_diff(self.offsets.boot) > JITTER_NS
+        {
             self.offsets = offsets;
             self.processes.boot_offset_ns = offsets.boot;
         }
@@ -93,7 +95,9 @@ impl Enricher {
             Some(Record::Exec(head, origin, mut program)) => {
                 if head.header.flags & flag::HAS_SCRIPT != 0 {
                     let script = self.scripts.get(head.process.pid.into());
-                    program.script = script.filter(|(by, _)| by.start_ns == head.process.start_ns).map(|(_, path)| path.clone());
+                    program.script = script
+                        .filter(|(by, _)| by.start_ns == head.process.start_ns)
+                        .map(|(_, path)| path.clone());
                 }
                 self.processes.exec(head.process, &origin, program);
                 self.event(kind, &head, Detail::None, emit);
@@ -143,7 +147,11 @@ impl Enricher {
     fn actor(&mut self, head: &Head) -> Rc<Actor> {
         let context = &head.context;
         self.processes.with_entry(head.process, |entry| {
-            if let Some(actor) = entry.actor.as_ref().filter(|actor| actor.context == *context && !actor.has_cache_miss()) {
+            if let Some(actor) = entry
+                .actor
+                .as_ref()
+                .filter(|actor| actor.context == *context && !actor.has_cache_miss())
+            {
                 return actor.clone();
             }
             self.actors_made += 1;

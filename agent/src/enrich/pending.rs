@@ -41,14 +41,18 @@ impl Pending {
 
     /// The thread has gone on to something else, so no result will come for what it did before.
     pub fn release(&mut self, tid: u32, emit: &mut impl FnMut(&Event)) {
-        if !self.is_empty() && let Some(event) = self.events.remove(&tid) {
+        if !self.is_empty()
+            && let Some(event) = self.events.remove(&tid)
+        {
             self.unanswered += 1;
             emit(&event);
         }
     }
 
     pub fn name_module(&mut self, tid: u32, module: Vec<u8>) {
-        if let Some(Detail::Module { name, .. }) = self.events.get_mut(&tid).map(|event| &mut event.detail) {
+        if let Some(Detail::Module { name, .. }) =
+            self.events.get_mut(&tid).map(|event| &mut event.detail)
+        {
             *name = Some(module);
         }
     }
@@ -68,7 +72,8 @@ impl Pending {
 
     /// Lets go of the events that have waited too long by `now_ns`, oldest first.
     pub fn expire(&mut self, now_ns: u64, emit: &mut impl FnMut(&Event)) {
-        let overdue = self.events.extract_if(|_, event| now_ns.saturating_sub(event.time_ns) >= MAX_WAIT_NS);
+        let overdue =
+            self.events.extract_if(|_, event| now_ns.saturating_sub(event.time_ns) >= MAX_WAIT_NS);
         let mut overdue: Vec<Event> = overdue.map(|(_, event)| event).collect();
         overdue.sort_by_key(|event| event.time_ns);
         self.unanswered += overdue.len() as u64;
@@ -80,7 +85,9 @@ fn outcome(kind: Kind, value: i32) -> Outcome {
     match (kind, value.saturating_neg()) {
         (_, ..=0) => Outcome::Success,
         // The handshake goes on in the background.
-        (Kind::Connect, libc::EINPROGRESS | libc::EALREADY | libc::EINTR) | (_, ERESTARTSYS) => Outcome::Unknown,
+        (Kind::Connect, libc::EINPROGRESS | libc::EALREADY | libc::EINTR) | (_, ERESTARTSYS) => {
+            Outcome::Unknown
+        }
         // The file existed when the hook ran. So the kernel skipped that call's return probe, and
         // this is the result of a later one.
         (Kind::FileUnlink, libc::ENOENT) => Outcome::Unknown,
@@ -89,7 +96,11 @@ fn outcome(kind: Kind, value: i32) -> Outcome {
 }
 
 /// Completes a bind's address, or gives a connect its source.
-fn local_end(given: Option<SocketAddr>, destination: Option<SocketAddr>, local: &LocalEnd) -> Option<SocketAddr> {
+fn local_end(
+    given: Option<SocketAddr>,
+    destination: Option<SocketAddr>,
+    local: &LocalEnd,
+) -> Option<SocketAddr> {
     let port = u16::from_be(local.port as u16);
     if let Some(given) = given {
         return Some(if given.port() == 0 { SocketAddr::new(given.ip(), port) } else { given });

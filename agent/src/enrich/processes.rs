@@ -29,14 +29,19 @@ impl Entry {
     fn bytes(&self) -> usize {
         let texts = self.process.program.as_ref().map(|program| {
             let paths = [&program.executable, &program.invoked_as, &program.script];
-            program.args.text.bytes.len() + paths.into_iter().flatten().map(|path| path.bytes.len()).sum::<usize>()
+            program.args.text.bytes.len()
+                + paths.into_iter().flatten().map(|path| path.bytes.len()).sum::<usize>()
         });
         ENTRY_OVERHEAD + texts.unwrap_or(0)
     }
 
     /// The ancestors of a child of this process.
     fn lineage(&self) -> Ancestors {
-        std::iter::once(&self.process).chain(self.ancestors.iter()).take(MAX_ANCESTORS).cloned().collect()
+        std::iter::once(&self.process)
+            .chain(self.ancestors.iter())
+            .take(MAX_ANCESTORS)
+            .cloned()
+            .collect()
     }
 }
 
@@ -63,7 +68,12 @@ impl Processes {
         self.by_pid.len()
     }
 
-    fn describe(&self, key: ProcessKey, origin: &Origin, program: Option<Rc<Program>>) -> Rc<Process> {
+    fn describe(
+        &self,
+        key: ProcessKey,
+        origin: &Origin,
+        program: Option<Rc<Program>>,
+    ) -> Rc<Process> {
         let mut entity_id = String::with_capacity(48);
         entity_id.push_str(&self.boot_prefix);
         for part in [key.pid.into(), key.start_ns, key.exec_count.into()] {
@@ -71,7 +81,14 @@ impl Processes {
             entity_id.push_str(itoa::Buffer::new().format(part));
         }
         let started_ns = self.boot_offset_ns.wrapping_add_unsigned(key.start_ns);
-        Rc::new(Process { key, entity_id, started_ns, vpid: origin.vpid, pid_namespace: origin.pid_namespace, program })
+        Rc::new(Process {
+            key,
+            entity_id,
+            started_ns,
+            vpid: origin.vpid,
+            pid_namespace: origin.pid_namespace,
+            program,
+        })
     }
 
     fn insert(&mut self, process: Rc<Process>, ancestors: Ancestors) {
@@ -109,7 +126,8 @@ impl Processes {
     /// nothing is inherited from another process with its pid, or from an earlier exec.
     pub fn with_entry<R>(&mut self, key: ProcessKey, visit: impl FnOnce(&mut Entry) -> R) -> R {
         self.tick += 1;
-        if let Some(entry) = self.by_pid.get_mut(&key.pid).filter(|entry| entry.process.key == key) {
+        if let Some(entry) = self.by_pid.get_mut(&key.pid).filter(|entry| entry.process.key == key)
+        {
             entry.last_used = self.tick;
             self.misses += u64::from(entry.process.program.is_none());
             return visit(entry);
@@ -136,7 +154,8 @@ impl Processes {
     }
 
     pub fn fork(&mut self, child: ProcessKey, origin: &Origin) {
-        let (program, ancestors) = self.with_entry(origin.parent, |parent| (parent.process.program.clone(), parent.lineage()));
+        let (program, ancestors) = self
+            .with_entry(origin.parent, |parent| (parent.process.program.clone(), parent.lineage()));
         self.insert(self.describe(child, origin, program), ancestors);
     }
 
@@ -150,7 +169,9 @@ impl Processes {
     }
 
     pub fn exit(&mut self, key: ProcessKey) {
-        if self.same_process(key).is_some() && let Some(entry) = self.by_pid.remove(&key.pid) {
+        if self.same_process(key).is_some()
+            && let Some(entry) = self.by_pid.remove(&key.pid)
+        {
             self.bytes -= entry.bytes();
         }
     }
@@ -164,16 +185,19 @@ impl Processes {
     /// `complete_since` drops the entries that it lacks and that were idle since that mark.
     pub fn merge(&mut self, snapshot: Vec<Running>, complete_since: Option<u64>) {
         if let Some(mark) = complete_since {
-            let living: HashSet<_> = snapshot.iter().map(|running| (running.key.pid, running.key.start_ns)).collect();
+            let living: HashSet<_> =
+                snapshot.iter().map(|running| (running.key.pid, running.key.start_ns)).collect();
             self.keep(|entry| {
-                entry.last_used > mark || living.contains(&(entry.process.key.pid, entry.process.key.start_ns))
+                entry.last_used > mark
+                    || living.contains(&(entry.process.key.pid, entry.process.key.start_ns))
             });
         }
         let mut oldest_first = snapshot;
         oldest_first.sort_by_key(|running| (running.key.start_ns, running.key.pid));
         for Running { key, origin, program, .. } in oldest_first {
             let known = self.same_process(key);
-            let is_current = known.is_some_and(|entry| entry.process.key == key && entry.process.program.is_some());
+            let is_current = known
+                .is_some_and(|entry| entry.process.key == key && entry.process.program.is_some());
             if is_current || self.knows_later_than(key) {
                 continue;
             }

@@ -21,10 +21,17 @@ struct Pipeline {
 
 impl Pipeline {
     fn new() -> Self {
-        let mut enricher = Enricher::new(Host { name: "box".into(), boot_id: "0a1b2c3d-rest".into() });
+        let mut enricher =
+            Enricher::new(Host { name: "box".into(), boot_id: "0a1b2c3d-rest".into() });
         enricher.users = Users::parse("root:x:0:0\nweb:x:1000:1000\n");
         let mut pipeline = Self { enricher, writer: JsonWriter::new() };
-        pipeline.merge(&[record::running(key(10, 2), key(1, 1), "/bin/sh"), record::running(key(1, 1), NOBODY, "/sbin/init")], None);
+        pipeline.merge(
+            &[
+                record::running(key(10, 2), key(1, 1), "/bin/sh"),
+                record::running(key(1, 1), NOBODY, "/sbin/init"),
+            ],
+            None,
+        );
         pipeline.feed(&[
             record::announcement(Kind::Directory, DIRECTORY_ID, "/srv"),
             record::announcement(Kind::Cgroup, CGROUP_ID, &format!("/docker/{}", "a".repeat(64))),
@@ -39,7 +46,11 @@ impl Pipeline {
     fn collect(&mut self, run: impl FnOnce(&mut Enricher, &mut dyn FnMut(&Event))) -> Vec<Value> {
         let mut out = Vec::new();
         run(&mut self.enricher, &mut |event| self.writer.event(&mut out, event));
-        String::from_utf8(out).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        String::from_utf8(out)
+            .unwrap()
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 
     fn feed(&mut self, records: &[Vec<u8>]) -> Vec<Value> {
@@ -52,7 +63,8 @@ impl Pipeline {
 }
 
 fn spawn(pid: u32, parent: ProcessKey, executable: &str) -> [Vec<u8>; 2] {
-    let exec = record::exec(key(pid, parent.exec_count + 1), parent, executable, &["name", "", "b c"]);
+    let exec =
+        record::exec(key(pid, parent.exec_count + 1), parent, executable, &["name", "", "b c"]);
     [record::fork(key(pid, parent.exec_count), parent), exec]
 }
 
@@ -90,7 +102,13 @@ fn events_become_these_lines_of_text() {
     let (mut pipeline, mut writer, mut out) = (Pipeline::new(), TextWriter::new(false), Vec::new());
     let [fork, exec] = spawn(20, key(10, 2), "/bin/nc");
     let refused = record::result(20, Kind::Connect, -libc::ECONNREFUSED);
-    for bytes in [fork, exec, record::connect(key(20, 3), "10.0.0.1:25"), refused, record::exit(key(20, 3), 9)] {
+    for bytes in [
+        fork,
+        exec,
+        record::connect(key(20, 3), "10.0.0.1:25"),
+        refused,
+        record::exit(key(20, 3), 9),
+    ] {
         pipeline.enricher.accept(&bytes, &mut |event| writer.event(&mut out, event));
     }
     let expected = "\
@@ -122,20 +140,30 @@ fn fault_7_a_reused_pid_inherits_nothing_and_a_late_exit_removes_nothing() {
     assert_eq!((&process["executable"], &process["cache_miss"]), (&Value::Null, &json!(true)));
     assert_eq!(process["parent"], Value::Null);
 
-    pipeline.feed(&[record::exec(reborn, key(1, 1), "/bin/new", &["new"]), record::exit(key(20, 3), 0)]);
-    assert_eq!(pipeline.feed(&[record::create(reborn, "/x")])[0]["process"]["executable"], "/bin/new");
+    pipeline.feed(&[
+        record::exec(reborn, key(1, 1), "/bin/new", &["new"]),
+        record::exit(key(20, 3), 0),
+    ]);
+    assert_eq!(
+        pipeline.feed(&[record::create(reborn, "/x")])[0]["process"]["executable"],
+        "/bin/new"
+    );
 }
 
 #[test]
 fn a_lost_exec_is_flagged_and_counted_until_a_snapshot_repairs_it() {
     let mut pipeline = Pipeline::new();
-    let events = pipeline.feed(&[record::fork(key(20, 2), key(10, 2)), record::create(key(20, 3), "/x")]);
+    let events =
+        pipeline.feed(&[record::fork(key(20, 2), key(10, 2)), record::create(key(20, 3), "/x")]);
     assert_eq!(events[0]["process"]["executable"], Value::Null, "it no longer runs the shell");
     assert_eq!(pipeline.enricher.statistics().process_misses, 1);
 
     pipeline.merge(&[record::running(key(20, 3), key(1, 1), "/bin/found")], None);
     let process = &pipeline.feed(&[record::create(key(20, 3), "/x")])[0]["process"];
-    assert_eq!((&process["executable"], &process["parent"]["pid"]), (&json!("/bin/found"), &json!(10)));
+    assert_eq!(
+        (&process["executable"], &process["parent"]["pid"]),
+        (&json!("/bin/found"), &json!(10))
+    );
     assert_eq!(process.get("cache_miss"), None);
 }
 
@@ -146,7 +174,11 @@ fn a_complete_snapshot_drops_processes_whose_exit_was_lost() {
     let mark = pipeline.enricher.mark();
     pipeline.feed(&spawn(21, key(10, 2), "/bin/newer"));
     pipeline.merge(&[record::running(key(1, 1), NOBODY, "/sbin/init")], Some(mark));
-    assert_eq!(pipeline.enricher.statistics().processes, 3, "init, the shell that just forked, and its child");
+    assert_eq!(
+        pipeline.enricher.statistics().processes,
+        3,
+        "init, the shell that just forked, and its child"
+    );
 }
 
 #[test]
@@ -178,15 +210,28 @@ fn fault_8_bytes_that_are_not_utf8_come_with_their_exact_form() {
 fn an_event_waits_for_its_result_but_not_for_ever() {
     let mut pipeline = Pipeline::new();
     let connect = || record::connect(key(10, 2), "10.0.0.1:25");
-    let outcomes = |events: Vec<Value>| events.iter().map(|event| event["event"]["outcome"].clone()).collect::<Vec<_>>();
+    let outcomes = |events: Vec<Value>| {
+        events.iter().map(|event| event["event"]["outcome"].clone()).collect::<Vec<_>>()
+    };
     let result = |value| record::result(10, Kind::Connect, value);
 
-    assert_eq!(outcomes(pipeline.feed(&[connect(), result(0), connect(), result(-libc::EINPROGRESS)])), ["success", "unknown"]);
-    assert_eq!(outcomes(pipeline.feed(&[connect(), connect(), result(-libc::EPERM)])), ["unknown", "failure"]);
+    assert_eq!(
+        outcomes(pipeline.feed(&[connect(), result(0), connect(), result(-libc::EINPROGRESS)])),
+        ["success", "unknown"]
+    );
+    assert_eq!(
+        outcomes(pipeline.feed(&[connect(), connect(), result(-libc::EPERM)])),
+        ["unknown", "failure"]
+    );
 
     pipeline.feed(&[connect()]);
-    assert!(pipeline.collect(|enricher, mut emit| enricher.expire(SECOND_NS, &mut emit)).is_empty());
-    assert_eq!(outcomes(pipeline.collect(|enricher, mut emit| enricher.expire(4 * SECOND_NS, &mut emit))), ["unknown"]);
+    assert!(
+        pipeline.collect(|enricher, mut emit| enricher.expire(SECOND_NS, &mut emit)).is_empty()
+    );
+    assert_eq!(
+        outcomes(pipeline.collect(|enricher, mut emit| enricher.expire(4 * SECOND_NS, &mut emit))),
+        ["unknown"]
+    );
     assert!(pipeline.feed(&[result(0)]).is_empty(), "a late result makes no second event");
     assert_eq!(pipeline.enricher.statistics().results_missing, 2);
 }

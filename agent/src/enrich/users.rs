@@ -31,7 +31,12 @@ mod tests {
 
     #[test]
     fn the_first_entry_wins_and_junk_is_skipped() {
-        let users = Users::parse("#old:x:0:0\nroot:x:0:0::/root:/bin/sh\n\n+::::::\ntoor:x:0:0\nweb:x:33:33\n");
-        assert_eq!([0, 33, 34].map(|uid| users.name(uid)), [Some("root".into()), Some("web".into()), None]);
+        let users = Users::parse(
+            "#old:x:0:0\nroot:x:0:0::/root:/bin/sh\n\n+::::::\ntoor:x:0:0\nweb:x:33:33\n",
+        );
+        assert_eq!(
+            [0, 33, 34].map(|uid| users.name(uid)),
+            [Some("root".into()), Some("web".into()), None]
+        );
     }
 }

@@ -74,15 +74,23 @@ pub fn decode(kind: Kind, bytes: &[u8]) -> Option<Record> {
     let reader = &mut Reader(bytes);
     let record = match kind {
         Kind::Exec => exec(reader)?,
-        Kind::Exit => {
-            Record::Event(reader.fixed()?, Detail::Exit { status: reader.fixed::<raw::Exit>()?.status as u32 })
+        Kind::Exit => Record::Event(
+            reader.fixed()?,
+            Detail::Exit { status: reader.fixed::<raw::Exit>()?.status as u32 },
+        ),
+        Kind::Connect | Kind::Bind => {
+            Record::Event(reader.fixed()?, socket_call(kind, reader.fixed()?)?)
         }
-        Kind::Connect | Kind::Bind => Record::Event(reader.fixed()?, socket_call(kind, reader.fixed()?)?),
         Kind::FileCreate => {
             let (head, create): (_, raw::FileCreate) = (reader.fixed()?, reader.fixed()?);
-            Record::Event(head, Detail::File { path: reader.path()?, mode: Some(create.mode as u32) })
+            Record::Event(
+                head,
+                Detail::File { path: reader.path()?, mode: Some(create.mode as u32) },
+            )
         }
-        Kind::FileUnlink => Record::Event(reader.fixed()?, Detail::File { path: reader.path()?, mode: None }),
+        Kind::FileUnlink => {
+            Record::Event(reader.fixed()?, Detail::File { path: reader.path()?, mode: None })
+        }
         Kind::ModuleLoad => {
             let (head, load): (_, raw::ModuleLoad) = (reader.fixed()?, reader.fixed()?);
             let path = if load.from_file != 0 { Some(reader.path()?) } else { None };
@@ -90,12 +98,17 @@ pub fn decode(kind: Kind, bytes: &[u8]) -> Option<Record> {
         }
         Kind::Fork => Record::Fork(reader.fixed()?),
         Kind::Script => Record::Script(reader.fixed::<raw::Script>()?.process, reader.path()?),
-        Kind::Directory => Record::Directory(reader.fixed::<raw::Announcement>()?.id, reader.path()?),
+        Kind::Directory => {
+            Record::Directory(reader.fixed::<raw::Announcement>()?.id, reader.path()?)
+        }
         Kind::Cgroup => Record::Cgroup(reader.fixed::<raw::Announcement>()?.id, reader.path()?),
         Kind::Result => Record::Result(reader.fixed()?),
         Kind::ModuleName => {
             let record: raw::ModuleName = reader.fixed()?;
-            Record::ModuleName { tid: record.header.tid, name: until_nul(record.name.as_bytes()).to_vec() }
+            Record::ModuleName {
+                tid: record.header.tid,
+                name: until_nul(record.name.as_bytes()).to_vec(),
+            }
         }
     };
     reader.0.is_empty().then_some(record)
@@ -135,8 +148,13 @@ pub fn snapshot(bytes: &[u8]) -> Option<Vec<Running>> {
     while !reader.0.is_empty() {
         let record: raw::Snapshot = reader.fixed()?;
         let executable = Some(reader.path()?).filter(|path| !path.file_name().is_empty());
-        let name = executable.as_ref().map_or(until_nul(record.comm.as_bytes()), Text::file_name).to_vec();
-        let mut args = Args { text: without_padding(reader.text()?), count: 0, bytes: record.args_bytes as u32 };
+        let name =
+            executable.as_ref().map_or(until_nul(record.comm.as_bytes()), Text::file_name).to_vec();
+        let mut args = Args {
+            text: without_padding(reader.text()?),
+            count: 0,
+            bytes: record.args_bytes as u32,
+        };
         args.count = args.iter().count() as u32;
         processes.push(Running {
             key: record.process,
@@ -177,7 +195,9 @@ mod tests {
     #[test]
     fn fault_14_a_mapped_address_becomes_ipv4() {
         let bytes = fixtures::connect(key(5, 0), "[::ffff:10.1.2.3]:443");
-        let Some(Record::Event(_, Detail::Socket { destination, .. })) = decode(Kind::Connect, &bytes) else {
+        let Some(Record::Event(_, Detail::Socket { destination, .. })) =
+            decode(Kind::Connect, &bytes)
+        else {
             panic!("not a connect");
         };
         assert_eq!(destination, "10.1.2.3:443".parse().ok());
@@ -193,7 +213,8 @@ mod tests {
 
     #[test]
     fn padding_goes_and_empty_arguments_stay() {
-        let cleaned = |bytes: &[u8]| without_padding(Text { bytes: bytes.to_vec(), truncated: false }).bytes;
+        let cleaned =
+            |bytes: &[u8]| without_padding(Text { bytes: bytes.to_vec(), truncated: false }).bytes;
         assert_eq!(cleaned(b"a\0\0\0"), b"a\0\0\0");
         assert_eq!(cleaned(&[b"sshd: idle".as_slice(), &[0; 40]].concat()), b"sshd: idle\0");
     }

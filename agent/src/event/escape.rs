@@ -22,8 +22,12 @@ fn is_plain(bytes: &[u8]) -> bool {
         marks & (ONES * 0x80) != 0
     };
     match bytes.last_chunk() {
-        Some(&last) => !is_special(last) && !bytes.as_chunks().0.iter().any(|&word| is_special(word)),
-        None => bytes.iter().all(|&byte| matches!(byte, b' '..=b'~') && byte != b'"' && byte != b'\\'),
+        Some(&last) => {
+            !is_special(last) && !bytes.as_chunks().0.iter().any(|&word| is_special(word))
+        }
+        None => {
+            bytes.iter().all(|&byte| matches!(byte, b' '..=b'~') && byte != b'"' && byte != b'\\')
+        }
     }
 }
 
@@ -40,7 +44,9 @@ pub fn json_string(out: &mut Vec<u8>, bytes: &[u8]) -> bool {
                     '"' | '\\' => out.extend([b'\\', character as u8]),
                     '\n' => out.extend(b"\\n"),
                     '\t' => out.extend(b"\\t"),
-                    _ if is_disruptive(character) => append(out, format_args!("\\u{:04x}", character as u32)),
+                    _ if is_disruptive(character) => {
+                        append(out, format_args!("\\u{:04x}", character as u32))
+                    }
                     _ => push_char(out, character),
                 }
             }

@@ -3,7 +3,9 @@
 use std::net::SocketAddr;
 
 use agent_common::kind::Kind;
-use agent_common::records::{self as raw, Context, Head, Header, Origin, ProcessKey, TRUNCATED, UNSET_ID, flag};
+use agent_common::records::{
+    self as raw, Context, Head, Header, Origin, ProcessKey, TRUNCATED, UNSET_ID, flag,
+};
 use proptest::test_runner::{Config, RngSeed};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -12,7 +14,12 @@ pub const CGROUP_ID: u64 = 13;
 
 /// Property tests take the same cases on every run.
 pub fn seeded() -> Config {
-    Config { rng_seed: RngSeed::Fixed(1), cases: 2000, failure_persistence: None, ..Config::default() }
+    Config {
+        rng_seed: RngSeed::Fixed(1),
+        cases: 2000,
+        failure_persistence: None,
+        ..Config::default()
+    }
 }
 
 pub fn key(pid: u32, exec_count: u32) -> ProcessKey {
@@ -50,13 +57,24 @@ fn origin(process: ProcessKey, parent: ProcessKey) -> Origin {
 }
 
 pub fn fork(child: ProcessKey, parent: ProcessKey) -> Vec<u8> {
-    raw::Fork { header: header(Kind::Fork, child.pid, 0), child, origin: origin(child, parent) }.as_bytes().to_vec()
+    raw::Fork { header: header(Kind::Fork, child.pid, 0), child, origin: origin(child, parent) }
+        .as_bytes()
+        .to_vec()
 }
 
-pub fn exec(process: ProcessKey, parent: ProcessKey, executable: &str, args: &[impl AsRef<[u8]>]) -> Vec<u8> {
-    let joined: Vec<u8> = args.iter().flat_map(|argument| [argument.as_ref(), &[0]].concat()).collect();
-    let exec =
-        raw::Exec { origin: origin(process, parent), args_count: args.len() as u32, args_bytes: joined.len() as u32 };
+pub fn exec(
+    process: ProcessKey,
+    parent: ProcessKey,
+    executable: &str,
+    args: &[impl AsRef<[u8]>],
+) -> Vec<u8> {
+    let joined: Vec<u8> =
+        args.iter().flat_map(|argument| [argument.as_ref(), &[0]].concat()).collect();
+    let exec = raw::Exec {
+        origin: origin(process, parent),
+        args_count: args.len() as u32,
+        args_bytes: joined.len() as u32,
+    };
     let texts = [path(executable), text(&joined, false), text(executable.as_bytes(), false)];
     [head(Kind::Exec, process, 0).as_bytes(), exec.as_bytes(), &texts.concat()].concat()
 }
@@ -74,7 +92,8 @@ pub fn connect(process: ProcessKey, to: &str) -> Vec<u8> {
         SocketAddr::V6(to) => address[8..].copy_from_slice(&to.ip().octets()),
     }
     let address = FromBytes::read_from_bytes(&address).unwrap();
-    let call = raw::SocketCall { address, ip_version: if to.is_ipv4() { 4 } else { 6 }, protocol: 6 };
+    let call =
+        raw::SocketCall { address, ip_version: if to.is_ipv4() { 4 } else { 6 }, protocol: 6 };
     [head(Kind::Connect, process, flag::RESULT_FOLLOWS).as_bytes(), call.as_bytes()].concat()
 }
 
@@ -85,8 +104,14 @@ pub fn create(process: ProcessKey, file: impl AsRef<[u8]>) -> Vec<u8> {
 
 /// The local end is 127.0.0.1:40000.
 pub fn result(tid: u32, of: Kind, value: i32) -> Vec<u8> {
-    let local = raw::LocalEnd { ip6: [0; 2], ip4: u32::from_ne_bytes([127, 0, 0, 1]), port: 40000u16.to_be().into() };
-    raw::Outcome { header: header(Kind::Result, tid, 0), of_kind: of as u32, value, local }.as_bytes().to_vec()
+    let local = raw::LocalEnd {
+        ip6: [0; 2],
+        ip4: u32::from_ne_bytes([127, 0, 0, 1]),
+        port: 40000u16.to_be().into(),
+    };
+    raw::Outcome { header: header(Kind::Result, tid, 0), of_kind: of as u32, value, local }
+        .as_bytes()
+        .to_vec()
 }
 
 pub fn announcement(kind: Kind, id: u64, place: &str) -> Vec<u8> {
@@ -94,6 +119,8 @@ pub fn announcement(kind: Kind, id: u64, place: &str) -> Vec<u8> {
 }
 
 pub fn running(process: ProcessKey, parent: ProcessKey, executable: &str) -> Vec<u8> {
-    let record = raw::Snapshot { process, origin: origin(process, parent), ..raw::Snapshot::default() };
-    [record.as_bytes(), &path(executable), &text(format!("{executable}\0").as_bytes(), false)].concat()
+    let record =
+        raw::Snapshot { process, origin: origin(process, parent), ..raw::Snapshot::default() };
+    [record.as_bytes(), &path(executable), &text(format!("{executable}\0").as_bytes(), false)]
+        .concat()
 }

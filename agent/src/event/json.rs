@@ -89,7 +89,9 @@ pub struct JsonWriter {
 
 impl JsonWriter {
     pub fn new() -> Self {
-        let plan = |&kind: &Kind| Plan::new(EVENT_FIELDS.iter().filter(|field| field.kinds.contains(kind)));
+        let plan = |&kind: &Kind| {
+            Plan::new(EVENT_FIELDS.iter().filter(|field| field.kinds.contains(kind)))
+        };
         Self {
             by_kind: Kind::ALL.iter().map(plan).collect(),
             actor: Plan::new(ACTOR_FIELDS),
@@ -157,7 +159,11 @@ fn word(out: &mut Vec<u8>, text: &[u8]) {
     quoted(out, |out| out.extend_from_slice(text));
 }
 
-fn list<T>(out: &mut Vec<u8>, items: impl IntoIterator<Item = T>, mut write: impl FnMut(&mut Vec<u8>, T)) {
+fn list<T>(
+    out: &mut Vec<u8>,
+    items: impl IntoIterator<Item = T>,
+    mut write: impl FnMut(&mut Vec<u8>, T),
+) {
     out.push(b'[');
     for item in items {
         write(out, item);

@@ -84,7 +84,11 @@ pub struct LossSummary {
 impl LossSummary {
     /// As in `exec 2, connect 17`.
     pub fn by_kind(&self) -> String {
-        self.lost.iter().map(|(kind, count)| format!("{} {count}", kind.name())).collect::<Vec<_>>().join(", ")
+        self.lost
+            .iter()
+            .map(|(kind, count)| format!("{} {count}", kind.name()))
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 }
 

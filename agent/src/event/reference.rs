@@ -29,7 +29,9 @@ fn type_name<S>(getter: &Getter<S>) -> &'static str {
 }
 
 fn rows<'a, S: 'a>(prefix: &str, fields: impl IntoIterator<Item = &'a Field<S>>) -> String {
-    let row = |field: &Field<S>| format!("| `{prefix}{}` | {} | {} |\n", field.name, type_name(&field.get), field.doc);
+    let row = |field: &Field<S>| {
+        format!("| `{prefix}{}` | {} | {} |\n", field.name, type_name(&field.get), field.doc)
+    };
     fields.into_iter().map(row).collect()
 }
 
@@ -48,7 +50,12 @@ fn markdown() -> String {
     text += "\n## Some events\n\n| Field | Type | Events | Meaning |\n|---|---|---|---|\n";
     for field in EVENT_FIELDS.iter().filter(|field| !common(field)) {
         let kinds = field.kinds.iter().map(Kind::name).collect::<Vec<_>>().join(", ");
-        text += &format!("| `{}` | {} | {kinds} | {} |\n", field.name, type_name(&field.get), field.doc);
+        text += &format!(
+            "| `{}` | {} | {kinds} | {} |\n",
+            field.name,
+            type_name(&field.get),
+            field.doc
+        );
     }
     text
 }
@@ -80,7 +87,9 @@ fn add_field<S>(properties: &mut Value, name: &str, field: &Field<S>) {
         Getter::Words(_) | Getter::Args(_) => strings.clone(),
         Getter::Path(_) => json!({ "type": ["string", "null"] }),
         Getter::Time(_) => json!({ "type": "string", "format": "date-time" }),
-        Getter::NullObject(_) => json!({ "type": ["object", "null"], "additionalProperties": false }),
+        Getter::NullObject(_) => {
+            json!({ "type": ["object", "null"], "additionalProperties": false })
+        }
         Getter::Ancestors(_) => {
             let mut ancestor = closed_object();
             add_members(&mut ancestor, &nest(ANCESTOR_FIELDS));
@@ -128,6 +137,9 @@ fn the_committed_reference_and_schema_are_current() {
             fs::write(docs.join(name), &generated).unwrap();
         }
         let committed = fs::read_to_string(docs.join(name)).unwrap_or_default();
-        assert!(committed == generated, "docs/{name} is stale; rerun this test with AGENT_UPDATE_DOCS=1");
+        assert!(
+            committed == generated,
+            "docs/{name} is stale; rerun this test with AGENT_UPDATE_DOCS=1"
+        );
     }
 }

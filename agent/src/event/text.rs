@@ -7,7 +7,10 @@ use zerocopy::IntoBytes;
 
 use super::escape::{append, terminal_word};
 use super::timestamp::Timestamps;
-use super::{Detail, Event, LossSummary, Outcome, Text, errno_name, exit_code, exit_signal, transport_name, until_nul};
+use super::{
+    Detail, Event, LossSummary, Outcome, Text, errno_name, exit_code, exit_signal, transport_name,
+    until_nul,
+};
 
 const SHORT_CONTAINER_ID: usize = 12;
 
@@ -69,7 +72,10 @@ impl TextWriter {
         self.styled(out, Style::Bold, |out| {
             column(out, 18, |out| {
                 let program = actor.process.program.as_ref();
-                terminal_word(out, program.map_or(until_nul(event.comm.as_bytes()), |program| &program.name));
+                terminal_word(
+                    out,
+                    program.map_or(until_nul(event.comm.as_bytes()), |program| &program.name),
+                );
                 append(out, format_args!("[{}]", actor.process.key.pid));
             });
         });
@@ -77,9 +83,13 @@ impl TextWriter {
         match event.outcome {
             Outcome::Success => {}
             Outcome::Failure(errno) => {
-                self.styled(out, Style::Red, |out| append(out, format_args!(" failed: {}", errno_name(errno))));
+                self.styled(out, Style::Red, |out| {
+                    append(out, format_args!(" failed: {}", errno_name(errno)))
+                });
             }
-            Outcome::Unknown => self.styled(out, Style::Dim, |out| out.extend_from_slice(b" (result unknown)")),
+            Outcome::Unknown => {
+                self.styled(out, Style::Dim, |out| out.extend_from_slice(b" (result unknown)"))
+            }
         }
         self.styled(out, Style::Dim, |out| circumstances(out, event));
         out.push(b'\n');

@@ -15,7 +15,8 @@ impl Timestamps {
         let second = wall_ns.div_euclid(SECOND_NS as i64);
         if self.second != Some(second) {
             self.second = Some(second);
-            self.date_and_time = jiff::Timestamp::from_second(second).unwrap_or_default().to_string();
+            self.date_and_time =
+                jiff::Timestamp::from_second(second).unwrap_or_default().to_string();
         }
         let mut text = *b"1970-01-01T00:00:00.000000Z";
         if let Some(date_and_time) = self.date_and_time.as_bytes().first_chunk::<19>() {

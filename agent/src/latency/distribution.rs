@@ -41,7 +41,9 @@ impl Distribution {
     fn merge(&mut self, added: impl Iterator<Item = (u64, u64)>, total_ns: u64, max_ns: u64) {
         let Some(merged) = to_histogram(self.counts.iter().copied().chain(added)) else { return };
         let recorded = merged.iter_recorded();
-        self.counts = recorded.map(|step| (merged.median_equivalent(step.value_iterated_to()), step.count_at_value())).collect();
+        self.counts = recorded
+            .map(|step| (merged.median_equivalent(step.value_iterated_to()), step.count_at_value()))
+            .collect();
         self.total_ns = self.total_ns.wrapping_add(total_ns);
         self.max_ns = self.max_ns.max(max_ns);
     }
@@ -62,7 +64,10 @@ impl Distribution {
             let found = earlier.counts.binary_search_by_key(&duration, |&(duration, _)| duration);
             found.map_or(0, |index| earlier.counts[index].1)
         };
-        let differences = self.counts.iter().map(|&(duration, count)| (duration, count.saturating_sub(before(duration))));
+        let differences = self
+            .counts
+            .iter()
+            .map(|&(duration, count)| (duration, count.saturating_sub(before(duration))));
         let counts: Vec<_> = differences.filter(|&(_, count)| count > 0).collect();
         // An old record says nothing about this interval, whose longest bucket has to do.
         let longest = counts.last().map_or(0, |&(duration, _)| duration.min(self.max_ns));
@@ -125,13 +130,17 @@ mod tests {
     #[test]
     fn percentiles_interpolate_between_ranks() {
         let distribution = Distribution::exact(vec![40, 10, 20, 30, 1000]);
-        assert_eq!([0, 50, 90, 100].map(|percent| distribution.percentile_ns(percent)), [10.0, 30.0, 616.0, 1000.0]);
+        assert_eq!(
+            [0, 50, 90, 100].map(|percent| distribution.percentile_ns(percent)),
+            [10.0, 30.0, 616.0, 1000.0]
+        );
         assert_eq!(Distribution::default().percentile_ns(99), 0.0);
     }
 
     #[test]
     fn an_interval_holds_only_what_it_added() {
-        let interval = bucketed(&[5_000_000, 100, 100, 7, 7]).since(&bucketed(&[5_000_000, 100, 100]));
+        let interval =
+            bucketed(&[5_000_000, 100, 100, 7, 7]).since(&bucketed(&[5_000_000, 100, 100]));
         assert_eq!(interval, Distribution::exact(vec![7, 7]));
     }
 

@@ -48,7 +48,10 @@ impl Report {
             now.kernel.count = now.kernel.count.saturating_sub(before.kernel.count);
             now.kernel.total_ns = now.kernel.total_ns.saturating_sub(before.kernel.total_ns);
         }
-        self.hook_to_sink = self.hook_to_sink.zip(earlier.hook_to_sink.as_ref()).map(|(now, before)| now.since(before));
+        self.hook_to_sink = self
+            .hook_to_sink
+            .zip(earlier.hook_to_sink.as_ref())
+            .map(|(now, before)| now.since(before));
         self
     }
 }

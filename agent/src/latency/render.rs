@@ -8,7 +8,17 @@ use crate::table::Table;
 
 const HOOK_TO_SINK: &str = "hook_to_sink";
 const HEADINGS: [&str; 11] = [
-    "Hook", "Count", "Average Delay(us)", "TP99(us)", "TP95(us)", "TP90(us)", "QPS", "Median(us)", "TP70(us)", "TP80(us)", "Max(us)",
+    "Hook",
+    "Count",
+    "Average Delay(us)",
+    "TP99(us)",
+    "TP95(us)",
+    "TP90(us)",
+    "QPS",
+    "Median(us)",
+    "TP70(us)",
+    "TP80(us)",
+    "Max(us)",
 ];
 const NARROW_COLUMNS: usize = 6;
 
@@ -70,7 +80,8 @@ impl Figures {
 
     fn cells(&self, name: &str) -> Vec<String> {
         let mut cells = vec![name.to_owned(), self.count.to_string()];
-        cells.extend([self.average_us, self.tp99_us, self.tp95_us, self.tp90_us].map(four_decimals));
+        cells
+            .extend([self.average_us, self.tp99_us, self.tp95_us, self.tp90_us].map(four_decimals));
         cells.push(format!("{:.2}", self.qps));
         cells.extend([self.median_us, self.tp70_us, self.tp80_us, self.max_us].map(four_decimals));
         if self.count == 0 {
@@ -115,8 +126,10 @@ fn json(report: &Report) -> String {
         rows.push(JsonRow {
             attach: attach.as_deref(),
             early: attach.is_some().then(|| Figures::of(early, report.span_ns)),
-            kernel: (kernel.count > 0)
-                .then(|| KernelFigures { count: kernel.count, average_us: average_us(kernel.total_ns, kernel.count) }),
+            kernel: (kernel.count > 0).then(|| KernelFigures {
+                count: kernel.count,
+                average_us: average_us(kernel.total_ns, kernel.count),
+            }),
             timing_cost_us: report.timing_cost_ns.map(|cost| microseconds(cost.into())),
             ..bare(hook, reported)
         });
@@ -142,13 +155,19 @@ pub fn render(report: &Report, format: Format, wide: bool) -> String {
     };
     let hooks = || report.hooks.iter();
     let mut text = layout(&table(&mut hooks().map(|times| (times.hook.as_str(), &times.reported))));
-    let early = table(&mut hooks().map(|times| (times.hook.as_str(), &times.early)).filter(|(_, early)| early.count() > 0));
+    let early = table(
+        &mut hooks()
+            .map(|times| (times.hook.as_str(), &times.early))
+            .filter(|(_, early)| early.count() > 0),
+    );
     if !early.is_empty() {
         text += &format!("\nCalls that left early, with nothing to report:\n\n{}", layout(&early));
     }
     if let Some(delay) = &report.hook_to_sink {
         let delay = layout(&table(&mut [(HOOK_TO_SINK, delay)].into_iter()));
-        text += &format!("\nFrom the hook until the event was written, which no workload waits for:\n\n{delay}");
+        text += &format!(
+            "\nFrom the hook until the event was written, which no workload waits for:\n\n{delay}"
+        );
     }
     if let Some(cost) = report.timing_cost_ns {
         let seconds = report.span_ns as f64 / SECOND_NS as f64;
@@ -192,7 +211,11 @@ bind     97             0.0100    0.0100    0.0100    0.0100
         let wide = render(&report(), Format::Markdown, true);
         let cells: Vec<&str> = wide.lines().nth(2).unwrap().split('|').map(str::trim).collect();
         assert_eq!(cells[7..12], ["1.50", "2.0000", "2.0000", "2.0000", "2.0000"]);
-        let rows: serde_json::Value = serde_json::from_str(&render(&report(), Format::Json, false)).unwrap();
-        assert_eq!((rows[0]["qps"].as_f64(), rows[0]["early"]["count"].as_u64()), (Some(1.5), Some(97)));
+        let rows: serde_json::Value =
+            serde_json::from_str(&render(&report(), Format::Json, false)).unwrap();
+        assert_eq!(
+            (rows[0]["qps"].as_f64(), rows[0]["early"]["count"].as_u64()),
+            (Some(1.5), Some(97))
+        );
     }
 }

@@ -12,7 +12,8 @@ use super::{Distribution, HookTimes, Report};
 use crate::diagnostics::reason;
 
 const MAX_LINE_BYTES: u64 = 64 * 1024;
-const HOW_TO_RECORD: &str = "record with `trace-cmd record -p function_graph`, and pass the text of `trace-cmd report`";
+const HOW_TO_RECORD: &str =
+    "record with `trace-cmd record -p function_graph`, and pass the text of `trace-cmd report`";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -49,7 +50,8 @@ struct Reader {
 pub fn read(paths: &[PathBuf]) -> Result<Report, Error> {
     let mut calls = Calls::default();
     for path in paths {
-        let file = File::open(path).map_err(|source| Error::Unreadable { path: path.clone(), source })?;
+        let file =
+            File::open(path).map_err(|source| Error::Unreadable { path: path.clone(), source })?;
         calls.read(path, BufReader::new(file))?;
     }
     Ok(calls.into_report())
@@ -65,7 +67,9 @@ impl Calls {
                 break;
             }
             let parsed = reader.line(&String::from_utf8_lossy(&bytes));
-            if let Some((function, duration)) = parsed.map_err(|cause| Error::BadLine { path: path.into(), line, cause })? {
+            if let Some((function, duration)) =
+                parsed.map_err(|cause| Error::BadLine { path: path.into(), line, cause })?
+            {
                 self.add(function, duration);
                 reader.finished += 1;
             }
@@ -76,7 +80,9 @@ impl Calls {
         let halves = reader.halves + reader.open.values().map(Vec::len).sum::<usize>();
         if halves + reader.gaps > 0 {
             let (path, gaps) = (path.display(), reader.gaps);
-            log::warn!("{path}: left out {halves} calls without an entry or an exit; the trace reports {gaps} gaps");
+            log::warn!(
+                "{path}: left out {halves} calls without an entry or an exit; the trace reports {gaps} gaps"
+            );
         }
         let span_ns = reader.first_and_last_ns.map_or(0, |(first, last)| last - first);
         self.span_ns = self.span_ns.saturating_add(span_ns);
@@ -92,15 +98,25 @@ impl Calls {
     }
 
     fn into_report(self) -> Report {
-        let row = |(hook, durations)| HookTimes { hook, reported: Distribution::exact(durations), ..HookTimes::default() };
-        Report { span_ns: self.span_ns, hooks: self.durations.into_iter().map(row).collect(), ..Report::default() }
+        let row = |(hook, durations)| HookTimes {
+            hook,
+            reported: Distribution::exact(durations),
+            ..HookTimes::default()
+        };
+        Report {
+            span_ns: self.span_ns,
+            hooks: self.durations.into_iter().map(row).collect(),
+            ..Report::default()
+        }
     }
 }
 
 impl Reader {
     /// The function and the duration, if the line finishes a call.
     fn line(&mut self, line: &str) -> Result<Option<(String, u64)>, &'static str> {
-        let Some((origin, graph)) = line.split_once(" funcgraph_entry:").or_else(|| line.split_once(" funcgraph_exit:")) else {
+        let Some((origin, graph)) =
+            line.split_once(" funcgraph_entry:").or_else(|| line.split_once(" funcgraph_exit:"))
+        else {
             self.gaps += usize::from(line.contains("EVENTS DROPPED"));
             return Ok(None);
         };
@@ -108,17 +124,20 @@ impl Reader {
         let (first, last) = self.first_and_last_ns.unwrap_or((time_ns, time_ns));
         self.first_and_last_ns = Some((first.min(time_ns), last.max(time_ns)));
 
-        let (duration, indented) = graph.split_once('|').ok_or("the line has no `|` before its function")?;
+        let (duration, indented) =
+            graph.split_once('|').ok_or("the line has no `|` before its function")?;
         let call = indented.trim();
         let depth = indented.len() - indented.trim_start().len();
         let is_exit = call.starts_with('}');
         // Whatever is open this deep or deeper has lost its exit, except the call that now ends.
         let stack = self.open.entry(task).or_default();
-        let kept = stack.partition_point(|&(opened_at, _)| opened_at < depth + usize::from(is_exit));
+        let kept =
+            stack.partition_point(|&(opened_at, _)| opened_at < depth + usize::from(is_exit));
         self.halves += stack.drain(kept..).count();
 
         let function = if is_exit {
-            let opened = stack.pop_if(|(opened_at, _)| *opened_at == depth).map(|(_, function)| function);
+            let opened =
+                stack.pop_if(|(opened_at, _)| *opened_at == depth).map(|(_, function)| function);
             opened.or_else(|| name_in_comment(call))
         } else {
             let (name, rest) = call.split_once('(').ok_or("the line names no function")?;
@@ -148,14 +167,16 @@ fn parse_origin(origin: &str) -> Option<(String, u64)> {
 
 /// From `+ 10.044 us`, where the sign marks a long call.
 fn parse_duration(column: &str) -> Option<u64> {
-    let number = column.trim().strip_suffix("us")?.trim_start_matches(['+', '!', '#', '*', '@', '$']);
+    let number =
+        column.trim().strip_suffix("us")?.trim_start_matches(['+', '!', '#', '*', '@', '$']);
     scaled(number.trim(), 3)
 }
 
 /// A decimal number times `10^decimals`, without going through floating point.
 fn scaled(number: &str, decimals: usize) -> Option<u64> {
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-    let is_number = !whole.is_empty() && whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit());
+    let is_number = !whole.is_empty()
+        && whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit());
     is_number.then(|| format!("{whole}{fraction:0<decimals$.decimals$}").parse().ok())?
 }
 
@@ -201,15 +222,18 @@ cpus=4
     #[test]
     fn exits_go_to_the_entry_of_the_same_task_and_depth() {
         let report = parse(NESTED).unwrap();
-        let rows: Vec<_> = report.hooks.iter().map(|row| (row.hook.as_str(), row.reported.clone())).collect();
-        let expected = [("inner", vec![250, 750]), ("other", vec![1_234_500]), ("outer", vec![2000, 236_130])];
+        let rows: Vec<_> =
+            report.hooks.iter().map(|row| (row.hook.as_str(), row.reported.clone())).collect();
+        let expected =
+            [("inner", vec![250, 750]), ("other", vec![1_234_500]), ("outer", vec![2000, 236_130])];
         assert_eq!(rows, expected.map(|(name, durations)| (name, Distribution::exact(durations))));
         assert_eq!(report.span_ns, 2_000_000_000);
     }
 
     #[test]
     fn bad_input_is_named_with_its_line() {
-        let error = parse("cpus=1\n a-1 [000] 1.0: funcgraph_entry:  fast us |  f();\n").unwrap_err();
+        let error =
+            parse("cpus=1\n a-1 [000] 1.0: funcgraph_entry:  fast us |  f();\n").unwrap_err();
         assert!(error.starts_with("t.txt:2: the call has no duration"), "{error}");
         assert!(parse("cpus=8\n").unwrap_err().starts_with("t.txt: it has no finished"));
     }

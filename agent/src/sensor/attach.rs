@@ -42,7 +42,9 @@ pub fn program<'a, P>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut P, Refus
 where
     &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
 {
-    let program = ebpf.program_mut(name).ok_or_else(|| Refusal::Other(format!("this build has no program {name}")))?;
+    let program = ebpf
+        .program_mut(name)
+        .ok_or_else(|| Refusal::Other(format!("this build has no program {name}")))?;
     Ok(program.try_into()?)
 }
 
@@ -63,12 +65,21 @@ pub fn probe_lsm(ebpf: &mut Ebpf, btf: &Btf) -> Result<(), Refusal> {
     }
 }
 
-pub fn attach(ebpf: &mut Ebpf, btf: &Btf, hook: Hook, candidates: &[Candidate], lsm: &Result<(), Refusal>) -> HookState {
+pub fn attach(
+    ebpf: &mut Ebpf,
+    btf: &Btf,
+    hook: Hook,
+    candidates: &[Candidate],
+    lsm: &Result<(), Refusal>,
+) -> HookState {
     let mut state = HookState { hook, attached: None, refusals: Vec::new() };
     for &Candidate { mechanism, target, ref fits } in candidates {
         let runs = if mechanism == Mechanism::Lsm { lsm.clone() } else { Ok(()) };
         let name = program_name(hook, mechanism);
-        match runs.and(fits.clone()).and_then(|()| attach_program(ebpf, btf, &name, mechanism, target)) {
+        match runs
+            .and(fits.clone())
+            .and_then(|()| attach_program(ebpf, btf, &name, mechanism, target))
+        {
             Ok(()) => {
                 state.attached = Some((mechanism, target));
                 break;
@@ -82,7 +93,13 @@ pub fn attach(ebpf: &mut Ebpf, btf: &Btf, hook: Hook, candidates: &[Candidate], 
     state
 }
 
-fn attach_program(ebpf: &mut Ebpf, btf: &Btf, name: &str, mechanism: Mechanism, target: &str) -> Result<(), Refusal> {
+fn attach_program(
+    ebpf: &mut Ebpf,
+    btf: &Btf,
+    name: &str,
+    mechanism: Mechanism,
+    target: &str,
+) -> Result<(), Refusal> {
     macro_rules! by_btf {
         ($program:ty) => {{
             let program: &mut $program = program(ebpf, name)?;

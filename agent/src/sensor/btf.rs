@@ -147,7 +147,8 @@ impl<'a> Types<'a> {
         let mut current = self.named(STRUCT, steps.next()?)?;
         let mut offset = 0u32;
         for names in steps {
-            let (within, member) = names.split('|').find_map(|name| self.find_member(current, name, 0))?;
+            let (within, member) =
+                names.split('|').find_map(|name| self.find_member(current, name, 0))?;
             (offset, current) = (offset.checked_add(within)?, member);
         }
         Some((offset, self.size(current)?))
@@ -168,7 +169,8 @@ impl<'a> Types<'a> {
     /// The position of a function's parameter, from zero.
     pub fn parameter(&self, function: &str, name: &str) -> Option<u32> {
         let prototype = self.resolve(self.named(FUNCTION, function)?.size_or_type)?;
-        let position = prototype.items.chunks_exact(2).position(|item| self.is_named(item, name))?;
+        let position =
+            prototype.items.chunks_exact(2).position(|item| self.is_named(item, name))?;
         u32::try_from(position).ok()
     }
 }
@@ -199,7 +201,14 @@ pub mod tests {
             offset
         }
 
-        fn add(&mut self, name: &str, kind: u32, count: usize, size_or_type: u32, items: &[u32]) -> u32 {
+        fn add(
+            &mut self,
+            name: &str,
+            kind: u32,
+            count: usize,
+            size_or_type: u32,
+            items: &[u32],
+        ) -> u32 {
             let name = self.name(name);
             self.words.extend([name, kind << 24 | count as u32, size_or_type].iter().chain(items));
             self.count += 1;
@@ -208,7 +217,8 @@ pub mod tests {
 
         /// Members are a name, a type and an offset in bits.
         pub fn structure(&mut self, name: &str, members: &[(&str, u32, u32)]) -> u32 {
-            let items: Vec<u32> = members.iter().flat_map(|&(name, id, bits)| [self.name(name), id, bits]).collect();
+            let items: Vec<u32> =
+                members.iter().flat_map(|&(name, id, bits)| [self.name(name), id, bits]).collect();
             self.add(name, STRUCT, members.len(), 64, &items)
         }
 
@@ -233,7 +243,8 @@ pub mod tests {
         let array = builder.add("", ARRAY, 0, 0, &[alias, 1, 5]);
         let unnamed = builder.structure("", &[("hidden", array, 64)]);
         let inner = builder.structure("path", &[("depth", alias, 32)]);
-        builder.structure("file", &[("f_path", inner, 128), ("", unnamed, 256), ("bit", 1, 1 << 24)]);
+        builder
+            .structure("file", &[("f_path", inner, 128), ("", unnamed, 256), ("bit", 1, 1 << 24)]);
         let (first, second) = (builder.name("A"), builder.name("B"));
         builder.add("ids", ENUM, 2, 4, &[first, 3, second, 9]);
         builder.bytes()

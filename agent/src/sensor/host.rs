@@ -19,14 +19,17 @@ pub fn missing_capabilities() -> Vec<&'static str> {
 }
 
 pub fn is_locked_down() -> bool {
-    fs::read_to_string("/sys/kernel/security/lockdown").is_ok_and(|modes| modes.contains("[confidentiality]"))
+    fs::read_to_string("/sys/kernel/security/lockdown")
+        .is_ok_and(|modes| modes.contains("[confidentiality]"))
 }
 
 /// The active security modules: from securityfs, else the boot parameter, else the build's default.
 fn active_lsms() -> Option<String> {
     let after = |path: &str, key: &str| {
         let text = fs::read_to_string(path).ok()?;
-        text.split_whitespace().rev().find_map(|word| Some(word.strip_prefix(key)?.trim_matches('"').to_owned()))
+        text.split_whitespace()
+            .rev()
+            .find_map(|word| Some(word.strip_prefix(key)?.trim_matches('"').to_owned()))
     };
     after("/sys/kernel/security/lsm", "")
         .or_else(|| after("/proc/cmdline", "lsm="))

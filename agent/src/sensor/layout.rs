@@ -32,8 +32,10 @@ impl Layout {
         }
         let mut candidates_of = |hook: Hook| {
             let candidate = |(mechanism, target): (Mechanism, &'static str)| {
-                let row = &mut settings.arg_positions[hook as usize][usize::from(mechanism.reads_registers())];
-                let fits = arg_positions(types, hook, mechanism, target).map(|positions| *row = positions);
+                let row = &mut settings.arg_positions[hook as usize]
+                    [usize::from(mechanism.reads_registers())];
+                let fits =
+                    arg_positions(types, hook, mechanism, target).map(|positions| *row = positions);
                 Candidate { mechanism, target, fits }
             };
             hook.spec().site.alternatives().map(candidate).collect()
@@ -55,7 +57,12 @@ fn look_up(types: &Types, lookup: Lookup) -> Option<u32> {
 }
 
 /// An LSM hook and the function that calls it can differ, so each is looked up on its own.
-fn arg_positions(types: &Types, hook: Hook, mechanism: Mechanism, target: &str) -> Result<[u8; MAX_ARGS], Refusal> {
+fn arg_positions(
+    types: &Types,
+    hook: Hook,
+    mechanism: Mechanism,
+    target: &str,
+) -> Result<[u8; MAX_ARGS], Refusal> {
     let (function, hidden_parameters) = match mechanism {
         // The tracepoint's own type has no parameter names. This function has, after a first one.
         Mechanism::Tracepoint => (format!("__traceiter_{target}"), 1),
@@ -71,7 +78,8 @@ fn arg_positions(types: &Types, hook: Hook, mechanism: Mechanism, target: &str) 
         *position = found
             .and_then(|index| index.checked_sub(hidden_parameters))
             .filter(|&index| index <= MAX_POSITION)
-            .ok_or_else(|| Refusal::Missing(format!("argument `{names}` of {target}")))? as u8;
+            .ok_or_else(|| Refusal::Missing(format!("argument `{names}` of {target}")))?
+            as u8;
     }
     Ok(positions)
 }
@@ -100,7 +108,10 @@ mod tests {
         kernel.function("security_path_unlink", &["dir"]);
         kernel.structure("task_struct", &[("tgid", 1, 96), ("start_boottime", 1, 128)]);
         let layout = layout_of(&kernel);
-        let refusals: Vec<_> = layout.candidates[Hook::FileUnlink as usize].iter().map(|way| way.fits.clone()).collect();
+        let refusals: Vec<_> = layout.candidates[Hook::FileUnlink as usize]
+            .iter()
+            .map(|way| way.fits.clone())
+            .collect();
         let missing = Refusal::Missing("argument `dentry` of security_path_unlink".into());
         assert_eq!(refusals, [Err(Refusal::NoSuchPlace("path_unlink".into())), Err(missing)]);
         assert_eq!(layout.settings.facts[Fact::TaskTgid as usize], 12);

@@ -57,10 +57,15 @@ impl Error {
         match self {
             Self::Unprivileged(_) => "run it with sudo".into(),
             Self::NoBtf(_) | Self::BadBtf => {
-                "mount sysfs at /sys, and use Linux 6.1 or later built with CONFIG_DEBUG_INFO_BTF=y".into()
+                "mount sysfs at /sys, and use Linux 6.1 or later built with CONFIG_DEBUG_INFO_BTF=y"
+                    .into()
             }
-            Self::Maps(refusal) | Self::Tracking { refusal, .. } | Self::Snapshot(refusal) => refusal.fix(),
-            Self::Map { .. } => "check that the host has memory to spare, or lower --ring-size".into(),
+            Self::Maps(refusal) | Self::Tracking { refusal, .. } | Self::Snapshot(refusal) => {
+                refusal.fix()
+            }
+            Self::Map { .. } => {
+                "check that the host has memory to spare, or lower --ring-size".into()
+            }
         }
     }
 }
@@ -96,7 +101,8 @@ fn read_btf() -> Result<(Layout, Btf), Error> {
 }
 
 fn create_maps(layout: &Layout, request: &Request) -> Result<Ebpf, Refusal> {
-    let cpus = aya::util::nr_cpus().map_err(|(path, error)| Refusal::Other(format!("{path}: {}", reason(&error))))?;
+    let cpus = aya::util::nr_cpus()
+        .map_err(|(path, error)| Refusal::Other(format!("{path}: {}", reason(&error))))?;
     let own_slots = cpus as u32 * SLOTS_PER_CPU;
     let mut settings = layout.settings;
     settings.ring_bytes = request.ring_bytes;
@@ -112,7 +118,9 @@ fn create_maps(layout: &Layout, request: &Request) -> Result<Ebpf, Refusal> {
         .map_max_entries("LARGE_SLOTS", own_slots + SPARE_LARGE_SLOTS)
         .load(object());
     loaded.map_err(|error| match error {
-        EbpfError::MapError(MapError::CreateError { io_error, .. }) => Refusal::from_call("bpf(2)", &io_error),
+        EbpfError::MapError(MapError::CreateError { io_error, .. }) => {
+            Refusal::from_call("bpf(2)", &io_error)
+        }
         other => Refusal::Other(other.to_string()),
     })
 }
@@ -126,7 +134,8 @@ impl Sensor {
 
         let mut hooks = Vec::new();
         for &hook in Hook::ALL.iter().filter(|hook| hook.spec().serves.intersects(request.events)) {
-            let state = attach::attach(&mut ebpf, &btf, hook, &layout.candidates[hook as usize], &lsm);
+            let state =
+                attach::attach(&mut ebpf, &btf, hook, &layout.candidates[hook as usize], &lsm);
             match (hook.spec().role, state.failure()) {
                 (Role::Tracking, Some(refusal)) => {
                     return Err(Error::Tracking { hook: hook.name(), refusal: refusal.clone() });
@@ -183,9 +192,13 @@ mod tests {
 
     #[test]
     fn the_object_has_exactly_the_programs_that_the_hook_table_names() {
-        let programs: BTreeSet<String> = aya_obj::Object::parse(object()).unwrap().programs.into_keys().collect();
+        let programs: BTreeSet<String> =
+            aya_obj::Object::parse(object()).unwrap().programs.into_keys().collect();
         let of_hook = |&hook: &Hook| {
-            hook.spec().site.alternatives().map(move |(mechanism, _)| attach::program_name(hook, mechanism))
+            hook.spec()
+                .site
+                .alternatives()
+                .map(move |(mechanism, _)| attach::program_name(hook, mechanism))
         };
         let others = ["lsm_probe", "snapshot", "timing_cost"].map(String::from);
         assert_eq!(programs, Hook::ALL.iter().flat_map(of_hook).chain(others).collect());

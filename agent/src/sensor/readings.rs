@@ -32,7 +32,11 @@ pub struct KernelStatistics {
 }
 
 impl Sensor {
-    fn per_cpu<T: zerocopy::FromBytes + Copy + 'static>(&self, name: &'static str, index: u32) -> Result<Vec<T>, Error> {
+    fn per_cpu<T: zerocopy::FromBytes + Copy + 'static>(
+        &self,
+        name: &'static str,
+        index: u32,
+    ) -> Result<Vec<T>, Error> {
         let read = || -> Result<Vec<T>, MapError> {
             let map = self.ebpf.map(name).ok_or(MapError::KeyNotFound)?;
             let values = PerCpuArray::<_, Plain<T>>::try_from(map)?.get(&index, 0)?;
@@ -73,7 +77,9 @@ impl Sensor {
         attributes.info.info = &raw mut info as u64;
         let command = bpf_cmd::BPF_OBJ_GET_INFO_BY_FD as libc::c_long;
         // SAFETY: the kernel writes at most `info_len` bytes to `info`, which outlives the call.
-        let result = unsafe { libc::syscall(libc::SYS_bpf, command, &raw mut attributes, size_of::<bpf_attr>()) };
+        let result = unsafe {
+            libc::syscall(libc::SYS_bpf, command, &raw mut attributes, size_of::<bpf_attr>())
+        };
         (result == 0).then_some(KernelStatistics {
             runs: info.run_cnt,
             run_time_ns: info.run_time_ns,

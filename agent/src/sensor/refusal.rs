@@ -65,9 +65,12 @@ impl Refusal {
 
     fn from_verifier_log(log: &str) -> Option<Self> {
         let is_verdict = |line: &&str| {
-            !["processed ", "verification time", "stack depth"].iter().any(|summary| line.starts_with(summary))
+            !["processed ", "verification time", "stack depth"]
+                .iter()
+                .any(|summary| line.starts_with(summary))
         };
-        let verdict = log.lines().rev().map(str::trim).filter(|line| !line.is_empty()).find(is_verdict)?;
+        let verdict =
+            log.lines().rev().map(str::trim).filter(|line| !line.is_empty()).find(is_verdict)?;
         let missing = verdict
             .rsplit_once('#')
             .and_then(|(_, helper)| helper.parse::<u32>().ok()?.checked_sub(MISSING_FACT_HELPER))
@@ -76,7 +79,9 @@ impl Refusal {
             Some(Lookup::Member { path, .. }) => Self::Missing(format!("field {path}")),
             Some(Lookup::Enumerator { name, .. }) => Self::Missing(format!("constant {name}")),
             Some(Lookup::SizeOf(name)) => Self::Missing(format!("struct {name}")),
-            Some(Lookup::Parameter { of, name }) => Self::Missing(format!("argument `{name}` of {of}")),
+            Some(Lookup::Parameter { of, name }) => {
+                Self::Missing(format!("argument `{name}` of {of}"))
+            }
             None => Self::Rejected(verdict.to_owned()),
         })
     }
@@ -88,8 +93,12 @@ impl From<ProgramError> for Refusal {
             ProgramError::LoadError { io_error, verifier_log } => {
                 let log = verifier_log.to_string();
                 let lines: Vec<&str> = log.lines().collect();
-                log::debug!("verifier log:\n{}", lines[lines.len().saturating_sub(40)..].join("\n"));
-                Self::from_verifier_log(&log).unwrap_or_else(|| Self::from_call("loading the program", &io_error))
+                log::debug!(
+                    "verifier log:\n{}",
+                    lines[lines.len().saturating_sub(40)..].join("\n")
+                );
+                Self::from_verifier_log(&log)
+                    .unwrap_or_else(|| Self::from_call("loading the program", &io_error))
             }
             ProgramError::SyscallError(error) => Self::from_call(error.call, &error.io_error),
             ProgramError::KProbeError(_) => Self::NoKprobes,
@@ -105,14 +114,22 @@ mod tests {
     #[test]
     fn a_missing_fact_is_named_from_the_verifiers_log() {
         let helper = MISSING_FACT_HELPER + Fact::SockProtocol as u32;
-        let log = format!("12: (85) call unknown#{helper}\ninvalid func unknown#{helper}\nprocessed 9 insns\n");
-        assert_eq!(Refusal::from_verifier_log(&log), Some(Refusal::Missing("field sock.sk_protocol".into())));
+        let log = format!(
+            "12: (85) call unknown#{helper}\ninvalid func unknown#{helper}\nprocessed 9 insns\n"
+        );
+        assert_eq!(
+            Refusal::from_verifier_log(&log),
+            Some(Refusal::Missing("field sock.sk_protocol".into()))
+        );
     }
 
     #[test]
     fn any_other_verdict_is_quoted() {
         let log = "R1 invalid mem access 'scalar'\nverification time 3 usec\nstack depth 8\nprocessed 9 insns\n";
-        assert_eq!(Refusal::from_verifier_log(log), Some(Refusal::Rejected("R1 invalid mem access 'scalar'".into())));
+        assert_eq!(
+            Refusal::from_verifier_log(log),
+            Some(Refusal::Rejected("R1 invalid mem access 'scalar'".into()))
+        );
         assert_eq!(Refusal::from_verifier_log(""), None);
     }
 }

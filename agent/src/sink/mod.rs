@@ -63,13 +63,21 @@ impl Destination {
             Self::Stdout => Ok(io::stdout().as_fd().try_clone_to_owned()?.into()),
             // Events hold everyone's arguments, so only the owner may read them. Without
             // O_NONBLOCK, a FIFO that has no reader would hang the start.
-            Self::File(path) => File::options().append(true).create(true).mode(0o600).custom_flags(libc::O_NONBLOCK).open(path),
+            Self::File(path) => File::options()
+                .append(true)
+                .create(true)
+                .mode(0o600)
+                .custom_flags(libc::O_NONBLOCK)
+                .open(path),
         }
     }
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot open the output {destination}: {}; check that its folder exists and is writable", reason(source))]
+#[error(
+    "cannot open the output {destination}: {}; check that its folder exists and is writable",
+    reason(source)
+)]
 pub struct OpenError {
     destination: Destination,
     source: io::Error,
@@ -98,17 +106,26 @@ pub struct Reading {
 
 impl Sink {
     /// `on_closed` is notified if the reader goes away for good.
-    pub fn open(destination: &Destination, format: Option<Format>, on_closed: Arc<Notify>) -> Result<Self, OpenError> {
+    pub fn open(
+        destination: &Destination,
+        format: Option<Format>,
+        on_closed: Arc<Notify>,
+    ) -> Result<Self, OpenError> {
         let failed = |source| OpenError { destination: destination.clone(), source };
         let file = destination.open().map_err(failed)?;
         let on_terminal = file.is_terminal();
-        let renderer = match format.unwrap_or(if on_terminal { Format::Text } else { Format::Json }) {
+        let renderer = match format.unwrap_or(if on_terminal { Format::Text } else { Format::Json })
+        {
             Format::Json => Renderer::Json(Box::new(JsonWriter::new())),
             Format::Text => Renderer::Text(TextWriter::new(on_terminal && wants_colour())),
         };
         let queue = Arc::new(Queue::default());
-        let writer = writer::Writer { name: destination.to_string(), queue: queue.clone(), on_closed };
-        thread::Builder::new().name("sink".into()).spawn(move || writer.run(file)).map_err(failed)?;
+        let writer =
+            writer::Writer { name: destination.to_string(), queue: queue.clone(), on_closed };
+        thread::Builder::new()
+            .name("sink".into())
+            .spawn(move || writer.run(file))
+            .map_err(failed)?;
         Ok(Self { destination: destination.clone(), renderer, batch: Batch::default(), queue })
     }
 
@@ -117,7 +134,11 @@ impl Sink {
             Renderer::Json(writer) => writer.event(&mut self.batch.bytes, event),
             Renderer::Text(writer) => writer.event(&mut self.batch.bytes, event),
         }
-        self.batch.marks.push(Mark { kind: event.kind, time_ns: event.time_ns, end: self.batch.bytes.len() });
+        self.batch.marks.push(Mark {
+            kind: event.kind,
+            time_ns: event.time_ns,
+            end: self.batch.bytes.len(),
+        });
         if self.batch.is_full() {
             self.flush();
         }
@@ -158,5 +179,6 @@ impl Sink {
 }
 
 fn wants_colour() -> bool {
-    env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()) && env::var_os("TERM").is_none_or(|term| term != "dumb")
+    env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && env::var_os("TERM").is_none_or(|term| term != "dumb")
 }

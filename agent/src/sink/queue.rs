@@ -84,7 +84,8 @@ impl Default for Queue {
             queued_bytes: 0,
             spare: Vec::new(),
             stalled: false,
-            closed: false, abandoned: false,
+            closed: false,
+            abandoned: false,
             failure: None,
             tallies: [Tally::default(); Kind::COUNT],
             delay_buckets: vec![0; ALL_BUCKETS],
@@ -101,8 +102,14 @@ impl Queue {
     }
 
     /// Waits for `queued_bytes` to fall below `limit`. False if it didn't in time.
-    fn wait_below<'a>(&self, state: MutexGuard<'a, State>, limit: usize, patience: Duration) -> (MutexGuard<'a, State>, bool) {
-        let waited = self.has_moved.wait_timeout_while(state, patience, |state| state.queued_bytes >= limit);
+    fn wait_below<'a>(
+        &self,
+        state: MutexGuard<'a, State>,
+        limit: usize,
+        patience: Duration,
+    ) -> (MutexGuard<'a, State>, bool) {
+        let waited =
+            self.has_moved.wait_timeout_while(state, patience, |state| state.queued_bytes >= limit);
         let (state, wait) = waited.unwrap_or_else(PoisonError::into_inner);
         (state, !wait.timed_out())
     }
@@ -178,7 +185,10 @@ impl Queue {
         }
         if !moving {
             state.abandoned = true;
-            state.tallies.iter_mut().for_each(|tally| tally.dropped += std::mem::take(&mut tally.queued));
+            state
+                .tallies
+                .iter_mut()
+                .for_each(|tally| tally.dropped += std::mem::take(&mut tally.queued));
         }
     }
 
@@ -209,7 +219,10 @@ mod tests {
         let queue = Queue::default();
         (0..100).for_each(|_| queue.hand_over(&mut two_execs()));
         let queued = 2 * MAX_QUEUED_BYTES.div_ceil(BATCH_BYTES) as u64;
-        assert_eq!(queue.tallies()[Kind::Exec as usize], Tally { delivered: 0, dropped: 200 - queued, queued });
+        assert_eq!(
+            queue.tallies()[Kind::Exec as usize],
+            Tally { delivered: 0, dropped: 200 - queued, queued }
+        );
         assert!(queue.reading().failure.is_some());
     }
 
@@ -219,7 +232,10 @@ mod tests {
         queue.hand_over(&mut two_execs());
         queue.done(queue.next(), 11, 350, Some("disk full".into()));
         let reading = queue.reading();
-        assert_eq!(reading.tallies[Kind::Exec as usize], Tally { delivered: 1, dropped: 1, queued: 0 });
+        assert_eq!(
+            reading.tallies[Kind::Exec as usize],
+            Tally { delivered: 1, dropped: 1, queued: 0 }
+        );
         assert_eq!((reading.delay.count(), reading.delay.total_ns()), (1, 250));
     }
 }

@@ -30,22 +30,34 @@ impl Writer {
                 result = write_all(&mut file, &batch.bytes, &mut written);
                 mid_line = batch.bytes[..written].last().is_some_and(|&last| last != b'\n');
             }
-            if let Err(error) = &result && !was_failing {
+            if let Err(error) = &result
+                && !was_failing
+            {
                 self.report(error);
             }
             was_failing = result.is_err();
-            self.queue.done(batch, written, clock::monotonic_ns(), result.as_ref().err().map(reason));
+            self.queue.done(
+                batch,
+                written,
+                clock::monotonic_ns(),
+                result.as_ref().err().map(reason),
+            );
         }
     }
 
     fn report(&self, error: &io::Error) {
         let name = &self.name;
         if error.kind() == ErrorKind::BrokenPipe {
-            log::error!("the reader of {name} closed the pipe; keep it running, or write to --output file:PATH");
+            log::error!(
+                "the reader of {name} closed the pipe; keep it running, or write to --output file:PATH"
+            );
             self.queue.close();
             self.on_closed.notify_one();
         } else {
-            log::warn!("cannot write to {name}: {}; its events are counted as lost until you fix that", reason(error));
+            log::warn!(
+                "cannot write to {name}: {}; its events are counted as lost until you fix that",
+                reason(error)
+            );
         }
     }
 }
@@ -57,7 +69,9 @@ fn write_all(file: &mut File, bytes: &[u8], written: &mut usize) -> io::Result<(
             Ok(count) => *written += count,
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&*file, PollFlags::OUT)], None))?;
+                rustix::io::retry_on_intr(|| {
+                    poll(&mut [PollFd::new(&*file, PollFlags::OUT)], None)
+                })?;
             }
             Err(error) => return Err(error),
         }

@@ -55,7 +55,12 @@ const fn field<S>(name: &'static str, get: Getter<S>, doc: &'static str) -> Fiel
 }
 
 /// A field that only some kinds of event have.
-const fn of(kinds: &[Kind], name: &'static str, get: Getter<Event>, doc: &'static str) -> Field<Event> {
+const fn of(
+    kinds: &[Kind],
+    name: &'static str,
+    get: Getter<Event>,
+    doc: &'static str,
+) -> Field<Event> {
     Field { name, kinds: Kinds::of(kinds), get, doc }
 }
 

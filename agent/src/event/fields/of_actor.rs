@@ -3,7 +3,9 @@
 use agent_common::records::{Terminal, UNSET_ID};
 use zerocopy::IntoBytes;
 
-use super::Getter::{Ancestors, Args, Bytes, Flag, Id, NullObject, Number, OptionalPath, Path, Time, Word};
+use super::Getter::{
+    Ancestors, Args, Bytes, Flag, Id, NullObject, Number, OptionalPath, Path, Time, Word,
+};
 use super::{ActorField, Field, field};
 use crate::event::{Actor, FORMAT_VERSION, Process, Program, until_nul};
 

@@ -7,7 +7,9 @@ use zerocopy::IntoBytes;
 
 use super::Getter::{Bytes, Id, Ip, Made, Number, OptionalPath, Time, Word, Words};
 use super::{Field, field, of};
-use crate::event::{Detail, Event, Outcome, Text, errno_name, exit_code, exit_signal, transport_name, until_nul};
+use crate::event::{
+    Detail, Event, Outcome, Text, errno_name, exit_code, exit_signal, transport_name, until_nul,
+};
 
 /// ECS's `event.category` and `event.type`.
 fn classes(kind: Kind) -> (&'static [&'static str], &'static [&'static str]) {
@@ -19,7 +21,12 @@ fn classes(kind: Kind) -> (&'static [&'static str], &'static [&'static str]) {
         FileCreate => (&["file"], &["creation"]),
         FileUnlink => (&["file"], &["deletion"]),
         ModuleLoad => (&["driver"], &["start"]),
-        Kind::Fork | Kind::Script | Kind::Directory | Kind::Cgroup | Kind::Result | Kind::ModuleName => (&[], &[]),
+        Kind::Fork
+        | Kind::Script
+        | Kind::Directory
+        | Kind::Cgroup
+        | Kind::Result
+        | Kind::ModuleName => (&[], &[]),
     }
 }
 

@@ -1,0 +1,206 @@
+//! Which hooks are attached, and what happens on kernels that refuse some.
+
+use std::fs::{self, File};
+use std::net::{TcpListener, TcpStream};
+use std::process;
+
+use rustix::thread::UnshareFlags;
+use serde_json::{Value, json};
+
+use crate::support::refusing::{self, Step};
+use crate::support::*;
+
+crate::tests![
+    fault_22_every_hook_attaches_by_the_best_mechanism,
+    fault_20_only_needed_hooks_are_attached,
+    fault_22_a_refused_program_falls_back_to_a_kprobe,
+    fault_22_a_refused_hook_is_named_and_the_others_run,
+    fault_22_without_process_tracking_the_agent_says_so_and_ends,
+    fault_23_a_missing_field_disables_its_hooks_by_name,
+    fault_23_the_kernels_version_is_not_consulted,
+    fault_24_without_trampolines_everything_falls_back_to_kprobes,
+    fault_26_doctor_proves_the_lsm_or_gives_the_boot_parameter,
+];
+
+const BTF: &str = "/sys/kernel/btf/vmlinux";
+
+fn attach_points(status: &Value) -> Vec<&str> {
+    status["hooks"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|hook| hook["attach"].as_str().unwrap_or("refused"))
+        .collect()
+}
+
+/// Makes one event of each kind that has a result, and checks the values.
+fn assert_events_are_whole(agent: &mut Agent) {
+    let file = scratch().join("file");
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let server = listener.local_addr().unwrap();
+    let client = TcpStream::connect(server).unwrap().local_addr().unwrap();
+    File::create(&file).and_then(|_| fs::remove_file(&file)).unwrap();
+    let events = agent.events().with("process.pid", process::id());
+    assert_eq!(events.column("event.action"), ["bind", "connect", "file_create", "file_unlink"]);
+    assert_eq!(events.column("event.outcome"), ["success"; 4]);
+    events[0].has(json!({ "source.port": server.port() }));
+    events[1].has(json!({ "source.port": client.port(), "destination.port": server.port() }));
+    events[3].has(json!({ "file.path": file }));
+}
+
+fn fault_22_every_hook_attaches_by_the_best_mechanism() {
+    let agent = Agent::start(&[]);
+    let status = agent.status();
+    status.has(json!({ "ready": true, "problems": [], "bpf_lsm": has_bpf_lsm() }));
+    let before = if has_bpf_lsm() { "lsm:" } else { "kprobe:" };
+    for point in attach_points(&status) {
+        assert!(
+            [before, "tp:", "fexit:"].iter().any(|mechanism| point.starts_with(mechanism)),
+            "{point}"
+        );
+    }
+    assert!(status.row("hooks", "hook", "connect").text("attach").starts_with(before));
+    status.row("events", "event", "connect").has(json!({ "coverage": "verified", "produced": 0 }));
+    status.row("events", "event", "module_load").has(json!({ "coverage": "attached" }));
+}
+
+fn fault_20_only_needed_hooks_are_attached() {
+    let agent = Agent::start(&["--events", "exec"]);
+    let status = agent.status();
+    let hooks: Vec<_> =
+        status["hooks"].as_array().unwrap().iter().map(|hook| hook.text("hook")).collect();
+    assert_eq!(hooks, ["fork", "exec", "exit", "script"]);
+    let links = agent.descriptors().into_iter().filter(|info| info.contains("link_type:"));
+    assert_eq!(links.count(), hooks.len(), "the kernel's own view");
+}
+
+fn fault_22_a_refused_program_falls_back_to_a_kprobe() {
+    let mut agent = Agent::spawn(&[], |command| {
+        refusing::spawn(command, Step::Load, &["lsm_connect"], libc::EINVAL)
+    })
+    .listening();
+    let status = agent.status();
+    assert_eq!(status["ready"], true);
+    let connect = status.row("hooks", "hook", "connect");
+    assert!(
+        connect["attach"] == "kprobe:security_socket_connect"
+            && connect["refused"]["lsm"].is_string(),
+        "{connect}"
+    );
+    assert_events_are_whole(&mut agent);
+}
+
+fn fault_22_a_refused_hook_is_named_and_the_others_run() {
+    let refused = &["lsm_bind", "kprobe_bind"];
+    let mut agent =
+        Agent::spawn(&[], |command| refusing::spawn(command, Step::Load, refused, libc::EPERM))
+            .listening();
+    let messages = agent.messages();
+    let warnings: Vec<_> = messages.lines().filter(|line| line.contains("warning")).collect();
+    assert!(
+        matches!(warnings[..], [line] if line.contains("hook bind was refused") && line.contains("--events")),
+        "{messages}"
+    );
+    let asked = agent.command(&["status"]);
+    assert_eq!(asked.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&asked.stdout).contains("NOT READY"));
+    agent.status().row("events", "event", "bind").has(json!({ "coverage": "unavailable" }));
+    TcpStream::connect("127.0.0.1:1").unwrap_err();
+    agent.events().one(process::id(), "connect").has(json!({ "error.code": "ECONNREFUSED" }));
+}
+
+fn fault_22_without_process_tracking_the_agent_says_so_and_ends() {
+    let mut agent = Agent::spawn(&[], |command| {
+        refusing::spawn(command, Step::Attach, &["tp_exec"], libc::EPERM)
+    });
+    assert_eq!(agent.ended().code(), Some(1));
+    let messages = agent.messages();
+    assert!(
+        messages.lines().count() == 1
+            && messages.contains("hook exec was refused")
+            && messages.contains("seccomp"),
+        "{messages}"
+    );
+}
+
+fn fault_23_a_missing_field_disables_its_hooks_by_name() {
+    let altered = scratch().join("btf");
+    let mut bytes = fs::read(BTF).unwrap();
+    let name = bytes.windows(13).position(|window| window == b"\0sk_protocol\0").unwrap();
+    bytes[name + 1] = b'x';
+    fs::write(&altered, bytes).unwrap();
+    in_child(|| {
+        unshare(UnshareFlags::NEWNS);
+        rustix::mount::mount_bind(&altered, BTF).unwrap();
+        let mut agent = Agent::start(&[]);
+        let status = agent.status();
+        assert_eq!(status["ready"], false);
+        for hook in ["connect", "bind"] {
+            status.row("hooks", "hook", hook).has(json!({ "attach": null, "refused.kprobe": "this kernel's BTF has no field sock.sk_protocol" }));
+        }
+        let pid = run(BUSYBOX, &["true"]);
+        agent.events().one(pid, "exec").has(json!({ "process.executable": BUSYBOX }));
+    });
+}
+
+fn fault_23_the_kernels_version_is_not_consulted() {
+    const UNAME26: libc::c_ulong = 0x0002_0000;
+    in_child(|| {
+        // SAFETY: it changes only what `uname` tells this process and its children.
+        ok(unsafe { libc::personality(UNAME26) });
+        let mut agent = Agent::start(&[]);
+        assert!(agent.status().text("kernel").starts_with("2.6."));
+        assert_events_are_whole(&mut agent);
+    });
+}
+
+fn fault_24_without_trampolines_everything_falls_back_to_kprobes() {
+    let refuse = |command: &mut process::Command| {
+        refusing::spawn(command, Step::Attach, &["lsm_", "fexit_"], 524)
+    };
+    let mut agent = Agent::spawn(&[], refuse).listening();
+    assert!(agent.messages().contains("no BPF trampoline support"));
+    let status = agent.status();
+    status.has(json!({ "ready": true, "bpf_lsm": false }));
+    assert!(
+        attach_points(&status)
+            .iter()
+            .all(|point| ["tp:", "kprobe:", "kretprobe:"].iter().any(|way| point.starts_with(way)))
+    );
+    assert_events_are_whole(&mut agent);
+
+    let doctor = refuse(agent_command(&["doctor", "--json"]).stdout(process::Stdio::piped()))
+        .wait_with_output()
+        .unwrap();
+    let diagnosis: Value = serde_json::from_slice(&doctor.stdout).unwrap();
+    for feature in ["BPF LSM", "fexit"] {
+        let check = diagnosis.row("checks", "feature", feature);
+        assert!(check["works"] == false && check.text("detail").contains("trampoline"), "{check}");
+    }
+}
+
+fn fault_26_doctor_proves_the_lsm_or_gives_the_boot_parameter() {
+    stop_shared_agent();
+    let (active, is_active) =
+        (fs::read_to_string("/sys/kernel/security/lsm").unwrap(), has_bpf_lsm());
+    let lsm_check = || {
+        let output = agent_command(&["doctor", "--json"]).output().unwrap();
+        let diagnosis: Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert!(output.status.success() && diagnosis["healthy"] == true, "{diagnosis}");
+        diagnosis.row("checks", "feature", "connect").has(json!({ "works": true, "fix": null }));
+        let check = diagnosis.row("checks", "feature", "BPF LSM").clone();
+        assert_eq!(check["works"], is_active);
+        check["fix"].as_str().map(str::to_owned)
+    };
+    assert!(!fs::read_to_string("/proc/mounts").unwrap().contains(" bpf "), "it needs no bpffs");
+    assert!(lsm_check().is_none_or(|fix| fix.contains(&format!("lsm={active},bpf "))));
+    in_child(|| {
+        unshare(UnshareFlags::NEWNS);
+        rustix::mount::unmount("/sys/kernel/security", rustix::mount::UnmountFlags::empty())
+            .unwrap();
+        assert!(lsm_check().is_none_or(|fix| fix.contains("lsm=capability,yama,apparmor,bpf ")));
+    });
+    let text = String::from_utf8(agent_command(&["doctor"]).output().unwrap().stdout).unwrap();
+    let line = text.lines().find(|line| line.starts_with("BPF LSM")).unwrap();
+    assert!(line.contains(if has_bpf_lsm() { "works" } else { "doesn't, because" }), "{text}");
+}

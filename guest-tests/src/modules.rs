@@ -1,0 +1,49 @@
+//! Kernel modules. The one that is loaded is the guest kernel's own, a small hash function.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process;
+
+use rustix::system::{delete_module, finit_module, init_module};
+use serde_json::json;
+
+use crate::support::*;
+
+crate::tests![
+    finit_module_has_the_file_and_the_name,
+    init_module_has_the_name,
+    a_refused_module_has_its_error
+];
+
+fn unpacked_module() -> PathBuf {
+    let path = scratch().join("renamed.ko");
+    shell(&format!("xz -dcf /kernel/lib/modules/*/kernel/crypto/michael_mic.ko* >{}", text(&path)));
+    path
+}
+
+fn finit_module_has_the_file_and_the_name() {
+    let path = unpacked_module();
+    let (events, ()) = events_of(|| finit_module(File::open(&path).unwrap(), c"", 0).unwrap());
+    delete_module(c"michael_mic", 0).unwrap();
+    events.one(process::id(), "module_load").has(json!({
+        "event.outcome": "success", "module": { "name": "michael_mic", "source": "file" }, "file.path": path,
+    }));
+}
+
+fn init_module_has_the_name() {
+    let image = fs::read(unpacked_module()).unwrap();
+    let (events, ()) = events_of(|| init_module(&image, c"").unwrap());
+    delete_module(c"michael_mic", 0).unwrap();
+    events.one(process::id(), "module_load").has(json!({
+        "event.outcome": "success", "module": { "name": "michael_mic", "source": "memory" }, "file": null,
+    }));
+}
+
+fn a_refused_module_has_its_error() {
+    let path = scratch().join("junk.ko");
+    fs::write(&path, [0; 4096]).unwrap();
+    let (events, _) = events_of(|| finit_module(File::open(&path).unwrap(), c"", 0).unwrap_err());
+    events.one(process::id(), "module_load").has(json!({
+        "event.outcome": "failure", "error.code": "ENOEXEC", "module.name": null, "file.path": path,
+    }));
+}

@@ -1,0 +1,162 @@
+//! Connects and binds, on the guest's own loopback.
+
+use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::process;
+
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
+use serde_json::json;
+
+use crate::support::*;
+
+crate::tests![
+    connect_has_both_ends,
+    connect_has_its_failure,
+    a_connect_in_progress_has_an_unknown_outcome,
+    fault_14_mapped_addresses_are_ipv4,
+    bind_has_its_address_and_result,
+    an_ipv4_bind_cannot_hide_behind_another_family,
+    unix_sockets_and_disconnects_are_not_reported,
+];
+
+fn listen(address: &str) -> (TcpListener, SocketAddr) {
+    let listener = TcpListener::bind(address).unwrap();
+    let address = listener.local_addr().unwrap();
+    (listener, address)
+}
+
+fn connect_has_both_ends() {
+    for (address, ip, version) in [("127.0.0.5:0", "127.0.0.5", "ipv4"), ("[::1]:0", "::1", "ipv6")]
+    {
+        let (_listener, server) = listen(address);
+        let (events, ends) = events_of(|| {
+            let udp =
+                UdpSocket::bind(if server.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).unwrap();
+            udp.connect(server).unwrap();
+            [
+                (udp.local_addr().unwrap(), "udp"),
+                (TcpStream::connect(server).unwrap().local_addr().unwrap(), "tcp"),
+            ]
+        });
+        let connects = events.of(process::id(), "connect");
+        assert_eq!(connects.len(), 2);
+        for (event, (client, transport)) in connects.iter().zip(ends) {
+            event.has(json!({
+                "event.outcome": "success", "error": null, "network.transport": transport, "network.type": version,
+                "source": { "ip": client.ip(), "port": client.port() }, "destination": { "ip": ip, "port": server.port() },
+            }));
+        }
+    }
+}
+
+fn connect_has_its_failure() {
+    let (events, ()) = events_of(|| {
+        // The guest has no route to anything but itself.
+        for address in ["127.0.0.1:1", "192.0.2.1:80"] {
+            TcpStream::connect(address).unwrap_err();
+        }
+    });
+    let connects = events.of(process::id(), "connect");
+    connects[0].has(json!({ "event.outcome": "failure", "error.code": "ECONNREFUSED", "source.ip": "127.0.0.1", "destination.port": 1 }));
+    assert!(connects[0].number("source.port") > 1024);
+    connects[1].has(json!({ "event.outcome": "failure", "error.code": "ENETUNREACH", "source": null, "destination.ip": "192.0.2.1" }));
+}
+
+fn a_connect_in_progress_has_an_unknown_outcome() {
+    // A listener with a full backlog drops further SYNs.
+    let (listener, server) = listen("127.0.0.1:0");
+    net::listen(&listener, 0).unwrap();
+    let _filler = TcpStream::connect(server).unwrap();
+    let gate = Gate::new();
+    let (events, (source, blocked)) = events_of(|| {
+        let socket =
+            net::socket_with(AddressFamily::INET, SocketType::STREAM, SocketFlags::NONBLOCK, None)
+                .unwrap();
+        assert_eq!(net::connect(&socket, &server), Err(rustix::io::Errno::INPROGRESS));
+        let blocked = fork(|| {
+            gate.open(0);
+            drop(TcpStream::connect(server));
+        });
+        gate.wait();
+        let call = format!("/proc/{}/syscall", blocked.pid);
+        wait_for("the connect to block", || {
+            std::fs::read_to_string(&call).unwrap().starts_with("42 ").then_some(())
+        });
+        (TcpStream::from(socket).local_addr().unwrap(), blocked)
+    });
+    blocked.kill();
+    events
+        .one(process::id(), "connect")
+        .has(json!({ "event.outcome": "unknown", "error": null, "source.port": source.port() }));
+    events
+        .one(blocked.pid, "connect")
+        .has(json!({ "event.outcome": "unknown", "destination.port": server.port() }));
+}
+
+fn fault_14_mapped_addresses_are_ipv4() {
+    let (events, clients) = events_of(|| {
+        let (_listener, server) = listen("[::ffff:127.0.0.1]:0");
+        ["127.0.0.1", "::ffff:127.0.0.1"]
+            .map(|ip| TcpStream::connect((ip, server.port())).unwrap().local_addr().unwrap())
+    });
+    assert!(clients[1].is_ipv6());
+    events
+        .one(process::id(), "bind")
+        .has(json!({ "source.ip": "127.0.0.1", "network.type": "ipv4" }));
+    let connects = events.of(process::id(), "connect");
+    assert_eq!(connects.len(), 2);
+    for (event, client) in connects.iter().zip(clients) {
+        event.has(json!({
+            "destination.ip": "127.0.0.1", "source": { "ip": "127.0.0.1", "port": client.port() }, "network.type": "ipv4",
+        }));
+    }
+}
+
+fn bind_has_its_address_and_result() {
+    let (events, chosen) = events_of(|| {
+        let (_first, chosen) = listen("0.0.0.0:0");
+        TcpListener::bind(chosen).unwrap_err();
+        UdpSocket::bind("[::1]:5300").unwrap();
+        chosen.port()
+    });
+    let binds = events.of(process::id(), "bind");
+    assert_eq!(binds.len(), 3);
+    binds[0].has(json!({ "event.outcome": "success", "source": { "ip": "0.0.0.0", "port": chosen }, "destination": null }));
+    binds[1].has(json!({ "event.outcome": "failure", "error.code": "EADDRINUSE", "source.port": chosen, "network.transport": "tcp" }));
+    binds[2].has(json!({ "event.outcome": "success", "source": { "ip": "::1", "port": 5300 }, "network.transport": "udp" }));
+}
+
+fn an_ipv4_bind_cannot_hide_behind_another_family() {
+    let (events, ()) = events_of(|| {
+        let socket = net::socket(AddressFamily::INET, SocketType::STREAM, None).unwrap();
+        let address = libc::sockaddr_in {
+            sin_family: libc::AF_UNSPEC as u16,
+            sin_port: 5301u16.to_be(),
+            sin_addr: libc::in_addr { s_addr: 0 },
+            sin_zero: [0; 8],
+        };
+        // SAFETY: the length is the struct's.
+        ok(unsafe {
+            libc::bind(
+                socket.as_raw_fd(),
+                (&raw const address).cast(),
+                size_of_val(&address) as u32,
+            )
+        });
+    });
+    events
+        .one(process::id(), "bind")
+        .has(json!({ "event.outcome": "success", "source": { "ip": "0.0.0.0", "port": 5301 } }));
+}
+
+fn unix_sockets_and_disconnects_are_not_reported() {
+    let (path, udp) = (scratch().join("socket"), UdpSocket::bind("127.0.0.1:0").unwrap());
+    let (events, ()) = events_of(|| {
+        let _listener = UnixListener::bind(&path).unwrap();
+        UnixStream::connect(&path).unwrap();
+        net::connect_unspec(&udp).unwrap();
+        udp.connect("127.0.0.1:9").unwrap();
+    });
+    assert_eq!(events.with("process.pid", process::id()).column("destination.port"), [9]);
+}

@@ -1,0 +1,189 @@
+//! Starts the agent, asks it questions, and collects its events.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus, Output};
+use std::sync::{Mutex, PoisonError};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+use super::{Events, Fields, scratch, text, wait_for};
+
+pub const AGENT: &str = "/opt/bin/agent";
+
+/// Reports every kind of event. Tests that need nothing else share it, since a start takes seconds.
+static SHARED: Mutex<Option<Agent>> = Mutex::new(None);
+
+/// The events that arrive while `act` runs, and what it returned.
+pub fn events_of<T>(act: impl FnOnce() -> T) -> (Events, T) {
+    // Taken out, so that a failing test takes its agent with it.
+    let running = SHARED.lock().unwrap_or_else(PoisonError::into_inner).take();
+    let mut agent = running.unwrap_or_else(|| Agent::start(&[]));
+    agent.events();
+    let returned = act();
+    let events = agent.events();
+    *SHARED.lock().unwrap_or_else(PoisonError::into_inner) = Some(agent);
+    (events, returned)
+}
+
+pub fn stop_shared_agent() {
+    SHARED.lock().unwrap_or_else(PoisonError::into_inner).take();
+}
+
+pub fn agent_command(args: &[&str]) -> Command {
+    let mut command = Command::new(AGENT);
+    command.args(args);
+    command
+}
+
+/// Asserts a failure with this code and one line of explanation, which mentions each of `words`.
+#[track_caller]
+pub fn one_line_error(output: &Output, code: i32, words: &[&str]) {
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert_eq!((output.status.code(), message.lines().count()), (Some(code), 1), "{message}");
+    assert!(words.iter().all(|word| message.contains(word)), "{words:?} in {message}");
+}
+
+pub struct Agent {
+    child: Child,
+    pub state_dir: PathBuf,
+    output: File,
+    messages: PathBuf,
+}
+
+impl Agent {
+    pub fn start(args: &[&str]) -> Self {
+        Self::spawn(args, |command| command.spawn().unwrap()).listening()
+    }
+
+    /// `spawn` may change the command before it starts it.
+    pub fn spawn(args: &[&str], spawn: impl FnOnce(&mut Command) -> Child) -> Self {
+        stop_shared_agent();
+        let folder = scratch();
+        let (state_dir, output, messages) =
+            (folder.join("state"), folder.join("events"), folder.join("messages"));
+        let mut command = agent_command(&["run", "--state-dir", text(&state_dir)]);
+        command
+            .args(args)
+            .stdout(File::create(&output).unwrap())
+            .stderr(File::create(&messages).unwrap());
+        Self {
+            child: spawn(&mut command),
+            state_dir,
+            output: File::open(output).unwrap(),
+            messages,
+        }
+    }
+
+    /// Waits until it answers questions.
+    pub fn listening(mut self) -> Self {
+        wait_for("the agent to start", || {
+            assert!(
+                self.child.try_wait().unwrap().is_none(),
+                "the agent ended: {}",
+                self.messages()
+            );
+            self.messages().contains("hooks, through").then_some(())
+        });
+        self
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Its standard error so far.
+    pub fn messages(&self) -> String {
+        fs::read_to_string(&self.messages).unwrap()
+    }
+
+    /// Runs another `agent` command against this instance.
+    pub fn command(&self, args: &[&str]) -> Output {
+        agent_command(args).arg("--state-dir").arg(&self.state_dir).output().unwrap()
+    }
+
+    pub fn latency(&self, args: &[&str]) -> Value {
+        serde_json::from_slice(
+            &self.command(&[&["latency", "--format", "json"], args].concat()).stdout,
+        )
+        .unwrap()
+    }
+
+    /// Straight from the socket, since running `agent status` would cause events.
+    pub fn status(&self) -> Value {
+        let mut socket = UnixStream::connect(self.state_dir.join("control.sock")).unwrap();
+        socket.write_all(b"{\"version\":1,\"question\":\"status\"}\n").unwrap();
+        let mut line = String::new();
+        BufReader::new(socket).read_line(&mut line).unwrap();
+        serde_json::from_str::<Value>(&line).unwrap()["Ok"].take()
+    }
+
+    /// The status, once every event that was produced is delivered or counted as dropped.
+    pub fn settled(&self) -> Value {
+        wait_for("the agent to settle", || {
+            let status = self.status();
+            status["events"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .all(|event| event.number("in_flight") == 0)
+                .then_some(status)
+        })
+    }
+
+    /// What it has written since the last call.
+    pub fn written(&mut self) -> Events {
+        let mut lines = String::new();
+        self.output.read_to_string(&mut lines).unwrap();
+        Events::parse(&lines)
+    }
+
+    /// The events of everything that has happened since the last call.
+    pub fn events(&mut self) -> Events {
+        self.settled();
+        self.written()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// Keeps it stopped while `act` runs.
+    pub fn stopped_during<T>(&self, act: impl FnOnce() -> T) -> T {
+        self.signal(Signal::STOP);
+        let stat = format!("/proc/{}/stat", self.pid());
+        wait_for("the agent to stop", || {
+            fs::read_to_string(&stat).unwrap().contains(") T ").then_some(())
+        });
+        let returned = act();
+        self.signal(Signal::CONT);
+        returned
+    }
+
+    pub fn ended(&mut self) -> ExitStatus {
+        wait_for("the agent to end", || self.child.try_wait().unwrap())
+    }
+
+    /// The `/proc` descriptions of its open descriptors.
+    pub fn descriptors(&self) -> Vec<String> {
+        let entries = fs::read_dir(format!("/proc/{}/fdinfo", self.pid())).unwrap();
+        entries.filter_map(|entry| fs::read_to_string(entry.unwrap().path()).ok()).collect()
+    }
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        // It may have ended already.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            eprintln!("The agent's messages:\n{}", self.messages());
+        }
+        if let Some(folder) = self.state_dir.parent() {
+            let _ = fs::remove_dir_all(folder);
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! What the tests share.
+
+mod agent;
+mod child;
+mod events;
+pub mod refusing;
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+pub use self::agent::{AGENT, Agent, agent_command, events_of, one_line_error, stop_shared_agent};
+pub use self::child::{BUSYBOX, Forked, Gate, exec, fork, in_child, ok, run, shell, unshare};
+pub use self::events::{Events, Fields};
+
+/// Generous, since an emulated CPU may be shared. It only ends a test that would otherwise hang.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+pub const ALICE: u32 = 1000;
+
+pub fn boot_parameters() -> String {
+    fs::read_to_string("/proc/cmdline").unwrap_or_default()
+}
+
+/// From the kernel's own list, to hold the agent's findings against.
+pub fn has_bpf_lsm() -> bool {
+    fs::read_to_string("/sys/kernel/security/lsm").unwrap().split(',').any(|name| name == "bpf")
+}
+
+/// A new folder that everyone may write to.
+pub fn scratch() -> PathBuf {
+    static MADE: AtomicU32 = AtomicU32::new(0);
+    let path = PathBuf::from(format!(
+        "/tmp/t{}-{}",
+        std::process::id(),
+        MADE.fetch_add(1, Ordering::Relaxed)
+    ));
+    fs::create_dir(&path).unwrap();
+    rustix::fs::chmod(&path, 0o777.into()).unwrap();
+    path
+}
+
+pub fn text(path: &Path) -> &str {
+    path.to_str().unwrap()
+}
+
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(found) = attempt() {
+            return found;
+        }
+        assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
+        thread::sleep(Duration::from_millis(25));
+    }
+}
+
+/// Sets a kernel switch, and puts `after` there when dropped.
+pub struct Switch {
+    path: &'static str,
+    after: &'static str,
+}
+
+impl Switch {
+    pub fn set(path: &'static str, value: &str, after: &'static str) -> Self {
+        fs::write(path, value).unwrap();
+        Self { path, after }
+    }
+}
+
+impl Drop for Switch {
+    fn drop(&mut self) {
+        fs::write(self.path, self.after).unwrap();
+    }
+}
