@@ -247,6 +247,7 @@ fn reach_in_every_way(folder: &Path) -> Vec<(u32, String)> {
         let (args, environment) = ([c"x".as_ptr(), std::ptr::null()], [std::ptr::null::<u8>()]);
         let (descriptor, flags) = (base.as_raw_fd(), libc::AT_EMPTY_PATH);
         let pid = in_child(|| {
+            // SAFETY: the strings and both lists outlive the call, and the lists end in null.
             _ = ok(unsafe {
                 libc::syscall(
                     libc::SYS_execveat,
