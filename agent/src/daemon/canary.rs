@@ -1,11 +1,11 @@
 //! The self-test's actions. A child of the agent takes them, and the agent looks for their events.
 
-use std::io;
+use std::ffi::{CStr, OsStr};
 use std::net::{Ipv4Addr, UdpSocket};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::{ffi::OsStr, fs};
+use std::{fs, io};
 
 use agent_common::kind::{Kind, Kinds};
 
@@ -35,10 +35,12 @@ pub fn act(folder: &Path) {
 
 fn own_executable() -> PathBuf {
     let through_proc = Path::new("/proc/self/exe");
+    // SAFETY: the kernel gives every process this string, and it lasts as long as the process.
+    let name_at_exec = || unsafe { CStr::from_ptr(libc::getauxval(libc::AT_EXECFN) as *const _) };
     if through_proc.exists() {
         through_proc.into()
     } else {
-        OsStr::from_bytes(rustix::param::linux_execfn().to_bytes()).into()
+        OsStr::from_bytes(name_at_exec().to_bytes()).into()
     }
 }
 
