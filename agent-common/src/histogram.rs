@@ -5,8 +5,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::hooks::Hook;
 
-const STEP_BITS: u64 = 4;
-const STEPS: u64 = 1 << STEP_BITS;
+const STEPS: u64 = 16;
 
 /// Buckets in the kernel, which reach 268 ms. Longer calls land in the last one.
 pub const KERNEL_BUCKETS: usize = 400;
@@ -15,8 +14,20 @@ pub const ALL_BUCKETS: usize = bucket_of(u64::MAX) + 1;
 
 #[inline(always)]
 pub const fn bucket_of(nanoseconds: u64) -> usize {
-    let shift = (nanoseconds | STEPS).ilog2() as u64 - STEP_BITS;
-    (shift * STEPS + (nanoseconds >> shift)) as usize
+    // BPF can't count leading zeros, and for a short time this search is the cheapest way.
+    let (mut shift, mut rest) = (0, nanoseconds);
+    macro_rules! halve {
+        ($($bits:literal)*) => {$(
+            if rest >= STEPS << $bits {
+                (shift, rest) = (shift + $bits, rest >> $bits);
+            }
+        )*};
+    }
+    if rest >= STEPS << 16 {
+        halve!(32 16);
+    }
+    halve!(8 4 2 1);
+    (shift * STEPS + rest) as usize
 }
 
 /// The value that stands for a bucket.

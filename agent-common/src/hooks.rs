@@ -13,6 +13,8 @@ pub enum Site {
     Tracepoint(&'static str),
     /// An LSM hook, and the function that calls it, for a kprobe.
     Security { lsm: &'static str, function: &'static str },
+    /// The entry of a function, by fentry or kprobe.
+    Entry(&'static str),
     /// The return of a function, by fexit or kretprobe.
     Return(&'static str),
 }
@@ -24,6 +26,8 @@ pub enum Role {
     Tracking,
     /// The events that it serves.
     Source,
+    /// Those events, on a code path that only some kernels have.
+    SourceIfPresent,
     /// A detail of those events, such as their result.
     Detail,
     /// A detail, on a code path that only some kernels have.
@@ -55,8 +59,8 @@ const fn security(lsm: &'static str, function: &'static str) -> Site {
     Site::Security { lsm, function }
 }
 
-use Role::{Detail, DetailIfPresent, Source, Tracking};
-use Site::{Return, Tracepoint};
+use Role::{Detail, DetailIfPresent, Source, SourceIfPresent, Tracking};
+use Site::{Entry, Return, Tracepoint};
 
 table! {
     Hook: HookSpec {
@@ -64,6 +68,10 @@ table! {
         Exec => hook("exec", Tracepoint("sched_process_exec"), &["old_pid", "bprm"], Tracking, Kind::ALL),
         Exit => hook("exit", Tracepoint("sched_process_exit"), &[], Tracking, Kind::ALL),
         Script => hook("script", security("bprm_check_security", "security_bprm_check"), &["bprm"], Detail, Kind::ALL),
+        ExecFailure => hook("exec_failure", Return("__x64_sys_execve"), &[], Source, &[Kind::ExecFailure]),
+        ExecAtFailure => hook("execat_failure", Return("__x64_sys_execveat"), &[], Source, &[Kind::ExecFailure]),
+        Exec32Failure => hook("exec32_failure", Return("__ia32_compat_sys_execve"), &[], SourceIfPresent, &[Kind::ExecFailure]),
+        ExecAt32Failure => hook("execat32_failure", Return("__ia32_compat_sys_execveat"), &[], SourceIfPresent, &[Kind::ExecFailure]),
 
         Connect => hook("connect", security("socket_connect", "security_socket_connect"), &["sock", "address", "addrlen"], Source, &[Kind::Connect]),
         ConnectResult => hook("connect_result", Return("__sys_connect_file"), &[], Detail, &[Kind::Connect]),
@@ -71,17 +79,66 @@ table! {
         Bind => hook("bind", security("socket_bind", "security_socket_bind"), &["sock", "address", "addrlen"], Source, &[Kind::Bind]),
         BindResult => hook("bind_result", Return("__sys_bind"), &[], Detail, &[Kind::Bind]),
         BindUring => hook("bind_uring", Return("__sys_bind_socket"), &[], DetailIfPresent, &[Kind::Bind]),
+        Accept => hook("accept", Return("do_accept"), &[], Source, &[Kind::Accept]),
+        DnsReceive => hook("dns_receive", Entry("inet_recvmsg"), &["sock", "msg", "flags"], Source, &[Kind::Dns]),
+        Dns => hook("dns", Return("inet_recvmsg"), &[], Source, &[Kind::Dns]),
+        Dns6Receive => hook("dns6_receive", Entry("inet6_recvmsg"), &["sock", "msg", "flags"], SourceIfPresent, &[Kind::Dns]),
+        Dns6 => hook("dns6", Return("inet6_recvmsg"), &[], SourceIfPresent, &[Kind::Dns]),
+        PortScan => hook("port_scan", Tracepoint("kfree_skb"), &["skb", "reason"], Source, &[Kind::PortScan]),
 
+        FileOpen => hook("file_open", security("file_open", "security_file_open"), &["file"], Source, &[Kind::FileOpen]),
         FileCreate => hook("file_create", security("file_open", "security_file_open"), &["file"], Source, &[Kind::FileCreate]),
         Mknod => hook("mknod", security("path_mknod", "security_path_mknod"), &["dir", "dentry", "mode"], Source, &[Kind::FileCreate]),
         MknodResult => hook("mknod_result", Return("do_mknodat"), &[], Detail, &[Kind::FileCreate]),
         FileUnlink => hook("file_unlink", security("path_unlink", "security_path_unlink"), &["dir", "dentry"], Source, &[Kind::FileUnlink]),
         UnlinkResult => hook("unlink_result", Return("do_unlinkat"), &[], Detail, &[Kind::FileUnlink]),
+        FileWrite => hook("file_write", security("file_permission", "security_file_permission"), &["file", "mask"], Source, &[Kind::FileWrite]),
+        FileRename => hook("file_rename", security("path_rename", "security_path_rename"), &["old_dir", "old_dentry", "new_dir", "new_dentry"], Source, &[Kind::FileRename]),
+        RenameResult => hook("rename_result", Return("do_renameat2"), &[], Detail, &[Kind::FileRename]),
+        FileLink => hook("file_link", security("path_link", "security_path_link"), &["old_dentry", "new_dir", "new_dentry"], Source, &[Kind::FileLink]),
+        LinkResult => hook("link_result", Return("do_linkat"), &[], Detail, &[Kind::FileLink]),
+        FileSymlink => hook("file_symlink", security("path_symlink", "security_path_symlink"), &["dir", "dentry", "old_name"], Source, &[Kind::FileSymlink]),
+        SymlinkResult => hook("symlink_result", Return("do_symlinkat"), &[], Detail, &[Kind::FileSymlink]),
+        FileRmdir => hook("file_rmdir", security("path_rmdir", "security_path_rmdir"), &["dir", "dentry"], Source, &[Kind::FileRmdir]),
+        RmdirResult => hook("rmdir_result", Return("do_rmdir"), &[], Detail, &[Kind::FileRmdir]),
+        FileChmod => hook("file_chmod", security("path_chmod", "security_path_chmod"), &["path", "mode"], Source, &[Kind::FileChmod]),
+        ChmodResult => hook("chmod_result", Return("chmod_common"), &[], Detail, &[Kind::FileChmod]),
+        FileChown => hook("file_chown", security("path_chown", "security_path_chown"), &["path", "uid", "gid"], Source, &[Kind::FileChown]),
+        ChownResult => hook("chown_result", Return("chown_common"), &[], Detail, &[Kind::FileChown]),
+        FileTruncate => hook("file_truncate", security("path_truncate", "security_path_truncate"), &["path"], Source, &[Kind::FileTruncate]),
+        TruncateResult => hook("truncate_result", Return("do_truncate"), &[], Detail, &[Kind::FileTruncate]),
+        Ftruncate => hook("ftruncate", security("file_truncate", "security_file_truncate"), &["file"], SourceIfPresent, &[Kind::FileTruncate]),
 
-        ModuleFile => hook("module_file", security("kernel_read_file", "security_kernel_read_file"), &["file", "id"], Source, &[Kind::ModuleLoad]),
-        ModuleData => hook("module_data", security("kernel_load_data", "security_kernel_load_data"), &["id"], Source, &[Kind::ModuleLoad]),
-        ModuleName => hook("module_name", Tracepoint("module_load"), &["mod"], Detail, &[Kind::ModuleLoad]),
-        ModuleResult => hook("module_result", Return("load_module"), &[], Detail, &[Kind::ModuleLoad]),
+        Ptrace => hook("ptrace", security("ptrace_access_check", "security_ptrace_access_check"), &["child", "mode"], Source, &[Kind::Ptrace]),
+        PtraceResult => hook("ptrace_result", Return("security_ptrace_access_check"), &[], Detail, &[Kind::Ptrace]),
+        PtracePoke => hook("ptrace_poke", Entry("ptrace_access_vm"), &["tsk", "addr", "buf", "gup_flags"], Source, &[Kind::Ptrace]),
+        CredentialChange => hook("credential_change", Entry("commit_creds"), &["new"], Source, &[Kind::CredentialChange]),
+        PrivilegeEscalation => hook("privilege_escalation", Tracepoint("sched_process_exec"), &[], Source, &[Kind::PrivilegeEscalation]),
+        Setsid => hook("setsid", Return("ksys_setsid"), &[], Source, &[Kind::Setsid]),
+        ProcessRename => hook("process_rename", Tracepoint("task_rename"), &["task", "comm"], Source, &[Kind::ProcessRename]),
+        MemfdCreate => hook("memfd_create", Return("__x64_sys_memfd_create"), &[], Source, &[Kind::MemfdCreate]),
+        MemfdCreate32 => hook("memfd_create32", Return("__ia32_sys_memfd_create"), &[], SourceIfPresent, &[Kind::MemfdCreate]),
+        Mprotect => hook("mprotect", security("file_mprotect", "security_file_mprotect"), &["vma", "prot"], Source, &[Kind::Mprotect]),
+        MprotectResult => hook("mprotect_result", Return("do_mprotect_pkey"), &[], Detail, &[Kind::Mprotect]),
+        Kill => hook("kill", security("task_kill", "security_task_kill"), &["p", "sig"], Source, &[Kind::Kill]),
+        Nanosleep => hook("nanosleep", Entry("hrtimer_nanosleep"), &["rqtp", "mode"], Source, &[Kind::Nanosleep]),
+        Mount => hook("mount", security("sb_mount", "security_sb_mount"), &["dev_name", "path", "type", "flags"], Source, &[Kind::Mount]),
+        MountResult => hook("mount_result", Return("path_mount"), &[], Detail, &[Kind::Mount]),
+        MoveMount => hook("move_mount", security("move_mount", "security_move_mount"), &["from_path", "to_path"], Source, &[Kind::Mount]),
+        MoveMountResult => hook("move_mount_result", Return("do_move_mount"), &[], Detail, &[Kind::Mount]),
+        Unshare => hook("unshare", Return("ksys_unshare"), &[], Source, &[Kind::NamespaceChange]),
+        Setns => hook("setns", Return("__x64_sys_setns"), &[], Source, &[Kind::NamespaceChange]),
+        Setns32 => hook("setns32", Return("__ia32_sys_setns"), &[], SourceIfPresent, &[Kind::NamespaceChange]),
+
+        BpfLoad => hook("bpf_load", security("bpf", "security_bpf"), &["cmd", "attr"], Source, &[Kind::BpfLoad]),
+        BpfLoadResult => hook("bpf_load_result", Return("bpf_prog_load"), &[], Detail, &[Kind::BpfLoad]),
+        UsermodeHelper => hook("usermode_helper", Entry("call_usermodehelper_exec"), &["sub_info", "wait"], Source, &[Kind::UsermodeHelper]),
+        UsbAdd => hook("usb_add", Entry("bus_probe_device"), &["dev"], Source, &[Kind::Usb]),
+        UsbRemove => hook("usb_remove", Entry("bus_remove_device"), &["dev"], Source, &[Kind::Usb]),
+        ModuleFile => hook("module_file", security("kernel_read_file", "security_kernel_read_file"), &["file", "id"], Source, &[Kind::ModuleLoad, Kind::Rootkit]),
+        ModuleData => hook("module_data", security("kernel_load_data", "security_kernel_load_data"), &["id"], Source, &[Kind::ModuleLoad, Kind::Rootkit]),
+        ModuleName => hook("module_name", Tracepoint("module_load"), &["mod"], Detail, &[Kind::ModuleLoad, Kind::Rootkit]),
+        ModuleResult => hook("module_result", Return("load_module"), &[], Detail, &[Kind::ModuleLoad, Kind::Rootkit]),
     }
 }
 
@@ -90,11 +147,24 @@ impl Hook {
         self.spec().name
     }
 
+    /// A hook whose program does this one's work too. When both are wanted only that one is
+    /// attached, which saves every open a second program; each still has its own latency row.
+    pub const fn carried_by(self) -> Option<Self> {
+        if let Self::FileCreate = self { Some(Self::FileOpen) } else { None }
+    }
+
+    /// A hook whose function some kernels inline into this one's. Where the self-test shows that it
+    /// runs by itself, this one is detached.
+    pub const fn stands_in_for(self) -> Option<Self> {
+        if let Self::ConnectSyscall = self { Some(Self::ConnectResult) } else { None }
+    }
+
     /// Whether this hook sends events of that kind, rather than a detail of them.
     pub fn is_source_of(self, kind: Kind) -> bool {
         match self.spec().role {
             Tracking => self.name() == kind.name(),
-            Source => self.spec().serves.contains(kind),
+            // A module load only prompts a rootkit check.
+            Source | SourceIfPresent => kind != Kind::Rootkit && self.spec().serves.contains(kind),
             Detail | DetailIfPresent => false,
         }
     }
@@ -106,6 +176,7 @@ pub enum Mechanism {
     Tracepoint,
     Lsm,
     Kprobe,
+    Fentry,
     Fexit,
     Kretprobe,
 }
@@ -117,6 +188,7 @@ impl Mechanism {
             Self::Tracepoint => "tp",
             Self::Lsm => "lsm",
             Self::Kprobe => "kprobe",
+            Self::Fentry => "fentry",
             Self::Fexit => "fexit",
             Self::Kretprobe => "kretprobe",
         }
@@ -136,6 +208,7 @@ impl Site {
             Self::Security { lsm, function } => {
                 ((Mechanism::Lsm, lsm), Some((Mechanism::Kprobe, function)))
             }
+            Self::Entry(name) => ((Mechanism::Fentry, name), Some((Mechanism::Kprobe, name))),
             Self::Return(name) => ((Mechanism::Fexit, name), Some((Mechanism::Kretprobe, name))),
         };
         core::iter::once(best).chain(fallback)

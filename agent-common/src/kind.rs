@@ -17,33 +17,73 @@ pub enum Priority {
 pub struct KindSpec {
     pub name: &'static str,
     pub priority: Priority,
-    /// Whether users see it as an event. Other records only update the agent's state.
-    pub is_event: bool,
+    pub shown: Shown,
 }
 
-const fn event(name: &'static str, priority: Priority) -> KindSpec {
-    KindSpec { name, priority, is_event: true }
+/// When users see a kind of record as an event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shown {
+    ByDefault,
+    OnRequest,
+    /// It only updates the agent's state.
+    Never,
 }
 
-const fn state(name: &'static str, priority: Priority) -> KindSpec {
-    KindSpec { name, priority, is_event: false }
+const fn kind(name: &'static str, priority: Priority, shown: Shown) -> KindSpec {
+    KindSpec { name, priority, shown }
 }
+
+use Priority::{Bulk, Critical, Lifecycle};
+use Shown::{ByDefault, Never, OnRequest};
 
 table! {
     Kind: KindSpec {
-        Exec => event("exec", Priority::Critical),
-        Exit => event("exit", Priority::Lifecycle),
-        Connect => event("connect", Priority::Bulk),
-        Bind => event("bind", Priority::Bulk),
-        FileCreate => event("file_create", Priority::Bulk),
-        FileUnlink => event("file_unlink", Priority::Bulk),
-        ModuleLoad => event("module_load", Priority::Critical),
-        Fork => state("fork", Priority::Lifecycle),
-        Script => state("script", Priority::Critical),
-        Directory => state("directory", Priority::Critical),
-        Cgroup => state("cgroup", Priority::Critical),
-        Result => state("result", Priority::Lifecycle),
-        ModuleName => state("module_name", Priority::Critical),
+        Exec => kind("exec", Critical, ByDefault),
+        ExecFailure => kind("exec_failure", Bulk, ByDefault),
+        Exit => kind("exit", Lifecycle, OnRequest),
+
+        Connect => kind("connect", Bulk, ByDefault),
+        Bind => kind("bind", Bulk, ByDefault),
+        Accept => kind("accept", Bulk, OnRequest),
+        Dns => kind("dns", Bulk, ByDefault),
+        PortScan => kind("port_scan", Bulk, OnRequest),
+
+        FileCreate => kind("file_create", Bulk, ByDefault),
+        FileOpen => kind("file_open", Bulk, OnRequest),
+        FileWrite => kind("file_write", Bulk, OnRequest),
+        FileUnlink => kind("file_unlink", Bulk, OnRequest),
+        FileRename => kind("file_rename", Bulk, ByDefault),
+        FileLink => kind("file_link", Bulk, ByDefault),
+        FileSymlink => kind("file_symlink", Bulk, ByDefault),
+        FileRmdir => kind("file_rmdir", Bulk, OnRequest),
+        FileChmod => kind("file_chmod", Bulk, OnRequest),
+        FileChown => kind("file_chown", Bulk, OnRequest),
+        FileTruncate => kind("file_truncate", Bulk, OnRequest),
+
+        Ptrace => kind("ptrace", Bulk, ByDefault),
+        CredentialChange => kind("credential_change", Bulk, ByDefault),
+        PrivilegeEscalation => kind("privilege_escalation", Critical, ByDefault),
+        Setsid => kind("setsid", Bulk, ByDefault),
+        ProcessRename => kind("process_rename", Bulk, ByDefault),
+        MemfdCreate => kind("memfd_create", Bulk, ByDefault),
+        Mprotect => kind("mprotect", Bulk, OnRequest),
+        Kill => kind("kill", Bulk, OnRequest),
+        Nanosleep => kind("nanosleep", Bulk, OnRequest),
+        Mount => kind("mount", Bulk, ByDefault),
+        NamespaceChange => kind("namespace_change", Bulk, ByDefault),
+
+        ModuleLoad => kind("module_load", Critical, ByDefault),
+        BpfLoad => kind("bpf_load", Bulk, ByDefault),
+        UsermodeHelper => kind("usermode_helper", Bulk, ByDefault),
+        Usb => kind("usb", Critical, ByDefault),
+        Rootkit => kind("rootkit", Critical, ByDefault),
+
+        Fork => kind("fork", Lifecycle, Never),
+        Script => kind("script", Critical, Never),
+        Place => kind("place", Critical, Never),
+        Cgroup => kind("cgroup", Critical, Never),
+        Result => kind("result", Critical, Never),
+        ModuleName => kind("module_name", Critical, Never),
     }
 }
 
@@ -57,7 +97,7 @@ impl Kind {
     }
 
     pub fn events() -> impl Iterator<Item = Self> {
-        Self::ALL.iter().copied().filter(|kind| kind.spec().is_event)
+        Self::ALL.iter().copied().filter(|kind| kind.spec().shown != Never)
     }
 }
 
@@ -85,8 +125,8 @@ impl Kinds {
         self.0 & other.0 != 0
     }
 
-    pub const fn is_empty(self) -> bool {
-        self.0 == 0
+    pub const fn union(self, other: Self) -> Self {
+        Self(self.0 | other.0)
     }
 
     pub fn iter(self) -> impl Iterator<Item = Kind> {

@@ -7,6 +7,8 @@ pub mod facts;
 pub mod histogram;
 pub mod hooks;
 pub mod kind;
+pub mod path_filter;
+pub mod payloads;
 pub mod records;
 pub mod settings;
 

@@ -4,12 +4,11 @@
 //! and [`TRUNCATED`], then its bytes. A path is a text whose components come leaf first, each
 //! followed by `/`, because that is the order in which the kernel can walk them.
 
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
-
 /// Set in a text's length when the real one was longer, or could not be read to its end.
 pub const TRUNCATED: u32 = 1 << 31;
 pub const MAX_PATH: usize = 4096;
 pub const MAX_ARGS_BYTES: usize = 32 * 1024;
+pub const MAX_ENVIRONMENT_BYTES: usize = 16 * 1024;
 /// An iterator's record must fit 32 KiB, so older processes get less.
 pub const MAX_SNAPSHOT_ARGS_BYTES: usize = 24 * 1024;
 
@@ -19,11 +18,13 @@ pub const UNSET_ID: u32 = u32::MAX;
 macro_rules! layouts {
     ($($item:item)*) => {$(
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-        #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+        #[derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable, zerocopy::KnownLayout)]
         #[repr(C)]
         $item
     )*};
 }
+
+pub(crate) use layouts;
 
 /// Bits of [`Header::flags`].
 pub mod flag {
@@ -32,6 +33,10 @@ pub mod flag {
     /// The exec ran an interpreter, and a script record came before.
     pub const HAS_SCRIPT: u16 = 1 << 1;
     pub const KERNEL_THREAD: u16 = 1 << 2;
+    /// The process is on an allowlist, so this exec or exit only updates the agent's state.
+    pub const ALLOWLISTED: u16 = 1 << 4;
+    /// An exec is under way, and the key already has the next program's count.
+    pub const DURING_EXEC: u16 = 1 << 5;
     /// In a snapshot: the process that is reading it.
     pub const READER: u16 = 1 << 3;
 }
@@ -74,9 +79,9 @@ layouts! {
 
     /// What can change between two events of a process.
     pub struct Context {
-        /// Names a path from an earlier directory record; zero if there is none.
+        /// Names a path from an earlier place record; zero if there is none.
         pub directory: u64,
-        /// Names a path from an earlier cgroup record.
+        /// Names a path and a host name from an earlier cgroup record.
         pub cgroup: u64,
         pub uid: u32,
         pub euid: u32,
@@ -84,6 +89,8 @@ layouts! {
         pub egid: u32,
         pub login_uid: u32,
         pub session_id: u32,
+        pub process_group: u32,
+        pub session_leader: u32,
         pub namespaces: Namespaces,
         pub terminal: Terminal,
     }
@@ -105,39 +112,6 @@ layouts! {
         pub pid_namespace: u32,
     }
 
-    /// Then the texts: executable path, arguments, invoked name.
-    pub struct Exec {
-        /// Stands in if the fork record was lost.
-        pub origin: Origin,
-        pub args_count: u32,
-        pub args_bytes: u32,
-    }
-
-    pub struct Exit {
-        /// As `wait(2)` encodes it.
-        pub status: u64,
-    }
-
-    /// A connect or a bind.
-    pub struct SocketCall {
-        /// The start of the caller's `sockaddr_in` or `sockaddr_in6`.
-        pub address: [u64; 3],
-        /// How to read `address`: 4 or 6.
-        pub ip_version: u32,
-        pub protocol: u32,
-    }
-
-    /// Then the path.
-    pub struct FileCreate {
-        /// Type and permission bits.
-        pub mode: u64,
-    }
-
-    /// Then the path, if the module comes from a file.
-    pub struct ModuleLoad {
-        pub from_file: u64,
-    }
-
     pub struct Fork {
         pub header: Header,
         pub child: ProcessKey,
@@ -156,7 +130,8 @@ layouts! {
         pub name: [u64; 7],
     }
 
-    /// A working directory or a cgroup. Then its path.
+    /// A place, such as a working directory, then its path; or a cgroup, then its path and the
+    /// host name in its process's UTS namespace.
     pub struct Announcement {
         pub header: Header,
         pub id: u64,

@@ -14,6 +14,10 @@ pub struct Settings {
     /// By hook, then typed (0) or register (1) arguments: the position of each one.
     pub arg_positions: [[[u8; MAX_ARGS]; 2]; Hook::COUNT],
     pub ring_bytes: u32,
+    /// The most events of low priority that a process may send in a second.
+    pub rate_limit: u32,
+    /// Non-zero if the `file_open` hook reports creates too.
+    pub opens_report_creates: u32,
     /// Non-zero to watch only the processes in the `FOLLOWED` map, and their descendants.
     pub follow: u32,
 }
@@ -26,7 +30,32 @@ pub struct Counters {
     pub ring_full: u64,
     /// No scratch slot was free, or the table of followed processes was full.
     pub no_space: u64,
+    pub rate_limited: u64,
+    /// Left out by an allowlist. These don't count as produced.
+    pub allowlisted: u64,
 }
+
+/// Once the ring is half full, a process gets at most this many events of low priority a second.
+pub const RATE_LIMIT_UNDER_PRESSURE: u32 = 1000;
+
+pub const MAX_ALLOWED: u32 = 1024;
+/// The longest executable path, or command line with its terminators, in an allowlist.
+pub const MAX_ALLOWED_BYTES: usize = 248;
+
+/// The data of a key in the `ALLOWED` trie. Since it starts with the length, a prefix that covers
+/// the whole text matches only that text.
+#[derive(Clone, Copy, PartialEq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct AllowKey {
+    /// [`ALLOW_EXECUTABLE`] or [`ALLOW_COMMAND`].
+    pub list: u32,
+    /// A text, as in a record.
+    pub length: u32,
+    pub bytes: [u8; MAX_ALLOWED_BYTES],
+}
+
+pub const ALLOW_EXECUTABLE: u32 = 1;
+pub const ALLOW_COMMAND: u32 = 2;
 
 /// The most processes that `agent run -- COMMAND` follows at once.
 pub const MAX_FOLLOWED: u32 = 32 * 1024;

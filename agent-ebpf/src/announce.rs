@@ -1,4 +1,4 @@
-//! Sends the paths of working directories and cgroups once, so that events can carry an id.
+//! Sends the paths of places, such as working directories, and of cgroups once, so that events can carry an id.
 //!
 //! The paths are read here because the process and its cgroup may be gone before the agent looks.
 //! An id includes the current second, so a renamed ancestor or a path that the agent has forgotten
@@ -10,26 +10,20 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 
 use crate::atomic::{load, store};
-use crate::draft::{Draft, SMALL};
-use crate::kernel::{Typed, as_number};
+use crate::draft::{Draft, Memory, SMALL};
+use crate::kernel::{Ptr, as_number};
 use crate::maps::element;
 use crate::ring;
 use crate::settings::fact;
 use crate::task::Task;
 use crate::walk::Location;
 
+const MAX_HOST_NAME: usize = 65;
 const TABLE_BITS: u32 = 10;
 
 /// The ids sent lately, each at the index that its top bits give.
 #[map]
 static ANNOUNCED: Array<u64> = Array::with_max_entries(1 << TABLE_BITS, 0);
-
-/// The ids for an event's context.
-#[derive(Clone, Copy)]
-pub struct Places {
-    pub directory: u64,
-    pub cgroup: u64,
-}
 
 #[inline(always)]
 fn mix(hash: u64, value: u64) -> u64 {
@@ -69,44 +63,44 @@ fn announce(kind: Kind, id: u64, of: Priority, append_path: impl FnOnce(&mut Dra
 }
 
 #[inline(never)]
-fn announce_directory(id: u64, of: Priority, mount: u64, dentry: Typed) {
-    announce(Kind::Directory, id, of, |draft| draft.path(Location { mount, dentry }));
+fn announce_place<const TYPED: bool>(id: u64, of: Priority, mount: u64, dentry: Ptr<TYPED>) {
+    announce(Kind::Place, id, of, |draft| draft.path(Location { mount, dentry }));
 }
 
 #[inline(never)]
-fn announce_cgroup(id: u64, of: Priority, node: u64) {
-    announce(Kind::Cgroup, id, of, |draft| draft.cgroup_path(node));
+fn announce_cgroup(id: u64, of: Priority, node: u64, host_name: u64) {
+    announce(Kind::Cgroup, id, of, |draft| {
+        draft.cgroup_path(node);
+        draft.string::<MAX_HOST_NAME>(Memory::Kernel, host_name);
+    });
 }
 
+/// The id of a path, for an event of that priority. `afresh` reads it even if the agent has it.
 #[inline(always)]
-fn directory(task: Task, now: u64, event: Kind) -> Option<u64> {
-    let Location { mount, dentry } = Location::of_path(task.working_directory()?)?;
+pub fn place<const TYPED: bool>(
+    location: Location<TYPED>,
+    now: u64,
+    of: Priority,
+    afresh: bool,
+) -> u64 {
+    let Location { mount, dentry } = location;
     let name_hash: u32 = dentry.get(fact!(DentryNameHash));
     let id = mix(mix(mix(second(now), mount), as_number(dentry.address())), name_hash.into()) | 1;
-    // An exec always reads it afresh.
-    if event == Kind::Exec || !is_announced(id) {
-        announce_directory(id, event.spec().priority, mount, dentry);
+    if afresh || !is_announced(id) {
+        announce_place(id, of, mount, dentry);
     }
-    Some(id)
+    id
 }
 
+/// The id of a task's cgroup and host name together, since a container has one of each.
 #[inline(always)]
-fn cgroup(task: Task, now: u64, event: Kind) -> Option<u64> {
+pub fn cgroup(task: Task, now: u64, of: Priority) -> Option<u64> {
     let (hierarchy, node) = task.cgroup()?;
-    let id = mix(mix(second(now), hierarchy.into()), node.get(fact!(NodeId))) | 1;
+    let name = task.host_name()?;
+    let of_name = mix(as_number(name.address()), name.get(0));
+    let id = mix(mix(second(now) ^ of_name, hierarchy.into()), node.get(fact!(NodeId))) | 1;
     if !is_announced(id) {
-        announce_cgroup(id, event.spec().priority, node.address());
+        announce_cgroup(id, of, node.address(), name.address());
     }
     Some(id)
-}
-
-impl Places {
-    /// Announces whatever the agent doesn't have yet.
-    #[inline(always)]
-    pub fn announce(task: Task, now: u64, event: Kind) -> Self {
-        Self {
-            directory: directory(task, now, event).unwrap_or(0),
-            cgroup: cgroup(task, now, event).unwrap_or(0),
-        }
-    }
 }

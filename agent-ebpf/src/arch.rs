@@ -5,6 +5,8 @@ use core::mem::offset_of;
 use aya_ebpf::bindings::pt_regs;
 use aya_ebpf::helpers::generated::bpf_task_pt_regs;
 
+use crate::kernel::Typed;
+use crate::settings::fact;
 use crate::task::Task;
 
 /// Where a kprobe finds a function's arguments.
@@ -20,12 +22,74 @@ pub const ARGUMENT_REGISTERS: [usize; 6] = [
 pub const RETURN_REGISTER: usize = offset_of!(pt_regs, rax);
 
 const X32_CALL: u64 = 0x4000_0000;
+/// In `thread_info.status`: the current system call uses the 32-bit table.
+const TS_COMPAT: u32 = 2;
 
-/// Whether the current task is in `mknod` or `mknodat`, as a 64-bit or a 32-bit program.
-/// No call that shares one of these numbers in the other table creates files.
-#[inline(always)]
-pub fn in_mknod_call(task: Task) -> bool {
-    // SAFETY: the helper returns the task's saved registers, as a typed pointer.
-    let number = unsafe { (*(bpf_task_pt_regs(task.as_ptr()) as *const pt_regs)).orig_rax };
-    matches!(number & !X32_CALL, 133 | 259 | 14 | 297)
+/// The system calls that hooks tell apart.
+#[derive(Clone, Copy, PartialEq)]
+pub enum CallName {
+    Exec,
+    ExecAt,
+    Mknod,
+    Open,
+    Read,
+    Write,
+    Ptrace,
+    ProcessVmRead,
+    ProcessVmWrite,
+    PidfdGetfd,
+}
+
+/// The system call that the current task is in, from its saved registers.
+#[derive(Clone, Copy)]
+pub struct SystemCall {
+    registers: Typed,
+    pub is_32_bit: bool,
+}
+
+impl SystemCall {
+    #[inline(always)]
+    pub fn of(task: Task) -> Option<Self> {
+        // SAFETY: the helper takes a typed task, and returns a typed pointer.
+        let registers = Typed::new(unsafe { bpf_task_pt_regs(task.as_ptr()) } as u64)?;
+        Some(Self { registers, is_32_bit: task.0.get::<u32>(fact!(TaskStatus)) & TS_COMPAT != 0 })
+    }
+
+    #[inline(always)]
+    pub fn is(self, name: CallName) -> bool {
+        let (native, legacy): (&[u64], &[u64]) = match name {
+            CallName::Exec => (&[59, 520], &[11]),
+            CallName::ExecAt => (&[322, 545], &[358]),
+            CallName::Mknod => (&[133, 259], &[14, 297]),
+            CallName::Open => (&[2, 257, 437], &[5, 295, 437]),
+            CallName::Read => (&[0, 17], &[3, 180]),
+            CallName::Write => (&[1, 18], &[4, 181]),
+            CallName::Ptrace => (&[101, 521], &[26]),
+            CallName::ProcessVmRead => (&[310, 539], &[347]),
+            CallName::ProcessVmWrite => (&[311, 540], &[348]),
+            CallName::PidfdGetfd => (&[438], &[438]),
+        };
+        let number = self.registers.get::<u64>(offset_of!(pt_regs, orig_rax)) & !X32_CALL;
+        let among = |numbers: &[u64]| {
+            numbers.iter().fold(false, |found, &candidate| found | (candidate == number))
+        };
+        if self.is_32_bit { among(legacy) } else { among(native) }
+    }
+
+    #[inline(always)]
+    pub fn is_exec(self) -> bool {
+        self.is(CallName::Exec) || self.is(CallName::ExecAt)
+    }
+
+    /// One of the first three arguments.
+    #[inline(always)]
+    pub fn arg(self, index: usize) -> u64 {
+        const NATIVE: [usize; 3] =
+            [offset_of!(pt_regs, rdi), offset_of!(pt_regs, rsi), offset_of!(pt_regs, rdx)];
+        const LEGACY: [usize; 3] =
+            [offset_of!(pt_regs, rbx), offset_of!(pt_regs, rcx), offset_of!(pt_regs, rdx)];
+        let (native, legacy): (u64, u64) =
+            (self.registers.get(NATIVE[index]), self.registers.get(LEGACY[index]));
+        if self.is_32_bit { legacy as u32 as u64 } else { native }
+    }
 }

@@ -11,17 +11,19 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 
 use crate::atomic::{load, store};
-use crate::kernel::as_number;
 use crate::maps::element;
 use crate::ring;
 
 const ENTRIES: u32 = 8192;
 
+/// What a hook leaves for its return probe. Addresses in it must have gone through `as_number`.
+pub type Kept = [u64; 3];
+pub const NOTHING: Kept = [0; 3];
+
 #[repr(C)]
 struct Entry {
     owner: u64,
-    object: u64,
-    detail: u64,
+    kept: Kept,
     /// The other fields combined. It shows when two threads have written at once.
     seal: u64,
 }
@@ -41,11 +43,16 @@ fn owner(tid: u32, kind: Kind) -> u64 {
 }
 
 #[inline(always)]
-pub fn arm(kind: Kind, object: u64, detail: u64) {
+fn seal(owner: u64, [first, second, third]: Kept) -> u64 {
+    owner ^ first ^ second ^ third
+}
+
+#[inline(always)]
+pub fn arm(kind: Kind, kept: Kept) {
     let tid = current_tid();
     let Some(entry) = element(&AWAITED, tid % ENTRIES) else { return };
-    let (owner, object) = (owner(tid, kind), as_number(object));
-    *entry = Entry { owner, object, detail, seal: owner ^ object ^ detail };
+    let owner = owner(tid, kind);
+    *entry = Entry { owner, kept, seal: seal(owner, kept) };
 }
 
 /// Forgets the current thread's operation, so that no later return is taken for its result.
@@ -59,31 +66,31 @@ pub fn disarm() {
     }
 }
 
-/// Ends a thread's wait for `kind`, and returns the object and detail that were kept.
+/// Ends a thread's wait for `kind`, and returns what was kept.
 #[inline(always)]
-pub fn take(tid: u32, kind: Kind) -> Option<(u64, u64)> {
+pub fn take(tid: u32, kind: Kind) -> Option<Kept> {
     let entry = element(&AWAITED, tid % ENTRIES)?;
     let owner = owner(tid, kind);
     if load(&entry.owner) != owner {
         return None;
     }
-    let (object, detail) = (load(&entry.object), load(&entry.detail));
-    let intact = load(&entry.seal) == owner ^ object ^ detail;
+    let kept = [load(&entry.kept[0]), load(&entry.kept[1]), load(&entry.kept[2])];
+    let intact = load(&entry.seal) == seal(owner, kept);
     store(&mut entry.owner, 0);
-    intact.then_some((object, detail))
+    intact.then_some(kept)
 }
 
 /// Sends the result of the current thread's `kind` of event, if one is awaited. `describe` gets
-/// the object and the detail, and may add a socket's local end.
+/// what was kept, and may add a socket's local end.
 #[inline(always)]
 pub fn send_result(
     kind: Kind,
     value: i32,
     now: u64,
-    describe: impl FnOnce(u64, u64, &mut LocalEnd),
+    describe: impl FnOnce(Kept, &mut LocalEnd),
 ) -> Option<()> {
     let tid = current_tid();
-    let (object, detail) = take(tid, kind)?;
+    let kept = take(tid, kind)?;
     ring::send_fixed(
         Kind::Result,
         #[inline(always)]
@@ -92,7 +99,7 @@ pub fn send_result(
             outcome.of_kind = kind as u32;
             outcome.value = value;
             outcome.local = LocalEnd::default();
-            describe(object, detail, &mut outcome.local);
+            describe(kept, &mut outcome.local);
         },
     );
     Some(())

@@ -8,8 +8,11 @@ use agent_common::hooks::Hook;
 use aya_ebpf::helpers::generated::bpf_get_func_ret;
 
 use crate::arch::{ARGUMENT_REGISTERS, RETURN_REGISTER};
+use crate::event::Event;
 use crate::kernel::{Ptr, opaque};
 use crate::settings;
+use crate::task::Task;
+use agent_common::kind::Kind;
 
 /// The call that a hook intercepted. Its arguments are typed unless it came through a kprobe.
 #[derive(Clone, Copy)]
@@ -67,16 +70,28 @@ impl<const TYPED: bool> Call<TYPED> {
         Ptr::new(self.arg(index))
     }
 
+    /// Starts an event of the current task, unless it is allowlisted or over its rate.
+    #[inline(always)]
+    pub fn event(self, kind: Kind) -> Option<Event> {
+        Event::admitted(kind, Task::current()?, self.now)
+    }
+
     /// In a return probe, the `int` that the function returned.
     #[inline(always)]
     pub fn result(self) -> i32 {
+        self.result_word() as i32
+    }
+
+    /// In a return probe, what the function returned, as an untyped word.
+    #[inline(always)]
+    pub fn result_word(self) -> u64 {
         if !TYPED {
-            return context_word::<RETURN_REGISTER>(self.context) as i32;
+            return context_word::<RETURN_REGISTER>(self.context);
         }
         let mut value = 0;
         // SAFETY: the helper writes one word.
         unsafe { bpf_get_func_ret(self.context, &raw mut value) };
-        value as i32
+        value
     }
 }
 
@@ -92,6 +107,10 @@ macro_rules! programs {
         $crate::call::programs!(@one "lsm" "lsm" true $hook $name $logic);
         $crate::call::programs!(@one "kprobe" "kprobe" false $hook $name $logic);
     };
+    (@entering $hook:ident $name:literal $logic:expr) => {
+        $crate::call::programs!(@one "fentry" "fentry" true $hook $name $logic);
+        $crate::call::programs!(@one "kprobe" "kprobe" false $hook $name $logic);
+    };
     (@returning $hook:ident $name:literal $logic:expr) => {
         $crate::call::programs!(@one "fexit" "fexit" true $hook $name $logic);
         $crate::call::programs!(@one "kretprobe" "kretprobe" false $hook $name $logic);
@@ -100,7 +119,8 @@ macro_rules! programs {
         const _: () = {
             #[unsafe(export_name = concat!($prefix, "_", $name))]
             #[unsafe(link_section = concat!($section, "/", $name))]
-            extern "C" fn program(context: *mut core::ffi::c_void) -> i32 {
+            #[expect(non_snake_case, reason = "bpftool shows this name")]
+            extern "C" fn $hook(context: *mut core::ffi::c_void) -> i32 {
                 let hook = agent_common::hooks::Hook::$hook;
                 $crate::timing::timed(hook, #[inline(always)] |now| {
                     $logic($crate::call::Call::<$typed> { hook, context, now })

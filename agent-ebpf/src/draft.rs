@@ -4,9 +4,12 @@
 //! atomically. Each CPU starts at its own, and moves on if a preempted program still holds that.
 
 use agent_common::kind::Kind;
-use agent_common::records::{MAX_ARGS_BYTES, MAX_PATH, TRUNCATED};
+use agent_common::records::{MAX_ARGS_BYTES, MAX_ENVIRONMENT_BYTES, MAX_PATH, TRUNCATED};
 use agent_common::settings::{SLOT_ATTEMPTS, SLOTS_PER_CPU};
-use aya_ebpf::helpers::generated::{bpf_get_smp_processor_id, bpf_probe_read_kernel_str};
+use aya_ebpf::helpers::generated::{
+    bpf_get_smp_processor_id, bpf_probe_read_kernel_str, bpf_probe_read_user,
+    bpf_probe_read_user_str,
+};
 use aya_ebpf::maps::Array;
 
 use crate::kernel::opaque;
@@ -16,8 +19,8 @@ use crate::{atomic, walk};
 
 /// Room for a record's fixed part, and for what a path walk writes past its limit.
 const SPARE: usize = 1024;
-pub const SMALL: usize = MAX_PATH + SPARE;
-pub const LARGE: usize = 2 * MAX_PATH + MAX_ARGS_BYTES + SPARE;
+pub const SMALL: usize = 2 * MAX_PATH + SPARE;
+pub const LARGE: usize = 2 * MAX_PATH + MAX_ARGS_BYTES + MAX_ENVIRONMENT_BYTES + SPARE;
 
 /// The length that starts a text.
 pub const PREFIX: usize = size_of::<u32>();
@@ -52,11 +55,35 @@ impl<const SIZE: usize> Slot<SIZE> {
     }
 }
 
+/// Whose memory an address is in.
+#[derive(Clone, Copy)]
+pub enum Memory {
+    Kernel,
+    User,
+}
+
+impl Memory {
+    /// Copies a string of at most `limit` bytes with its terminator. Returns the bytes copied.
+    ///
+    /// # Safety
+    /// `limit` bytes must fit at `place`.
+    #[inline(always)]
+    unsafe fn copy_string(self, place: *mut u8, limit: usize, address: u64) -> Option<usize> {
+        let copy = match self {
+            Self::Kernel => bpf_probe_read_kernel_str,
+            Self::User => bpf_probe_read_user_str,
+        };
+        // SAFETY: the caller checked the room.
+        let copied = unsafe { copy(place.cast(), limit as u32, address as _) };
+        (copied > 0).then_some(copied as usize)
+    }
+}
+
 /// A claimed slot. Dropping it gives the slot back.
 pub struct Draft<const SIZE: usize>(pub &'static mut Slot<SIZE>);
 
 impl Draft<SMALL> {
-    /// Starts a record that holds one path at most, and counts it.
+    /// Starts a record that holds two paths at most, and counts it.
     #[inline(always)]
     pub fn small(kind: Kind) -> Option<Self> {
         Self::counted(kind, &SMALL_SLOTS)
@@ -110,8 +137,7 @@ impl<const SIZE: usize> Draft<SIZE> {
     pub fn begin<T>(&mut self) -> &mut T {
         const { assert!(size_of::<T>() <= SPARE / 2) };
         atomic::store(&mut self.0.length, size_of::<T>() as u64);
-        // SAFETY: the bytes are initialised, aligned to 8 and enough; records are all integers.
-        unsafe { &mut *self.0.bytes.as_mut_ptr().cast() }
+        self.fixed()
     }
 
     /// Appends a text of at most `MAX` bytes. `write` gets its place, and returns the length
@@ -127,14 +153,71 @@ impl<const SIZE: usize> Draft<SIZE> {
         self.0.close_text(start, truncated);
     }
 
-    /// Appends the kernel's string at `address`, of at most `MAX` bytes with its terminator.
     #[inline(always)]
-    pub fn string<const MAX: usize>(&mut self, address: u64) {
-        self.text::<MAX>(|place| {
-            // SAFETY: `text` checked that `MAX` bytes fit.
-            let read = unsafe { bpf_probe_read_kernel_str(place.cast(), MAX as u32, address as _) };
-            if read > 0 { (read as usize - 1, false) } else { (0, true) }
+    pub fn empty_text(&mut self) {
+        self.text::<0>(|_| (0, false));
+    }
+
+    /// Appends the string at `address`, of at most `MAX` bytes with its terminator.
+    #[inline(always)]
+    pub fn string<const MAX: usize>(&mut self, memory: Memory, address: u64) {
+        // SAFETY: `text` checked that `MAX` bytes fit.
+        self.text::<MAX>(|place| match unsafe { memory.copy_string(place, MAX, address) } {
+            Some(copied) => (copied - 1, false),
+            None => (0, address != 0),
         });
+    }
+
+    /// Appends up to `MAX` of the `length` bytes at `address` in the current process.
+    #[inline(always)]
+    pub fn user_bytes<const MAX: usize>(&mut self, address: u64, length: usize) {
+        self.text::<MAX>(|place| {
+            let fitting = opaque(length).min(MAX);
+            // SAFETY: `text` checked that this much fits.
+            let failed =
+                unsafe { bpf_probe_read_user(place.cast(), fitting as u32, address as _) } != 0;
+            if failed { (0, true) } else { (fitting, fitting < length) }
+        });
+    }
+
+    /// Appends the start of an argument list, each with its terminator. `address_of` gives null
+    /// at the list's end.
+    #[inline(always)]
+    pub fn arguments(&mut self, memory: Memory, address_of: impl Fn(usize) -> u64) {
+        const MOST: usize = 16;
+        const LONGEST: usize = MAX_PATH / MOST;
+        let start = atomic::load(&self.0.length);
+        atomic::store(&mut self.0.length, start + PREFIX as u64);
+        let mut is_cut = true;
+        for index in 0..opaque(MOST + 1) {
+            let (address, end) = (address_of(index), atomic::load(&self.0.length));
+            is_cut = address != 0;
+            let Some(place) = self.0.place(end, LONGEST).filter(|_| is_cut && index < MOST) else {
+                break;
+            };
+            // SAFETY: `place` checked the room.
+            let Some(copied) = (unsafe { memory.copy_string(place, LONGEST, address) }) else {
+                break;
+            };
+            atomic::store(&mut self.0.length, end + copied as u64);
+            if copied == LONGEST {
+                break;
+            }
+        }
+        self.0.close_text(start, is_cut);
+    }
+
+    /// Where the next text will start.
+    #[inline(always)]
+    pub fn end(&self) -> u64 {
+        atomic::load(&self.0.length)
+    }
+
+    /// The fixed part again, after texts were added.
+    #[inline(always)]
+    pub fn fixed<T>(&mut self) -> &mut T {
+        // SAFETY: the bytes are initialised, aligned to 8 and enough; records are all integers.
+        unsafe { &mut *self.0.bytes.as_mut_ptr().cast() }
     }
 
     /// The record so far.

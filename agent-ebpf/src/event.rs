@@ -1,18 +1,18 @@
 //! Sends events: the head that they all share, then a payload.
 
-use agent_common::kind::Kind;
+use agent_common::kind::{Kind, Priority};
 use agent_common::records::{Head, flag};
 
-use crate::announce::Places;
+use crate::awaited::{self, Kept};
 use crate::draft::{Draft, LARGE, SMALL};
 use crate::task::Task;
 use crate::walk::Location;
-use crate::{awaited, ring};
+use crate::{admit, announce, ring};
 
 #[repr(C)]
-struct Record<P> {
-    head: Head,
-    payload: P,
+pub struct Record<P> {
+    pub head: Head,
+    pub payload: P,
 }
 
 /// An event of the current task that is about to be sent.
@@ -20,71 +20,113 @@ struct Record<P> {
 pub struct Event {
     kind: Kind,
     flags: u16,
-    task: Task,
+    /// For the return probe, if one is to report the result.
+    awaiting: Option<Kept>,
+    pub task: Task,
     now: u64,
-    places: Places,
+    directory: u64,
+    cgroup: u64,
+}
+
+#[inline(never)]
+fn directory_id(task: Task, now: u64, of: Priority, afresh: bool) -> u64 {
+    task.working_directory()
+        .and_then(Location::of_path)
+        .map_or(0, |location| announce::place(location, now, of, afresh))
+}
+
+#[inline(never)]
+fn cgroup_id(task: Task, now: u64, of: Priority) -> u64 {
+    announce::cgroup(task, now, of).unwrap_or(0)
+}
+
+#[inline(never)]
+fn write_process(task: Task, head: &mut Head) {
+    head.header.tid = task.tid();
+    head.process = task.key();
+    head.comm = task.comm();
+    task.write_context(&mut head.context);
 }
 
 impl Event {
+    /// For an exec or an exit, which the agent needs whatever is filtered.
     #[inline(always)]
-    pub fn new(kind: Kind, task: Task, now: u64) -> Self {
-        Self { kind, flags: 0, task, now, places: Places::announce(task, now, kind) }
-    }
-
-    #[inline(always)]
-    pub fn with_flags(self, flags: u16) -> Self {
-        Self { flags: self.flags | flags, ..self }
-    }
-
-    /// Sends the event through `send`, and arranges for a return probe to report its result.
-    /// `object` and `detail` are kept for that probe.
-    #[inline(always)]
-    pub fn await_result(self, object: u64, detail: u64, send: impl FnOnce(Self) -> bool) {
-        if send(self.with_flags(flag::RESULT_FOLLOWS)) {
-            awaited::arm(self.kind, object, detail);
-        } else {
-            awaited::disarm();
+    pub fn tracking(kind: Kind, task: Task, now: u64) -> Self {
+        let priority = kind.spec().priority;
+        let directory = directory_id(task, now, priority, kind == Kind::Exec);
+        Self {
+            kind,
+            flags: 0,
+            awaiting: None,
+            task,
+            now,
+            directory,
+            cgroup: cgroup_id(task, now, priority),
         }
+    }
+
+    #[inline(always)]
+    pub fn admitted(kind: Kind, task: Task, now: u64) -> Option<Self> {
+        admit::admit(kind, task, now).then(|| Self::tracking(kind, task, now))
+    }
+
+    #[inline(always)]
+    pub fn with_flag(self, flag: u16, is_set: bool) -> Self {
+        Self { flags: self.flags | if is_set { flag } else { 0 }, ..self }
+    }
+
+    /// Arranges for a return probe to report the result.
+    #[inline(always)]
+    pub fn awaiting(self, kept: Kept) -> Self {
+        Self { awaiting: Some(kept), ..self.with_flag(flag::RESULT_FOLLOWS, true) }
     }
 
     #[inline(always)]
     fn write<P>(self, record: &mut Record<P>) -> &mut P {
         const { assert!(size_of::<Record<P>>() == size_of::<Head>() + size_of::<P>()) };
         let head = &mut record.head;
-        head.header = ring::header(self.kind, self.task.tid(), self.now);
-        head.header.flags = self.flags;
-        head.process = self.task.key();
-        head.comm = self.task.comm();
-        head.context.directory = self.places.directory;
-        head.context.cgroup = self.places.cgroup;
-        self.task.write_context(&mut head.context);
+        (head.header.kind, head.header.flags, head.header.time_ns) =
+            (self.kind as u16, self.flags, self.now);
+        (head.context.directory, head.context.cgroup) = (self.directory, self.cgroup);
+        write_process(self.task, head);
         &mut record.payload
+    }
+
+    /// Always `Some`: an event that was dropped has still been reported, as a loss.
+    #[inline(always)]
+    fn finish(self, was_sent: bool) -> Option<()> {
+        match self.awaiting {
+            Some(kept) if was_sent => awaited::arm(self.kind, kept),
+            Some(_) => awaited::disarm(),
+            None => {}
+        }
+        Some(())
     }
 
     /// Sends an event without texts. `fill` writes every field of the payload.
     #[inline(always)]
-    pub fn send<P: 'static>(self, fill: impl FnOnce(&mut P)) -> bool {
-        ring::send_fixed(
+    pub fn send<P: 'static>(self, fill: impl FnOnce(&mut P)) -> Option<()> {
+        self.finish(ring::send_fixed(
             self.kind,
             #[inline(always)]
             |record| fill(self.write(record)),
-        )
+        ))
     }
 
-    /// Sends an event that has one path.
+    /// Sends an event with texts, which `append` adds. They may take the room of two paths.
     #[inline(always)]
-    pub fn send_with_path<P, const TYPED: bool>(
+    pub fn send_with<P>(
         self,
-        payload: P,
-        location: Location<TYPED>,
-    ) -> bool {
-        let Some(mut draft) = Draft::<SMALL>::small(self.kind) else { return false };
-        *self.write(draft.begin()) = payload;
-        draft.path(location);
-        draft.send(self.kind)
+        fill: impl FnOnce(&mut P),
+        append: impl FnOnce(&mut Draft<SMALL>),
+    ) -> Option<()> {
+        let Some(mut draft) = Draft::small(self.kind) else { return self.finish(false) };
+        fill(self.write(draft.begin()));
+        append(&mut draft);
+        self.finish(draft.send(self.kind))
     }
 
-    /// Starts an event with several texts. `fill` writes every field of the payload.
+    /// Starts an event that holds arguments. `fill` writes every field of the payload.
     #[inline(always)]
     pub fn draft<P>(self, fill: impl FnOnce(&mut P)) -> Option<Draft<LARGE>> {
         let mut draft = Draft::large(self.kind)?;

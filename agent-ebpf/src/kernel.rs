@@ -3,7 +3,7 @@
 use core::ffi::c_void;
 use core::mem::MaybeUninit;
 
-use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
+use aya_ebpf::helpers::generated::{bpf_probe_read_kernel, bpf_probe_read_user};
 
 /// A pointer to a kernel struct.
 ///
@@ -124,6 +124,17 @@ impl<const WORDS: usize> Members for Window<WORDS> {
             );
             self.words.as_ptr().byte_add(within).cast::<T>().read_volatile()
         }
+    }
+}
+
+/// The integer at `address` in the current process, or zero if it can't be read.
+#[inline(always)]
+pub fn read_user<T: Copy>(address: u64) -> T {
+    let mut value = MaybeUninit::<T>::uninit();
+    // SAFETY: the helper writes every byte, even when it fails, and callers ask only for integers.
+    unsafe {
+        bpf_probe_read_user(value.as_mut_ptr().cast(), size_of::<T>() as u32, address as _);
+        value.assume_init()
     }
 }
 

@@ -7,20 +7,26 @@
 #![expect(internal_features, reason = "on this target, atomics exist only as intrinsics")]
 #![feature(asm_experimental_arch, core_intrinsics, stmt_expr_attributes)]
 
+mod admit;
 mod announce;
 mod arch;
 mod atomic;
 mod awaited;
 mod call;
+mod descriptors;
 mod draft;
 mod event;
 mod hooks;
+mod inode;
 mod kernel;
 mod maps;
+mod path_filter;
+mod peek;
 mod ring;
 mod self_test;
 mod settings;
 mod snapshot;
+mod socket;
 mod task;
 mod timing;
 mod walk;

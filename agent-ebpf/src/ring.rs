@@ -19,6 +19,7 @@ use crate::{atomic, settings};
 pub enum Loss {
     RingFull,
     NoSpace,
+    RateLimit,
 }
 
 #[inline(always)]
@@ -38,12 +39,20 @@ pub fn count_produced(kind: Kind) {
     }
 }
 
+#[inline(always)]
+pub fn count_allowlisted(kind: Kind) {
+    if let Some(counters) = counters_of(kind) {
+        atomic::add(&mut counters.allowlisted, 1);
+    }
+}
+
 #[inline(never)]
 pub fn count_lost(kind: Kind, loss: Loss) {
     let Some(counters) = counters_of(kind) else { return };
     match loss {
         Loss::RingFull => atomic::add(&mut counters.ring_full, 1),
         Loss::NoSpace => atomic::add(&mut counters.no_space, 1),
+        Loss::RateLimit => atomic::add(&mut counters.rate_limited, 1),
     }
     debug!(&(), "dropped a record of kind {}, cause {}", kind as u16, loss as u8);
 }
@@ -57,6 +66,11 @@ pub fn has_room(priority: Priority) -> bool {
         Priority::Critical => return true,
     };
     EVENTS.query(BPF_RB_AVAIL_DATA.into()) < limit
+}
+
+#[inline(always)]
+pub fn is_half_full() -> bool {
+    EVENTS.query(BPF_RB_AVAIL_DATA.into()) >= settings::ring_bytes() / 2
 }
 
 /// Sends a record of fixed size, which `fill` writes in place, every field of it.

@@ -21,6 +21,16 @@ pub fn ring_bytes() -> u64 {
 }
 
 #[inline(always)]
+pub fn rate_limit() -> u64 {
+    read(&SETTINGS.rate_limit).into()
+}
+
+#[inline(always)]
+pub fn opens_report_creates() -> bool {
+    read(&SETTINGS.opens_report_creates) != 0
+}
+
+#[inline(always)]
 pub fn follows_command() -> bool {
     read(&SETTINGS.follow) != 0
 }

@@ -62,13 +62,13 @@ fn append_program(task: Task, draft: &mut Draft<LARGE>) {
     let Some((memory, file)) = memory
         .and_then(|memory| Some((memory, Location::of_file(memory.follow(fact!(MmExeFile))?)?)))
     else {
-        draft.text::<0>(|_| (0, false));
-        draft.text::<0>(|_| (0, false));
+        draft.empty_text();
+        draft.empty_text();
         return;
     };
     let start: u64 = memory.get(fact!(MmArgStart));
     let bytes = memory.get::<u64>(fact!(MmArgEnd)).wrapping_sub(start) as usize;
-    draft.begin::<Snapshot>().args_bytes = bytes as u64;
+    draft.fixed::<Snapshot>().args_bytes = bytes as u64;
     draft.path(file);
     draft.text::<MAX_SNAPSHOT_ARGS_BYTES>(|place| {
         let length = opaque(bytes).min(MAX_SNAPSHOT_ARGS_BYTES);

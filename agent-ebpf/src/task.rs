@@ -8,6 +8,7 @@ use aya_ebpf::helpers::generated::bpf_get_current_task_btf;
 use crate::kernel::{Typed, Untyped, as_number};
 use crate::settings::{self, fact};
 
+const PF_IO_WORKER: u32 = 0x10;
 const PF_KTHREAD: u32 = 0x0020_0000;
 
 #[derive(Clone, Copy)]
@@ -82,7 +83,7 @@ impl Task {
     /// counts never go down, so a parent with a lower one has only adopted it.
     #[inline(always)]
     pub fn likely_forker(self) -> Option<Self> {
-        let parent = self.0.follow(fact!(TaskParent))?;
+        let parent = self.parent()?.0;
         let at_fork: u64 = self.0.get(fact!(TaskParentExecCount));
         (at_fork <= parent.get(fact!(TaskExecCount))).then_some(Self(parent))
     }
@@ -102,6 +103,34 @@ impl Task {
         let upid = Untyped::new((numbers + level * fact!(UpidSize)) as u64)?;
         let namespace = upid.follow(fact!(UpidNamespace))?;
         Some((upid.get(fact!(UpidNumber)), namespace.get(fact!(PidNamespaceId))))
+    }
+
+    #[inline(always)]
+    pub fn parent(self) -> Option<Self> {
+        self.0.follow(fact!(TaskParent)).map(Self)
+    }
+
+    /// Whether it is a kernel thread, or one that io_uring started inside a process.
+    #[inline(always)]
+    pub fn is_kernels_own(self) -> bool {
+        self.0.get::<u32>(fact!(TaskFlags)) & (PF_KTHREAD | PF_IO_WORKER) != 0
+    }
+
+    /// Its `struct cred`.
+    #[inline(always)]
+    pub fn credentials(self) -> Option<Typed> {
+        self.0.follow(fact!(TaskCred))
+    }
+
+    /// The characters of the name in its UTS namespace.
+    #[inline(always)]
+    pub fn host_name(self) -> Option<Typed> {
+        Some(
+            self.0
+                .follow(fact!(TaskNamespaces))?
+                .follow(fact!(UtsNamespace))?
+                .at(fact!(UtsNodeName)),
+        )
     }
 
     /// Its `struct path`.
@@ -150,14 +179,23 @@ impl Task {
             context.namespaces =
                 Namespaces { user: context.namespaces.user, ..Namespaces::default() };
         }
+        context.process_group = self.group_pid(fact!(GroupPidType)).unwrap_or(0);
+        context.session_leader = self.group_pid(fact!(SessionPidType)).unwrap_or(0);
         if self.write_terminal(&mut context.terminal).is_none() {
             context.terminal = Terminal::default();
         }
     }
 
+    /// The host's number for the process group or the session.
+    #[inline(always)]
+    fn group_pid(self, of_type: usize) -> Option<u32> {
+        let pid = self.group()?.follow(fact!(SignalPids) + of_type * 8)?;
+        Some(pid.get(fact!(PidNumbers) + fact!(UpidNumber)))
+    }
+
     #[inline(always)]
     fn write_ids(self, context: &mut Context) -> Option<()> {
-        let cred = self.0.follow(fact!(TaskCred))?;
+        let cred = self.credentials()?;
         context.uid = cred.get(fact!(CredUid));
         context.euid = cred.get(fact!(CredEuid));
         context.gid = cred.get(fact!(CredGid));

@@ -24,12 +24,34 @@ fn in_scope() -> bool {
     FOLLOWED.get_ptr(pid).is_some()
 }
 
+/// What a hook's logic returns when it has reported. It says whose latency row the call goes in.
+pub trait Reported {
+    fn by(self, running: Hook) -> Hook;
+}
+
+impl Reported for () {
+    #[inline(always)]
+    fn by(self, running: Hook) -> Hook {
+        running
+    }
+}
+
+impl Reported for Hook {
+    #[inline(always)]
+    fn by(self, _: Hook) -> Hook {
+        self
+    }
+}
+
 /// Runs a hook's logic, which gets the time of entry and returns `None` if it leaves early.
 #[inline(always)]
-pub fn timed(hook: Hook, logic: impl FnOnce(u64) -> Option<()>) {
+pub fn timed<R: Reported>(hook: Hook, logic: impl FnOnce(u64) -> Option<R>) {
     let start = now();
-    let reported = in_scope() && logic(start).is_some();
-    record_since(start, row_of(hook, reported));
+    let reported = if in_scope() { logic(start) } else { None };
+    record_since(
+        start,
+        reported.map_or(row_of(hook, false), |reported| row_of(reported.by(hook), true)),
+    );
 }
 
 #[inline(always)]

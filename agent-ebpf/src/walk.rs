@@ -5,13 +5,15 @@
 
 use core::ffi::c_void;
 
+use agent_common::facts::Fact;
 use agent_common::records::MAX_PATH;
 use aya_ebpf::helpers::generated::{bpf_loop, bpf_probe_read_kernel, bpf_probe_read_kernel_str};
 
 use crate::atomic::{load, store};
 use crate::draft::{Draft, PREFIX, Slot};
 use crate::kernel::{Members, Ptr, Untyped, Window, as_number, opaque};
-use crate::settings::fact;
+use crate::settings::{self, fact};
+use crate::task::Task;
 
 const MAX_NAME: usize = 255;
 /// Enough for the longest path of one-letter names, and the mounts on the way.
@@ -45,7 +47,15 @@ impl<const TYPED: bool> Location<TYPED> {
     /// From a `struct path`.
     #[inline(always)]
     pub fn of_path(path: Ptr<TYPED>) -> Option<Self> {
-        Some(Self::in_directory(path, path.follow(fact!(PathDentry))?))
+        if TYPED {
+            return Some(Self::in_directory(path, path.follow(fact!(PathDentry))?));
+        }
+        let mut window = Window::<2>::starting_at(0);
+        window.fill(path.address());
+        Some(Self {
+            mount: window.member(fact!(PathMount)),
+            dentry: Ptr::new(window.member(fact!(PathDentry)))?,
+        })
     }
 
     /// From a `struct file`.
@@ -54,11 +64,41 @@ impl<const TYPED: bool> Location<TYPED> {
         Self::of_path(file.at(fact!(FilePath)))
     }
 
+    /// Another dentry on the same mount.
+    #[inline(always)]
+    pub fn beside(self, dentry: Ptr<TYPED>) -> Self {
+        Self { dentry, ..self }
+    }
+
+    /// The address of its `struct mount`.
+    #[inline(always)]
+    pub fn whole_mount(self) -> u64 {
+        self.mount.wrapping_sub(fact!(MountVfs) as u64)
+    }
+
     /// From the `struct path` of a directory, and the dentry of a name in it.
     #[inline(always)]
     pub fn in_directory(directory: Ptr<TYPED>, dentry: Ptr<TYPED>) -> Self {
         Self { mount: as_number(directory.get(fact!(PathMount))), dentry }
     }
+}
+
+/// The address of the mount that the current namespace shows as `/`, or zero. It is the only child
+/// of the initial, empty root. Knowing it saves climbing to that.
+#[inline(always)]
+pub fn top_mount() -> u64 {
+    let find = || {
+        if !settings::has(Fact::MountFirstChild) {
+            return None;
+        }
+        let namespace =
+            Task::current()?.0.follow(fact!(TaskNamespaces))?.follow(fact!(MountNamespace))?;
+        let root = namespace.follow(fact!(NamespaceRootMount))?;
+        let first = as_number(root.get(fact!(MountFirstChild)));
+        (first == as_number(root.get(fact!(MountLastChild))))
+            .then(|| first.wrapping_sub(fact!(MountSibling) as u64))
+    };
+    find().unwrap_or(0)
 }
 
 #[inline(always)]
@@ -70,7 +110,7 @@ fn repeat<C>(step: extern "C" fn(u64, &mut C) -> i64, mut context: C) {
 impl<const SIZE: usize> Draft<SIZE> {
     #[inline(always)]
     pub fn path<const TYPED: bool>(&mut self, location: Location<TYPED>) {
-        self.0.append_path(location.mount, location.dentry);
+        self.0.append_path(location.whole_mount(), location.dentry);
     }
 
     /// Appends the path of a cgroup's kernfs node, from the root of its hierarchy.
@@ -104,13 +144,17 @@ impl<const SIZE: usize> Slot<SIZE> {
     /// Only the first mount's dentries can be typed: the verifier allows no step back from a
     /// `vfsmount` to the `mount` around it. So the walk goes on from there by helper calls.
     #[inline(never)]
-    fn append_path<const TYPED: bool>(&mut self, vfsmount: u64, dentry: Ptr<TYPED>) {
+    fn append_path<const TYPED: bool>(&mut self, mount: u64, dentry: Ptr<TYPED>) {
         self.begin_walk(dentry.address());
-        self.cursor.enter(vfsmount.wrapping_sub(fact!(MountVfs) as u64));
+        self.cursor.enter(mount);
         if TYPED {
             repeat(typed_step, (&mut *self, dentry));
         }
-        repeat(untyped_step, &mut *self);
+        if load(&self.cursor.node) == self.cursor.mount_root && mount == top_mount() {
+            self.cursor.finish();
+        } else {
+            repeat(untyped_step, &mut *self);
+        }
         self.end_walk();
     }
 

@@ -4,17 +4,17 @@ use std::ffi::OsString;
 use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::config::{self, Options};
+use crate::allowlist::{Allowlist, CommandLine, Executable};
+use crate::config::{self, Interval, Options};
 use crate::control::status::Status;
 use crate::control::{Question, client};
 use crate::daemon::{self, canary};
 use crate::diagnostics::{self, reason};
-use crate::doctor;
 use crate::latency::{Report, render, trace};
+use crate::{doctor, rootkit};
 
 const FAILURE: u8 = 1;
 const BAD_INPUT: u8 = 2;
@@ -46,6 +46,26 @@ enum Command {
     Latency(Latency),
     /// Try every feature on this host, and say how to fix those that don't work
     Doctor(Listing),
+    /// Look for signs of a kernel rootkit. Exits 0 if clean, 1 on a find, 2 if a check couldn't run
+    Rootkit {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show or change the running agent's allowlists. A change lasts until it stops
+    Allow {
+        /// An executable's resolved path
+        #[arg(long, value_name = "PATH")]
+        exe: Vec<Executable>,
+        /// An exact command line, quoted as in a shell
+        #[arg(long, value_name = "LINE")]
+        command: Vec<CommandLine>,
+        /// Take them off the lists instead
+        #[arg(long)]
+        remove: bool,
+        #[command(flatten)]
+        listing: Listing,
+    },
     #[command(name = canary::SUBCOMMAND, hide = true)]
     Canary { folder: PathBuf },
 }
@@ -85,21 +105,13 @@ struct Latency {
     #[arg(long, short)]
     wide: bool,
     /// Measure the next while, such as 10s or 5m, instead of all since the start
-    #[arg(long, value_name = "TIME", value_parser = parse_interval, conflicts_with = "trace")]
-    interval: Option<Duration>,
+    #[arg(long, value_name = "TIME", conflicts_with = "trace")]
+    interval: Option<Interval>,
     /// Read `trace-cmd report` text of the function_graph tracer, instead of asking an agent
     #[arg(long, value_name = "FILE", num_args = 1..)]
     trace: Vec<PathBuf>,
     #[command(flatten)]
     which: Which,
-}
-
-fn parse_interval(text: &str) -> Result<Duration, String> {
-    let with_unit = text.parse::<jiff::SignedDuration>().ok().map(|time| time.as_secs_f64());
-    let seconds = text.parse().ok().or(with_unit).filter(|&seconds| seconds > 0.0);
-    seconds
-        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
-        .ok_or("expected a time such as 10s or 5m".into())
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -154,6 +166,19 @@ fn execute(command: Command) -> Result<u8, Error> {
                 if trace.is_empty() { ask_latency(which, interval)? } else { trace::read(&trace)? };
             print(&render::render(&report, format, wide)).map(|()| 0)
         }
+        Command::Rootkit { json } => {
+            let survey = rootkit::survey_once();
+            print_listing(&survey, json, true)?;
+            Ok(survey.exit_code())
+        }
+        Command::Allow { exe, command, remove, listing } => {
+            let question = Question::Allow { entries: Allowlist::new(exe, command), remove };
+            print_listing(
+                &client::ask::<Allowlist>(&listing.which.state_dir()?, question)?,
+                listing.json,
+                true,
+            )
+        }
         Command::Canary { folder } => {
             canary::act(&folder);
             Ok(0)
@@ -161,10 +186,10 @@ fn execute(command: Command) -> Result<u8, Error> {
     }
 }
 
-fn ask_latency(which: Which, interval: Option<Duration>) -> Result<Report, Error> {
+fn ask_latency(which: Which, interval: Option<Interval>) -> Result<Report, Error> {
     let state_dir = which.state_dir()?;
     let first: Report = client::ask(&state_dir, Question::Latency)?;
-    let Some(interval) = interval else { return Ok(first) };
+    let Some(Interval(interval)) = interval else { return Ok(first) };
     std::thread::sleep(interval);
     let second: Report = client::ask(&state_dir, Question::Latency)?;
     if second.started_ns == first.started_ns {
@@ -188,19 +213,5 @@ fn print(text: &str) -> Result<(), Error> {
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(Error::Output(error)),
         _ => Ok(()),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn intervals_take_seconds_or_a_unit() {
-        assert_eq!(
-            ["2", "1.5s", "250ms", "5m"].map(|text| parse_interval(text).unwrap().as_millis()),
-            [2000, 1500, 250, 300_000]
-        );
-        assert!(["0", "-1", "soon", "inf", "NaN"].iter().all(|text| parse_interval(text).is_err()));
     }
 }

@@ -12,8 +12,9 @@ struct StandardError;
 
 impl Log for StandardError {
     fn enabled(&self, metadata: &Metadata) -> bool {
-        // Libraries report to us through their errors; their own remarks are for debugging.
-        metadata.target().starts_with("agent") || log::max_level() >= LevelFilter::Debug
+        // Libraries report to us through their errors; their own warnings are for debugging.
+        let is_debugging = log::max_level() >= LevelFilter::Debug;
+        metadata.target().starts_with("agent") || (is_debugging && metadata.level() <= Level::Warn)
     }
 
     fn log(&self, record: &Record) {

@@ -11,10 +11,11 @@ use crate::control::status::{Coverage, Problem};
 use crate::daemon::coverage::Verdict;
 use crate::daemon::{Instance, passwd, state_dir};
 use crate::diagnostics::reason;
-use crate::sensor::{self, Refusal, Request};
+use crate::lookup::Lookups;
+use crate::rootkit;
+use crate::sensor::{self, Request};
 
 const FORMAT_VERSION: u32 = 1;
-const RING_BYTES: u32 = 8 << 20;
 
 #[derive(Serialize)]
 struct Check {
@@ -50,18 +51,6 @@ fn check(feature: &str, need: Need, result: Result<String, Problem>) -> Check {
     Check { feature: feature.into(), works, required: need == Need::Required, detail, fix }
 }
 
-impl From<sensor::Error> for Problem {
-    fn from(error: sensor::Error) -> Self {
-        Self { cause: error.to_string(), fix: error.fix() }
-    }
-}
-
-impl From<&Refusal> for Problem {
-    fn from(refusal: &Refusal) -> Self {
-        Self { cause: refusal.to_string(), fix: refusal.fix() }
-    }
-}
-
 pub fn examine(state_dir: &Path) -> Diagnosis {
     let privileges =
         sensor::check_privileges().map(|()| "this process may load BPF programs".into());
@@ -75,14 +64,15 @@ pub fn examine(state_dir: &Path) -> Diagnosis {
         check("state folder", Need::Required, state_folder(state_dir)),
         check("user names", Need::Optional, user_names()),
     ];
-    let request =
-        Request { events: Kind::events().collect(), follow: true, ring_bytes: RING_BYTES };
+    let request = Request::brief(Kind::events().collect());
     let started = match checks.iter().find(|check| check.required && !check.works) {
         Some(first) => Err(Problem {
             cause: format!("it can't be tried without {}", first.feature),
             fix: "fix that first".into(),
         }),
-        None => Instance::start(&request, Vec::new(), state_dir).map_err(Problem::from),
+        None => {
+            Instance::start(&request, Vec::new(), Lookups::none(), state_dir).map_err(Problem::from)
+        }
     };
     match started {
         Ok(instance) => checks.extend(checks_of(&instance)),
@@ -141,7 +131,23 @@ fn checks_of(instance: &Instance) -> Vec<Check> {
         check("BPF LSM", Need::Optional, lsm.map_err(Problem::from)),
         check("fexit", Need::Optional, fexit(instance)),
     ];
-    checks.extend(instance.verdicts.iter().map(|verdict| event_check(instance, verdict)));
+    let unable = rootkit::Surveyor::new(instance.sensor.peeker.clone())
+        .survey()
+        .problems()
+        .into_iter()
+        .next();
+    checks.push(check(
+        "rootkit",
+        Need::Optional,
+        unable.map_or(Ok("every check can run".into()), Err),
+    ));
+    checks.extend(
+        instance
+            .verdicts
+            .iter()
+            .filter(|verdict| verdict.kind != Kind::Rootkit)
+            .map(|verdict| event_check(instance, verdict)),
+    );
     checks
 }
 

@@ -5,6 +5,7 @@
 #![warn(clippy::print_stdout, clippy::print_stderr)]
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod allowlist;
 mod cli;
 mod clock;
 mod config;
@@ -15,6 +16,9 @@ mod doctor;
 mod enrich;
 mod event;
 mod latency;
+mod lookup;
+mod pattern;
+mod rootkit;
 mod sensor;
 mod sink;
 mod table;

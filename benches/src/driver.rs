@@ -34,6 +34,8 @@ pub struct Results {
 }
 
 fn pass(workload: &Workload, agent: Option<&Agent>) -> Result<Pass> {
+    // The agent hashes a program the first time that it runs, and the kernel fills its caches.
+    OPERATIONS.iter().try_for_each(|operation| (operation.run)(workload))?;
     let idle_per_second = meter::idle()?;
     let mut costs = Vec::new();
     for operation in &OPERATIONS {

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::driver::{Results, Round};
 use crate::meter::Cost;
-use crate::subject::EVENTS;
+use crate::subject::FLAGS;
 use crate::workload::OPERATIONS;
 use crate::{Options, Unit};
 
@@ -27,7 +27,8 @@ impl Spread {
     }
 
     fn text(&self) -> String {
-        format!("{} ({} to {})", whole(self.median), whole(self.least), whole(self.most))
+        let [median, least, most] = [self.median, self.least, self.most].map(whole);
+        if least == most { median } else { format!("{median} ({least} to {most})") }
     }
 }
 
@@ -85,14 +86,13 @@ fn operations(unit: Unit, rounds: &[Round]) -> String {
             })
         };
         let (inline, total) = (added(|cost| cost.inline), added(|cost| cost.total));
-        let (inline_budget, total_budget) = operation.budget;
-        let budget: Vec<String> = [Some(inline_budget), total_budget]
+        let budget: Vec<String> =
+            operation.budget.iter().map(|&limit| whole(limit as f64)).collect();
+        let is_met = [&inline, &total]
             .iter()
-            .flatten()
-            .map(|&limit| whole(limit as f64))
-            .collect();
-        let is_met = inline.median.round() <= inline_budget as f64
-            && total_budget.is_none_or(|limit| total.median <= limit as f64);
+            .zip(operation.budget)
+            .all(|(added, &limit)| added.median.round() <= limit as f64);
+        let verdict = if budget.is_empty() { String::new() } else { verdict(is_met) };
         let bare = whole(Spread::of(rounds, |round| round.bare.costs[index].inline).median);
         rows.push(vec![
             operation.name.into(),
@@ -100,7 +100,7 @@ fn operations(unit: Unit, rounds: &[Round]) -> String {
             inline.text(),
             total.text(),
             budget.join(" / "),
-            verdict(is_met),
+            verdict,
         ]);
     }
     let idle =
@@ -159,7 +159,8 @@ fn hooks(unit: Unit, latency: &[Value]) -> String {
                 table.push([name, whole(count)].into_iter().chain(figures).collect());
             }
         }
-        if calls >= 100.0 {
+        // The kernel counts a program, and `file_open`'s does the work of `file_create` too.
+        if calls >= 100.0 && !["file_open", "file_create"].contains(&name) {
             let (ours, kernels) = (time / calls, number(&row["kernel"]["average_us"]));
             let counts = [name.into(), whole(calls), whole(number(&row["kernel"]["count"]))];
             checks.push(
@@ -207,11 +208,12 @@ pub fn markdown(options: &Options, results: &Results) -> String {
         .any(|row| row["attach"].as_str().is_some_and(|attach| attach.starts_with("lsm:")));
     format!(
         "\n## Linux {}, {}, on the {}\n\n\
-         `--events {EVENTS}`, written as JSON to tmpfs.\n\n\
+         `{}`, written as JSON to tmpfs.\n\n\
          One operation in {unit}, as the median of {} rounds, with the range:\n\n{}\n{}\n{}",
         rustix::system::uname().release().to_string_lossy(),
         if uses_lsm { "BPF LSM" } else { "kprobes" },
         options.place,
+        FLAGS.join(" "),
         results.rounds.len(),
         operations(options.unit, &results.rounds),
         hooks(options.unit, &results.latency),

@@ -9,7 +9,14 @@ use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-pub const EVENTS: &str = "exec,exit,connect,bind,file_create,file_unlink";
+pub const FLAGS: [&str; 6] = [
+    "--events",
+    "default,exit,file_unlink",
+    "--watch-open",
+    "/etc/shadow",
+    "--watch-open",
+    "**/.ssh/**",
+];
 
 pub struct Agent {
     binary: PathBuf,
@@ -35,10 +42,7 @@ impl Agent {
         let state_dir = folder.join("state");
         let output = PathBuf::from(format!("/dev/shm/agent-bench-{}.jsonl", std::process::id()));
         let mut command = Command::new(binary);
-        command.args([
-            "run",
-            "--events",
-            EVENTS,
+        command.arg("run").args(FLAGS).args([
             "--output",
             &format!("file:{}", output.display()),
             "--state-dir",

@@ -1,16 +1,19 @@
 //! The operations that are measured. They use only loopback and a folder of their own.
 
 use std::ffi::CString;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs, io, ptr};
 
 use anyhow::{Result, ensure};
 use rustix::fs::{Mode, OFlags};
+use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 use rustix::net::{self, AddressFamily, SocketType};
 use rustix::process::{self, Pid, WaitOptions};
+use rustix::thread::UnshareFlags;
 
 /// With this first argument, the benchmark's own binary exits at once.
 pub const CHILD_FLAG: &str = "--child";
@@ -20,24 +23,39 @@ pub struct Operation {
     pub repeats: u64,
     /// The events that one run of it must produce.
     pub events: &'static [&'static str],
-    /// Instructions that the agent may add: in the calling processes, and on the whole CPU.
-    pub budget: (u64, Option<u64>),
+    /// Instructions that the agent may add: in the calling processes, then on the whole CPU.
+    pub budget: &'static [u64],
     pub run: fn(&Workload) -> Result<()>,
 }
 
 #[rustfmt::skip]
-pub const OPERATIONS: [Operation; 6] = [
-    Operation { name: "getpid", repeats: 100_000, events: &[], budget: (0, None), run: Workload::getpid },
-    Operation { name: "open + close", repeats: 10_000, events: &[], budget: (900, None), run: Workload::open },
-    Operation { name: "bind", repeats: 2000, events: &["bind"], budget: (2000, Some(15_000)), run: Workload::bind },
-    Operation { name: "connect", repeats: 2000, events: &["connect"], budget: (2500, Some(16_000)), run: Workload::connect },
-    Operation { name: "create + unlink", repeats: 2000, events: &["file_create", "file_unlink"], budget: (7000, Some(35_000)), run: Workload::create },
-    Operation { name: "fork + exec + exit", repeats: 500, events: &["exec", "exit"], budget: (12_000, Some(60_000)), run: Workload::exec },
+pub const OPERATIONS: [Operation; 8] = [
+    Operation { name: "getpid", repeats: 100_000, events: &[], budget: &[0], run: Workload::getpid },
+    Operation { name: "open + close", repeats: 10_000, events: &[], budget: &[900], run: |workload| open(&workload.existing_file) },
+    Operation { name: "the same, two mounts down", repeats: 10_000, events: &[], budget: &[1700], run: |workload| open(&workload.mounted_file) },
+    Operation { name: "bind", repeats: 2000, events: &["bind"], budget: &[2000, 15_000], run: Workload::bind },
+    Operation { name: "connect", repeats: 2000, events: &["connect"], budget: &[2500, 16_000], run: Workload::connect },
+    Operation { name: "TCP send + receive", repeats: 2000, events: &[], budget: &[], run: Workload::exchange },
+    Operation { name: "create + unlink", repeats: 2000, events: &["file_create", "file_unlink"], budget: &[7000, 35_000], run: Workload::create },
+    Operation { name: "fork + exec + exit", repeats: 500, events: &["exec", "exit"], budget: &[12_000, 60_000], run: Workload::exec },
 ];
+
+/// A connection among our first descriptors would end every exec's search for one early.
+fn out_of_the_way(socket: TcpStream) -> io::Result<OwnedFd> {
+    Ok(rustix::io::fcntl_dupfd_cloexec(socket, 32)?)
+}
+
+fn open(file: &CString) -> Result<()> {
+    rustix::fs::open(file, OFlags::RDONLY, Mode::empty())?;
+    Ok(())
+}
 
 pub struct Workload {
     existing_file: CString,
+    mounted_file: CString,
     new_file: CString,
+    connection: (OwnedFd, OwnedFd),
+    outer_mount: PathBuf,
     listener: TcpListener,
     listening_at: SocketAddr,
     free_address: SocketAddr,
@@ -49,14 +67,31 @@ impl Workload {
         let deep = folder.join("a/b");
         fs::create_dir_all(&deep)?;
         fs::write(deep.join("data"), "data\n")?;
-        let c_path = |path: std::path::PathBuf| CString::new(path.into_os_string().into_vec());
+        let c_path = |path: PathBuf| CString::new(path.into_os_string().into_vec());
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        let sender = TcpStream::connect(listener.local_addr()?)?;
+        sender.set_nodelay(true)?;
+
+        // In a mount namespace of our own, so that the machine never sees these mounts.
+        // SAFETY: this process has one thread.
+        unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }?;
+        mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+        let (outer_mount, inner_mount) = (folder.join("m"), folder.join("m/n"));
+        for point in [&outer_mount, &inner_mount] {
+            fs::create_dir(point)?;
+            mount::mount("bench", point, "tmpfs", MountFlags::empty(), None)?;
+        }
+        fs::write(inner_mount.join("data"), "data\n")?;
+
         let mut child_args = vec![c_path(env::current_exe()?)?];
         for argument in [CHILD_FLAG, "some", "ordinary", "arguments"] {
             child_args.push(CString::new(argument)?);
         }
         Ok(Self {
             existing_file: c_path(deep.join("data"))?,
+            mounted_file: c_path(inner_mount.join("data"))?,
+            connection: (out_of_the_way(sender)?, out_of_the_way(listener.accept()?.0)?),
+            outer_mount,
             new_file: c_path(deep.join("new"))?,
             listening_at: listener.local_addr()?,
             free_address: TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?,
@@ -70,8 +105,10 @@ impl Workload {
         Ok(())
     }
 
-    fn open(&self) -> Result<()> {
-        rustix::fs::open(&self.existing_file, OFlags::RDONLY, Mode::empty())?;
+    fn exchange(&self) -> Result<()> {
+        let (sender, receiver) = &self.connection;
+        rustix::io::write(sender, b"x")?;
+        rustix::io::read(receiver, &mut [0; 1])?;
         Ok(())
     }
 
@@ -117,5 +154,12 @@ impl Workload {
         let status = process::waitpid(Pid::from_raw(child), WaitOptions::empty())?;
         ensure!(status.and_then(|(_, status)| status.exit_status()) == Some(0), "the child failed");
         Ok(())
+    }
+}
+
+impl Drop for Workload {
+    fn drop(&mut self) {
+        // If this fails, so does removing the folder, which is reported.
+        let _ = mount::unmount(&self.outer_mount, UnmountFlags::DETACH);
     }
 }

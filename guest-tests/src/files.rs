@@ -6,22 +6,25 @@ use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::{env, process};
 
 use rustix::fs::{AtFlags, CWD, FileType, OFlags};
-use rustix::process::Uid;
 use rustix::thread::{CpuSet, UnshareFlags};
 use serde_json::json;
 
 use crate::support::*;
 
-crate::tests![
-    only_a_new_file_is_a_create,
-    mknod_is_a_create_with_a_result,
-    unlink_has_its_result,
-    fault_2_a_file_has_one_path_however_it_is_reached,
-    paths_cross_mounts_and_ignore_chroot,
-    paths_start_at_the_mount_namespaces_root,
-    paths_are_whole_up_to_the_limit_and_flagged_past_it,
-    fault_15_preemption_mixes_no_paths,
-];
+crate::tests! {
+    sharing an agent: [
+        only_a_new_file_is_a_create,
+        mknod_is_a_create_with_a_result,
+        unlink_has_its_result,
+        fault_2_a_file_has_one_path_however_it_is_reached,
+        paths_cross_mounts_and_ignore_chroot,
+        paths_start_at_the_mount_namespaces_root,
+        paths_are_whole_up_to_the_limit_and_flagged_past_it,
+    ]
+    alone: [
+        fault_15_preemption_mixes_no_paths,
+    ]
+}
 
 fn only_a_new_file_is_a_create() {
     let file = scratch().join("new.txt");
@@ -36,7 +39,7 @@ fn only_a_new_file_is_a_create() {
         fs::write("/sys/fs/cgroup/cgroup.max.depth", "max").unwrap();
     });
     events.one(process::id(), "file_create").has(json!({
-        "event.outcome": "success", "file": { "path": file, "name": "new.txt", "type": "file", "mode": "0640" },
+        "event.outcome": "success", "file": { "path": file, "name": "new.txt", "device": "tmpfs", "type": "file", "mode": "0640" },
     }));
 }
 
@@ -47,7 +50,7 @@ fn mknod_is_a_create_with_a_result() {
         in_child(|| {
             make("pipe", FileType::Fifo).unwrap();
             make("plain", FileType::RegularFile).unwrap();
-            rustix::thread::set_thread_uid(Uid::from_raw(ALICE)).unwrap();
+            become_alice();
             make("disk", FileType::BlockDevice).unwrap_err();
         })
     });
@@ -64,7 +67,7 @@ fn unlink_has_its_result() {
         in_child(|| {
             fs::remove_file(&open).unwrap();
             fs::remove_file(&open).unwrap_err();
-            rustix::thread::set_thread_uid(Uid::from_raw(ALICE)).unwrap();
+            become_alice();
             fs::remove_file(guarded).unwrap_err();
         })
     });

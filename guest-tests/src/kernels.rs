@@ -10,17 +10,20 @@ use serde_json::{Value, json};
 use crate::support::refusing::{self, Step};
 use crate::support::*;
 
-crate::tests![
-    fault_22_every_hook_attaches_by_the_best_mechanism,
-    fault_20_only_needed_hooks_are_attached,
-    fault_22_a_refused_program_falls_back_to_a_kprobe,
-    fault_22_a_refused_hook_is_named_and_the_others_run,
-    fault_22_without_process_tracking_the_agent_says_so_and_ends,
-    fault_23_a_missing_field_disables_its_hooks_by_name,
-    fault_23_the_kernels_version_is_not_consulted,
-    fault_24_without_trampolines_everything_falls_back_to_kprobes,
-    fault_26_doctor_proves_the_lsm_or_gives_the_boot_parameter,
-];
+crate::tests! {
+    sharing an agent: []
+    alone: [
+        fault_22_every_hook_attaches_by_the_best_mechanism,
+        fault_20_only_needed_hooks_are_attached,
+        fault_22_a_refused_program_falls_back_to_a_kprobe,
+        fault_22_a_refused_hook_is_named_and_the_others_run,
+        fault_22_without_process_tracking_the_agent_says_so_and_ends,
+        fault_23_a_missing_field_disables_its_hooks_by_name,
+        fault_23_the_kernels_version_is_not_consulted,
+        fault_24_without_trampolines_everything_falls_back_to_kprobes,
+        fault_26_doctor_proves_the_lsm_or_gives_the_boot_parameter,
+    ]
+}
 
 const BTF: &str = "/sys/kernel/btf/vmlinux";
 
@@ -40,7 +43,9 @@ fn assert_events_are_whole(agent: &mut Agent) {
     let server = listener.local_addr().unwrap();
     let client = TcpStream::connect(server).unwrap().local_addr().unwrap();
     File::create(&file).and_then(|_| fs::remove_file(&file)).unwrap();
-    let events = agent.events().with("process.pid", process::id());
+    // Refusing a program takes a look at the agent's memory.
+    let events =
+        agent.events().with("process.pid", process::id()).without("event.action", "ptrace");
     assert_eq!(events.column("event.action"), ["bind", "connect", "file_create", "file_unlink"]);
     assert_eq!(events.column("event.outcome"), ["success"; 4]);
     events[0].has(json!({ "source.port": server.port() }));
@@ -49,18 +54,24 @@ fn assert_events_are_whole(agent: &mut Agent) {
 }
 
 fn fault_22_every_hook_attaches_by_the_best_mechanism() {
-    let agent = Agent::start(&[]);
+    let agent = Agent::start(&["--events", "all"]);
     let status = agent.status();
     status.has(json!({ "ready": true, "problems": [], "bpf_lsm": has_bpf_lsm() }));
     let before = if has_bpf_lsm() { "lsm:" } else { "kprobe:" };
+    let rows = agent.latency(&[]);
+    for hook in status["hooks"].as_array().unwrap() {
+        rows.row("", "hook", hook.text("hook")).has(json!({ "attach": hook["attach"] }));
+    }
     for point in attach_points(&status) {
         assert!(
-            [before, "tp:", "fexit:"].iter().any(|mechanism| point.starts_with(mechanism)),
+            [before, "tp:", "fentry:", "fexit:"]
+                .iter()
+                .any(|mechanism| point.starts_with(mechanism)),
             "{point}"
         );
     }
     assert!(status.row("hooks", "hook", "connect").text("attach").starts_with(before));
-    status.row("events", "event", "connect").has(json!({ "coverage": "verified", "produced": 0 }));
+    status.row("events", "event", "bind").has(json!({ "coverage": "verified", "produced": 0 }));
     status.row("events", "event", "module_load").has(json!({ "coverage": "attached" }));
 }
 
@@ -126,7 +137,7 @@ fn fault_22_without_process_tracking_the_agent_says_so_and_ends() {
 fn fault_23_a_missing_field_disables_its_hooks_by_name() {
     let altered = scratch().join("btf");
     let mut bytes = fs::read(BTF).unwrap();
-    let name = bytes.windows(13).position(|window| window == b"\0sk_protocol\0").unwrap();
+    let name = bytes.windows(6).position(|window| window == b"\0s_id\0").unwrap();
     bytes[name + 1] = b'x';
     fs::write(&altered, bytes).unwrap();
     in_child(|| {
@@ -135,8 +146,8 @@ fn fault_23_a_missing_field_disables_its_hooks_by_name() {
         let mut agent = Agent::start(&[]);
         let status = agent.status();
         assert_eq!(status["ready"], false);
-        for hook in ["connect", "bind"] {
-            status.row("hooks", "hook", hook).has(json!({ "attach": null, "refused.kprobe": "this kernel's BTF has no field sock.sk_protocol" }));
+        for hook in ["file_create", "file_unlink"] {
+            status.row("hooks", "hook", hook).has(json!({ "attach": null, "refused.kprobe": "this kernel's BTF has no field super_block.s_id" }));
         }
         let pid = run(BUSYBOX, &["true"]);
         agent.events().one(pid, "exec").has(json!({ "process.executable": BUSYBOX }));
@@ -156,9 +167,9 @@ fn fault_23_the_kernels_version_is_not_consulted() {
 
 fn fault_24_without_trampolines_everything_falls_back_to_kprobes() {
     let refuse = |command: &mut process::Command| {
-        refusing::spawn(command, Step::Attach, &["lsm_", "fexit_"], 524)
+        refusing::spawn(command, Step::Attach, &["lsm_", "fentry_", "fexit_"], 524)
     };
-    let mut agent = Agent::spawn(&[], refuse).listening();
+    let mut agent = Agent::spawn(&["--events", "default,file_unlink"], refuse).listening();
     assert!(agent.messages().contains("no BPF trampoline support"));
     let status = agent.status();
     status.has(json!({ "ready": true, "bpf_lsm": false }));
@@ -180,7 +191,6 @@ fn fault_24_without_trampolines_everything_falls_back_to_kprobes() {
 }
 
 fn fault_26_doctor_proves_the_lsm_or_gives_the_boot_parameter() {
-    stop_shared_agent();
     let (active, is_active) =
         (fs::read_to_string("/sys/kernel/security/lsm").unwrap(), has_bpf_lsm());
     let lsm_check = || {
@@ -193,7 +203,6 @@ fn fault_26_doctor_proves_the_lsm_or_gives_the_boot_parameter() {
         check["fix"].as_str().map(str::to_owned)
     };
     assert!(!fs::read_to_string("/proc/mounts").unwrap().contains(" bpf "), "it needs no bpffs");
-    assert!(lsm_check().is_none_or(|fix| fix.contains(&format!("lsm={active},bpf "))));
     in_child(|| {
         unshare(UnshareFlags::NEWNS);
         rustix::mount::unmount("/sys/kernel/security", rustix::mount::UnmountFlags::empty())
@@ -201,6 +210,7 @@ fn fault_26_doctor_proves_the_lsm_or_gives_the_boot_parameter() {
         assert!(lsm_check().is_none_or(|fix| fix.contains("lsm=capability,yama,apparmor,bpf ")));
     });
     let text = String::from_utf8(agent_command(&["doctor"]).output().unwrap().stdout).unwrap();
+    assert!(is_active || text.contains(&format!("lsm={active},bpf ")), "{text}");
     let line = text.lines().find(|line| line.starts_with("BPF LSM")).unwrap();
     assert!(line.contains(if has_bpf_lsm() { "works" } else { "doesn't, because" }), "{text}");
 }

@@ -8,12 +8,15 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-crate::tests![
-    calls_that_report_and_calls_that_leave_early_are_counted_apart,
-    an_interval_covers_only_its_own_calls,
-    counts_and_averages_agree_with_the_kernels_statistics,
-    the_table_has_the_published_columns,
-];
+crate::tests! {
+    sharing an agent: []
+    alone: [
+        calls_that_report_and_calls_that_leave_early_are_counted_apart,
+        an_interval_covers_only_its_own_calls,
+        counts_and_averages_agree_with_the_kernels_statistics,
+        the_table_has_the_published_columns,
+    ]
+}
 
 fn bind(times: usize) {
     (0..times).for_each(|_| drop(UdpSocket::bind("127.0.0.1:0").unwrap()));

@@ -11,18 +11,21 @@ use aya::maps::{Map, MapData, MapType, RingBuf, loaded_maps};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::processes::reuse;
+use crate::identity::reuse;
 use crate::support::*;
 
-crate::tests![
-    fault_16_every_loss_is_counted_and_a_flood_spares_execs,
-    fault_7_a_lost_exit_passes_nothing_on,
-    a_lost_exec_is_flagged_and_then_repaired,
-    fault_18_one_event_after_a_long_idle_arrives_by_itself,
-    fault_18_a_reopened_ring_replays_nothing,
-    a_reader_that_never_reads_stalls_nothing,
-    a_full_disk_is_counted_and_spares_other_sinks,
-];
+crate::tests! {
+    sharing an agent: []
+    alone: [
+        fault_16_every_loss_is_counted_and_a_flood_spares_execs,
+        fault_7_a_lost_exit_passes_nothing_on,
+        a_lost_exec_is_flagged_and_then_repaired,
+        fault_18_one_event_after_a_long_idle_arrives_by_itself,
+        fault_18_a_reopened_ring_replays_nothing,
+        a_reader_that_never_reads_stalls_nothing,
+        a_full_disk_is_counted_and_spares_other_sinks,
+    ]
+}
 
 const TINY_RING: [&str; 2] = ["--ring-size", "64K"];
 
@@ -61,7 +64,7 @@ fn fault_16_every_loss_is_counted_and_a_flood_spares_execs() {
     let written = events.action("file_create").len() as u64;
     assert!((1..3000).contains(&written));
     account(&status, "file_create").has(json!({
-        "produced": 3000, "delivered": written, "dropped": 3000 - written, "dropped_by.ring_full": 3000 - written,
+        "produced": 3000, "delivered": written, "dropped": 3000 - written, "dropped_by.ring_full": 3000 - written - account(&status, "file_create").number("dropped_by.rate_limit"),
     }));
     account(&status, "exec").has(json!({ "produced": 10, "delivered": 10, "dropped": 0 }));
     assert_eq!(events.action("exec").with("process.cache_miss", Value::Null).len(), 10);

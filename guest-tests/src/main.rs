@@ -3,25 +3,42 @@
 //!
 //! `fault_N` in a name is a kind of fault that users of other agents have reported.
 
+mod access;
+mod dns;
+mod exec_context;
+mod file_changes;
 mod files;
+mod filters;
+mod identity;
 mod kernels;
 mod latency;
 mod losses;
 mod modules;
 mod network;
 mod operating;
+mod other_ways_in;
 mod processes;
+mod rootkit;
 mod support;
+mod system;
 
 use libtest_mimic::{Arguments, Trial};
 
-/// A test's name and body.
-type Test = (&'static str, fn());
+#[derive(Clone, Copy)]
+struct Test {
+    name: &'static str,
+    body: fn(),
+    /// Those that share the agent of `events_of` run first, since starting it takes a while.
+    is_alone: bool,
+}
 
 /// Lists a module's tests. One that is left out is reported as dead code.
 macro_rules! tests {
-    ($($test:ident),* $(,)?) => {
-        pub const TESTS: &[$crate::Test] = &[$((concat!(module_path!(), "::", stringify!($test)), $test)),*];
+    (sharing an agent: [$($sharing:ident,)*] alone: [$($alone:ident,)*]) => {
+        pub const TESTS: &[$crate::Test] = &[$($crate::tests!($sharing, false),)* $($crate::tests!($alone, true),)*];
+    };
+    ($test:ident, $is_alone:literal) => {
+        $crate::Test { name: concat!(module_path!(), "::", stringify!($test)), body: $test, is_alone: $is_alone }
     };
 }
 use tests;
@@ -34,18 +51,33 @@ fn main() {
     }
     let all = [
         processes::TESTS,
+        identity::TESTS,
         network::TESTS,
         files::TESTS,
+        exec_context::TESTS,
+        dns::TESTS,
+        file_changes::TESTS,
+        access::TESTS,
+        system::TESTS,
+        other_ways_in::TESTS,
         modules::TESTS,
+        filters::TESTS,
         losses::TESTS,
         latency::TESTS,
         kernels::TESTS,
         operating::TESTS,
+        // Last, since a lockdown can't be lifted.
+        rootkit::TESTS,
     ];
-    let trial = |(name, body): Test| {
+    let mut all = all.concat();
+    all.sort_by_key(|test| test.is_alone);
+    let trial = |Test { name, body, is_alone }| {
         let run = move || {
             if !in_guest {
                 return Err("this is not a guest".into());
+            }
+            if is_alone {
+                support::stop_shared_agent();
             }
             body();
             Ok(())
@@ -54,7 +86,7 @@ fn main() {
     };
     // On the main thread, so that tests can fork.
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
-    let conclusion = libtest_mimic::run(&arguments, all.concat().into_iter().map(trial).collect());
+    let conclusion = libtest_mimic::run(&arguments, all.into_iter().map(trial).collect());
     support::stop_shared_agent();
     if in_guest && !arguments.list && conclusion.num_passed + conclusion.num_failed == 0 {
         eprintln!("No test has that in its name.");

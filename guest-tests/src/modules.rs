@@ -9,11 +9,14 @@ use serde_json::json;
 
 use crate::support::*;
 
-crate::tests![
-    finit_module_has_the_file_and_the_name,
-    init_module_has_the_name,
-    a_refused_module_has_its_error
-];
+crate::tests! {
+    sharing an agent: [
+        finit_module_has_the_file_and_the_name,
+        init_module_has_the_name,
+        a_refused_module_has_its_error,
+    ]
+    alone: []
+}
 
 fn unpacked_module() -> PathBuf {
     let path = scratch().join("renamed.ko");
@@ -27,6 +30,7 @@ fn finit_module_has_the_file_and_the_name() {
     delete_module(c"michael_mic", 0).unwrap();
     events.one(process::id(), "module_load").has(json!({
         "event.outcome": "success", "module": { "name": "michael_mic", "source": "file" }, "file.path": path,
+        "file.hash": { "sha256": digest("sha256sum", &path), "md5": digest("md5sum", &path) },
     }));
 }
 

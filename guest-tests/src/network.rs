@@ -2,6 +2,7 @@
 
 use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::AsRawFd;
+use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::process;
 
@@ -10,15 +11,20 @@ use serde_json::json;
 
 use crate::support::*;
 
-crate::tests![
-    connect_has_both_ends,
-    connect_has_its_failure,
-    a_connect_in_progress_has_an_unknown_outcome,
-    fault_14_mapped_addresses_are_ipv4,
-    bind_has_its_address_and_result,
-    an_ipv4_bind_cannot_hide_behind_another_family,
-    unix_sockets_and_disconnects_are_not_reported,
-];
+crate::tests! {
+    sharing an agent: [
+        connect_has_both_ends,
+        connect_has_its_failure,
+        a_connect_in_progress_has_an_unknown_outcome,
+        fault_14_mapped_addresses_are_ipv4,
+        bind_has_its_address_and_result,
+        an_ipv4_bind_cannot_hide_behind_another_family,
+        a_unix_connect_has_its_address_and_result,
+        accept_has_both_ends,
+        many_closed_ports_are_one_scan,
+    ]
+    alone: []
+}
 
 fn listen(address: &str) -> (TcpListener, SocketAddr) {
     let listener = TcpListener::bind(address).unwrap();
@@ -150,13 +156,54 @@ fn an_ipv4_bind_cannot_hide_behind_another_family() {
         .has(json!({ "event.outcome": "success", "source": { "ip": "0.0.0.0", "port": 5301 } }));
 }
 
-fn unix_sockets_and_disconnects_are_not_reported() {
+fn a_unix_connect_has_its_address_and_result() {
     let (path, udp) = (scratch().join("socket"), UdpSocket::bind("127.0.0.1:0").unwrap());
     let (events, ()) = events_of(|| {
         let _listener = UnixListener::bind(&path).unwrap();
         UnixStream::connect(&path).unwrap();
+        UnixStream::connect_addr(
+            &std::os::unix::net::SocketAddr::from_abstract_name("nobody").unwrap(),
+        )
+        .unwrap_err();
         net::connect_unspec(&udp).unwrap();
-        udp.connect("127.0.0.1:9").unwrap();
     });
-    assert_eq!(events.with("process.pid", process::id()).column("destination.port"), [9]);
+    let own = events.with("process.pid", process::id());
+    assert_eq!(
+        own.column("event.action"),
+        ["connect"; 2],
+        "neither the bind nor the disconnect is an event"
+    );
+    own[0].has(json!({ "destination": { "address": path }, "network.type": "unix", "event.outcome": "success" }));
+    own[1].has(json!({ "destination.address": "@nobody", "error.code": "ECONNREFUSED" }));
+}
+
+fn accept_has_both_ends() {
+    for address in ["127.0.0.7:0", "[::1]:0"] {
+        let (listener, server) = listen(address);
+        let client = TcpStream::connect(server).unwrap();
+        let (events, peer) = events_of(|| listener.accept().unwrap().1);
+        assert_eq!(peer, client.local_addr().unwrap());
+        events.one(process::id(), "accept").has(json!({
+            "source": { "ip": peer.ip(), "port": peer.port() }, "destination": { "ip": server.ip(), "port": server.port() },
+            "network.transport": "tcp",
+        }));
+    }
+}
+
+fn many_closed_ports_are_one_scan() {
+    let (events, ()) = events_of(|| {
+        let (patient, scanner) =
+            (UdpSocket::bind("127.0.0.21:0").unwrap(), UdpSocket::bind("127.0.0.22:0").unwrap());
+        for port in 6000..6100 {
+            patient.send_to(b"x", "127.0.0.1:6000").unwrap();
+            scanner.send_to(b"x", ("127.0.0.1", port)).unwrap();
+            TcpStream::connect(("::1", port)).unwrap_err();
+        }
+    });
+    let scans = events.action("port_scan");
+    assert_eq!(scans.len(), 2);
+    scans.with("network.transport", "udp")[0].has(json!({ "source.ip": "127.0.0.22", "destination.ip": "127.0.0.1", "process": null, "host.name": "guest" }));
+    let tcp = &scans.with("network.transport", "tcp")[0];
+    tcp.has(json!({ "source.ip": "::1", "network.tcp_flags": 2 }));
+    assert!((6015..6100).contains(&tcp.number("destination.port")));
 }

@@ -15,20 +15,23 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-crate::tests![
-    status_tells_whether_an_agent_is_ready,
-    only_root_may_ask,
-    a_config_file_sets_what_flags_do,
-    a_terminal_gets_coloured_text_with_escapes,
-    a_command_is_watched_alone_and_gives_its_status,
-    a_command_gets_the_stop_signal,
-    a_stop_signal_flushes_every_event,
-    it_runs_in_an_empty_root,
-    it_runs_in_a_pid_namespace_of_its_own,
-    a_second_instance_needs_its_own_state_folder,
-    a_closed_pipe_gets_one_line,
-    each_reason_not_to_start_gets_one_line,
-];
+crate::tests! {
+    sharing an agent: []
+    alone: [
+        status_tells_whether_an_agent_is_ready,
+        only_root_may_ask,
+        a_config_file_sets_what_flags_do,
+        a_terminal_gets_coloured_text_with_escapes,
+        a_command_is_watched_alone_and_gives_its_status,
+        a_command_gets_the_stop_signal,
+        a_stop_signal_flushes_every_event,
+        it_runs_in_an_empty_root,
+        it_runs_in_a_pid_namespace_of_its_own,
+        a_second_instance_needs_its_own_state_folder,
+        a_closed_pipe_gets_one_line,
+        each_reason_not_to_start_gets_one_line,
+    ]
+}
 
 fn output_of(args: &[&str]) -> Output {
     agent_command(args).output().unwrap()
@@ -52,7 +55,7 @@ fn status_tells_whether_an_agent_is_ready() {
     let words = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
     assert!(
         text.contains(": ready,")
-            && text.lines().any(|line| words(line) == "bind verified 1 1 0 0"),
+            && text.lines().any(|line| words(line) == "bind verified 1 1 0 0 0"),
         "{text}"
     );
 
@@ -140,8 +143,12 @@ fn a_command_is_watched_alone_and_gives_its_status() {
     File::create(folder.join("go")).unwrap();
     assert_eq!(agent.ended().code(), Some(5));
     let events = agent.written();
-    assert_eq!(events.column("event.action"), ["exec", "file_create", "exec", "exit", "exit"]);
-    assert_eq!(events.column("process.name"), ["dash", "dash", "true", "true", "dash"]);
+    assert_eq!(events.len(), 5);
+    assert_eq!(
+        events.with("process.name", "dash").column("event.action"),
+        ["exec", "file_create", "exit"]
+    );
+    assert_eq!(events.with("process.name", "true").column("event.action"), ["exec", "exit"]);
 
     let mut missing = Agent::spawn(&["--events", "exec", "--", "no-such-program"], |command| {
         command.spawn().unwrap()
@@ -172,7 +179,6 @@ fn a_stop_signal_flushes_every_event() {
 }
 
 fn it_runs_in_an_empty_root() {
-    stop_shared_agent();
     let root = scratch();
     in_child(|| {
         unshare(UnshareFlags::NEWNS);
@@ -181,8 +187,11 @@ fn it_runs_in_an_empty_root() {
             text(&root)
         ));
         let mut chroot = process::Command::new("chroot");
-        let output =
-            chroot.arg(&root).args(["/agent", "run", "--", "/busybox", "true"]).output().unwrap();
+        let output = chroot
+            .arg(&root)
+            .args(["/agent", "run", "--events", "exec,bind,file_create", "--", "/busybox", "true"])
+            .output()
+            .unwrap();
         assert!(
             output.status.success() && output.stderr.starts_with(b"agent: ready"),
             "{output:?}"
@@ -195,7 +204,6 @@ fn it_runs_in_an_empty_root() {
 }
 
 fn it_runs_in_a_pid_namespace_of_its_own() {
-    stop_shared_agent();
     let mut unshare = process::Command::new("unshare");
     unshare.args([
         "--pid",

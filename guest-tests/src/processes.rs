@@ -1,4 +1,4 @@
-//! Exec and exit, and who a process is.
+//! What exec and exit tell of a process.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -6,8 +6,8 @@ use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
-use std::{env, process, thread};
+use std::time::SystemTime;
+use std::{env, process};
 
 use rustix::process::{Gid, Signal, Uid, getpid, kill_process};
 use rustix::pty::{OpenptFlags, openpt, ptsname, unlockpt};
@@ -16,34 +16,24 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-crate::tests![
-    exec_has_the_program_its_parent_and_the_time,
-    exec_has_ids_login_and_terminal,
-    exec_has_namespaces_and_both_pids,
-    later_events_follow_what_changes,
-    a_new_user_gets_a_name,
-    a_container_is_found_on_cgroup_v1,
-    exit_has_the_code_or_the_signal,
-    fault_1_arguments_are_exact_up_to_the_limit,
-    fault_2_a_binary_has_one_path_however_it_is_reached,
-    fault_2_a_script_and_its_interpreter_are_both_reported,
-    fault_4_the_forker_stays_the_parent,
-    fault_7_a_reused_pid_is_another_process,
-    fault_8_any_bytes_are_recoverable,
-    fault_9_an_exec_from_a_thread_is_one_exec_of_the_process,
-    fault_9_a_process_exits_once_after_its_last_thread,
-    fault_4_processes_older_than_the_agent_are_known,
-    fault_5_short_lived_processes_of_a_removed_cgroup_are_whole,
-];
-
-const TESTS_BINARY: &str = "/opt/bin/guest-tests";
-const ARGS_LIMIT: usize = 32 * 1024;
-
-fn copy_of_true(folder: &Path, name: impl AsRef<Path>) -> PathBuf {
-    let path = folder.join(name);
-    fs::copy("/usr/bin/true", &path).unwrap();
-    path
+crate::tests! {
+    sharing an agent: [
+        exec_has_the_program_its_parent_and_the_time,
+        exec_has_ids_login_and_terminal,
+        exec_has_namespaces_and_both_pids,
+        later_events_follow_what_changes,
+        a_new_user_gets_a_name,
+        a_container_is_found_on_cgroup_v1,
+        exit_has_the_code_or_the_signal,
+        fault_1_arguments_are_exact_up_to_the_limit,
+        fault_2_a_binary_has_one_path_however_it_is_reached,
+        fault_2_a_script_and_its_interpreter_are_both_reported,
+        fault_8_any_bytes_are_recoverable,
+    ]
+    alone: []
 }
+
+const ARGS_LIMIT: usize = 32 * 1024;
 
 fn namespace(name: &str) -> u64 {
     fs::metadata(format!("/proc/self/ns/{name}")).unwrap().ino()
@@ -70,7 +60,8 @@ fn exec_has_the_program_its_parent_and_the_time() {
         "process.executable": "/usr/bin/true", "process.name": "true", "process.invoked_as": "/bin/true",
         "process.args": ["true", "--first", "second word"], "process.args_count": 3,
         "process.working_directory": "/var/log", "process.cgroup.path": "/", "container": null,
-        "process.script": null, "process.cache_miss": null,
+        "process.script": null, "process.cache_miss": null, "process.uts_name": "guest",
+        "process.group_leader.pid": rustix::process::getpgrp().as_raw_pid(),
         "process.parent.pid": process::id(), "process.parent.executable": TESTS_BINARY,
         "process.ancestors.0.pid": process::id(), "user.id": "0", "user.name": "root", "user.audit": null,
     }));
@@ -99,7 +90,7 @@ fn exec_has_ids_login_and_terminal() {
     let number: u32 = text(&device).rsplit('/').next().unwrap().parse().unwrap();
     let event = events.one(pid, "exec");
     event.has(json!({
-        "user.id": "65534", "user.name": "nobody", "user.effective.id": "4242", "user.effective.name": null,
+        "process.session_leader.pid": pid, "user.id": "65534", "user.name": "nobody", "user.effective.id": "4242", "user.effective.name": null,
         "group.id": "5", "user.effective.group.id": "6", "user.audit.id": "1000", "user.audit.name": "alice",
         "process.tty": { "name": format!("pts{number}"), "char_device": { "major": 136, "minor": number } },
     }));
@@ -148,7 +139,7 @@ fn later_events_follow_what_changes() {
             fs::write(format!("/sys/fs/cgroup{cgroup}/cgroup.procs"), "0").unwrap();
             unshare(UnshareFlags::NEWNET | UnshareFlags::NEWCGROUP);
             gate.open(namespace("net") as u32);
-            rustix::thread::set_thread_uid(Uid::from_raw(ALICE)).unwrap();
+            become_alice();
             File::create("after").unwrap();
         })
     });
@@ -310,143 +301,6 @@ fn fault_2_a_script_and_its_interpreter_are_both_reported() {
     events.one(after_failure, "exec").has(json!({ "process.script": null }));
 }
 
-/// Forks a grandchild that reports its pid, waits for `go` and for its parent to exit, and execs.
-fn double_fork(pids: &Gate, go: &Gate, middle_may_exit: impl FnOnce()) -> Forked {
-    fork(|| {
-        let middle = getpid();
-        let grandchild = fork(|| {
-            go.wait();
-            wait_for("the middle process to exit", || {
-                (rustix::process::getppid() != Some(middle)).then_some(())
-            });
-            thread::sleep(Duration::from_secs(1));
-            exec("/bin/true", &["orphan"]);
-        });
-        pids.open(grandchild.pid);
-        middle_may_exit();
-    })
-}
-
-fn wait_until_gone(pid: u32) {
-    wait_for("a process to end", || {
-        (!Path::new(&format!("/proc/{pid}/exe")).exists()).then_some(())
-    });
-}
-
-fn fault_4_the_forker_stays_the_parent() {
-    for under_subreaper in [false, true] {
-        let (pids, go) = (Gate::new(), Gate::new());
-        let (events, (top, orphan, middle)) = events_of(|| {
-            go.open(0);
-            let top = in_child(|| {
-                rustix::process::set_child_subreaper(under_subreaper.then(getpid)).unwrap();
-                let middle = double_fork(&pids, &go, || {}).succeeds();
-                let orphan = pids.wait();
-                wait_until_gone(orphan);
-                [orphan, middle].into_iter().for_each(|pid| pids.open(pid));
-            });
-            (top, pids.wait(), pids.wait())
-        });
-        events.one(orphan, "exec").has(json!({
-            "process.parent.pid": middle, "process.parent.executable": TESTS_BINARY,
-            "process.parent.entity_id": events.one(middle, "exit").at("process.entity_id"),
-            "process.ancestors.1.pid": top, "process.ancestors.2.pid": process::id(),
-        }));
-    }
-}
-
-fn fault_4_processes_older_than_the_agent_are_known() {
-    let (pids, go, release, folder) = (Gate::new(), Gate::new(), Gate::new(), scratch());
-    let middle = double_fork(&pids, &go, || _ = release.wait());
-    let later_orphan = pids.wait();
-    double_fork(&pids, &go, || {}).succeeds();
-    let earlier_orphan = pids.wait();
-    let script = format!("cd {}; mkfifo fifo; read word <fifo; : >made", text(&folder));
-    let old_shell = fork(|| exec("/bin/sh", &["sh", "-c", &script, ""]));
-    wait_for("the shell's FIFO", || folder.join("fifo").exists().then_some(()));
-
-    let mut agent = Agent::start(&[]);
-    fs::write(folder.join("fifo"), "go\n").unwrap();
-    [&release, &go, &go].into_iter().for_each(|gate| gate.open(0));
-    middle.succeeds();
-    old_shell.succeeds();
-    [later_orphan, earlier_orphan].into_iter().for_each(wait_until_gone);
-    let events = agent.events();
-    events.one(old_shell.pid, "file_create").has(json!({
-        "process.executable": "/usr/bin/dash", "process.args": ["sh", "-c", script, ""], "process.working_directory": folder,
-        "process.parent.executable": TESTS_BINARY, "process.cache_miss": null, "process.vpid": old_shell.pid,
-    }));
-    events
-        .one(later_orphan, "exec")
-        .has(json!({ "process.parent.pid": middle.pid, "process.ancestors.1.pid": process::id() }));
-    let unknown = events.one(earlier_orphan, "exec");
-    assert_eq!(
-        unknown["process"].get("parent"),
-        Some(&Value::Null),
-        "init only adopted it: {unknown}"
-    );
-}
-
-fn fault_5_short_lived_processes_of_a_removed_cgroup_are_whole() {
-    let (mut agent, folder, id) = (Agent::start(&["--events", "exec"]), scratch(), "7".repeat(64));
-    // One component longer than 128 bytes, as mismatched cgroup drivers make it.
-    let cgroup = format!(
-        "/sys/fs/cgroup/kubepods-besteffort-pod{}.slice:cri-containerd:{id}",
-        "1".repeat(36)
-    );
-    agent.stopped_during(|| {
-        fs::create_dir(&cgroup).unwrap();
-        in_child(|| {
-            fs::write(format!("{cgroup}/cgroup.procs"), "0").unwrap();
-            env::set_current_dir(&folder).unwrap();
-            rustix::thread::set_thread_uid(Uid::from_raw(ALICE)).unwrap();
-            (0..1000).for_each(|number| _ = run(BUSYBOX, &["true", &number.to_string()]));
-        });
-        fs::remove_dir(&cgroup).unwrap();
-        fs::remove_dir(&folder).unwrap();
-    });
-    let events = agent.events();
-    assert_eq!(events.len(), 1000);
-    for (number, event) in events.iter().enumerate() {
-        event.has(json!({
-            "process.args": ["true", number.to_string()], "process.working_directory": folder, "user.id": "1000", "container.id": id,
-        }));
-    }
-}
-
-/// Has the next fork take `pid`.
-pub fn reuse(pid: u32) {
-    fs::write("/proc/sys/kernel/ns_last_pid", (pid - 1).to_string()).unwrap();
-}
-
-fn fault_7_a_reused_pid_is_another_process() {
-    const PID: u32 = 30_000;
-    let folder = scratch();
-    let programs = [copy_of_true(&folder, "first"), copy_of_true(&folder, "second")];
-    let (events, ()) = events_of(|| {
-        for program in programs.iter().cycle().take(6) {
-            reuse(PID);
-            assert_eq!(run(program, &["x"]), PID);
-        }
-        reuse(PID);
-        assert_eq!(in_child(|| {}), PID);
-    });
-    let (execs, exits) = (events.of(PID, "exec"), events.of(PID, "exit"));
-    assert_eq!(
-        exits.column("process.name"),
-        ["first", "second", "first", "second", "first", "second", "guest-tests"]
-    );
-    assert_eq!(exits.column("process.entity_id")[..6], execs.column("process.entity_id"));
-    assert_eq!(
-        exits
-            .iter()
-            .map(|exit| exit.text("process.entity_id"))
-            .collect::<std::collections::HashSet<_>>()
-            .len(),
-        7
-    );
-}
-
 fn fault_8_any_bytes_are_recoverable() {
     const NASTY: &[u8] = b"\xff\n\"\x1b[2J";
     let name = OsStr::from_bytes(NASTY);
@@ -473,43 +327,4 @@ fn fault_8_any_bytes_are_recoverable() {
     let event = events.one(cut, "exec");
     assert!(event.text("process.args.1").ends_with("é\u{fffd}"));
     assert_eq!(event.base64("process.args_base64.1"), wide.as_bytes()[..ARGS_LIMIT - 3]);
-}
-
-fn fault_9_an_exec_from_a_thread_is_one_exec_of_the_process() {
-    let (events, pid) = events_of(|| {
-        in_child(|| thread::spawn(|| exec("/bin/true", &["threaded"])).join().unwrap())
-    });
-    assert_eq!(events.with("process.args.0", "threaded").column("event.action"), ["exec", "exit"]);
-    events
-        .one(pid, "exec")
-        .has(json!({ "process.parent.pid": process::id(), "process.cache_miss": null }));
-    events.one(pid, "exit").has(json!({ "process.executable": "/usr/bin/true" }));
-}
-
-fn fault_9_a_process_exits_once_after_its_last_thread() {
-    let file = scratch().join("by-survivor");
-    let outlive_leader = || {
-        let file = file.clone();
-        thread::spawn(move || {
-            wait_until_gone(process::id());
-            File::create(file).unwrap();
-            process::exit(3);
-        });
-        // SAFETY: this ends the leader alone, and the other thread borrows nothing from it.
-        unsafe { libc::syscall(libc::SYS_exit, 0) };
-    };
-    let exit_together = || (0..4).for_each(|_| drop(thread::spawn(thread::park)));
-    let (events, (pid, crowds)) = events_of(|| {
-        let child = fork(outlive_leader);
-        assert_eq!(child.status(), 3 << 8);
-        (child.pid, (0..100).map(|_| in_child(exit_together)).collect::<Vec<_>>())
-    });
-    assert_eq!(events.with("process.pid", pid).column("event.action"), ["file_create", "exit"]);
-    let create = events.one(pid, "file_create");
-    create.has(json!({ "process.executable": TESTS_BINARY, "file.path": file }));
-    assert_ne!(create.number("process.thread.id"), u64::from(pid));
-    events.one(pid, "exit").has(json!({ "process.exit_code": 3 }));
-    crowds
-        .into_iter()
-        .for_each(|pid| events.one(pid, "exit").has(json!({ "process.exit_code": 0 })));
 }

@@ -1,7 +1,7 @@
 #!/bin/sh
 # What `cargo xtask run --vm` runs: the agent, some harmless activity, and the latency table.
 mkfifo /run/messages
-agent run "$@" 2>/run/messages &
+agent run --events default,exit,file_unlink "$@" 2>/run/messages &
 agent=$!
 # Waits with builtins, which make no events of their own.
 exec 3</run/messages

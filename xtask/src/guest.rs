@@ -1,20 +1,21 @@
 //! Boots a throw-away guest, with no network card, and runs a script in it as root.
 
-use std::io::{IsTerminal, stdout};
+use std::io::{BufRead, BufReader, IsTerminal, stdout};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{fs, process, thread};
 
 use anyhow::{Context, Result, bail, ensure};
+use clap::ValueEnum;
 
 use crate::kernel::{Kernel, LINUX_6_1, LINUX_6_12, Series};
 use crate::setup;
 use crate::shell::{command, step};
 
-const TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
+const TIME_LIMIT: Duration = Duration::from_secs(60 * 60);
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, ValueEnum)]
 pub enum Boot {
     #[value(name = "6.1")]
     Linux6_1,
@@ -34,6 +35,10 @@ impl Boot {
         }
     }
 
+    fn name(self) -> String {
+        self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+    }
+
     pub fn describe(self) -> String {
         format!(
             "Linux {}{}",
@@ -46,6 +51,8 @@ impl Boot {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
     Batch,
+    /// Beside other guests, so each line of output starts with this one's name.
+    Labelled,
     Interactive,
     /// One CPU, whose clock advances a nanosecond for each instruction.
     CountInstructions,
@@ -71,7 +78,7 @@ impl Job<'_> {
     pub fn run(&self) -> Result<()> {
         let busybox = setup::guest_tools()?;
         let kernel = Kernel::get(self.boot.series())?;
-        let folder = setup::cache().join(format!("job-{}", process::id()));
+        let folder = setup::cache().join(format!("job-{}-{}", process::id(), self.boot.name()));
         let result = self
             .prepare(&folder)
             .and_then(|()| kernel.write_initramfs(&busybox, &folder.join("initramfs")));
@@ -142,6 +149,9 @@ impl Job<'_> {
         if self.mode != Mode::Interactive {
             qemu.stdin(Stdio::null());
         }
+        if self.mode == Mode::Labelled {
+            qemu.stdout(Stdio::piped());
+        }
         qemu
     }
 
@@ -149,6 +159,13 @@ impl Job<'_> {
         step(&format!("Booting a guest: {}", self.boot.describe()));
         let mut qemu =
             self.qemu(kernel, folder).spawn().context("cannot start qemu-system-x86_64")?;
+        let name = self.boot.name();
+        let relay = qemu.stdout.take().map(|output| {
+            let lines = BufReader::new(output).split(b'\n').map_while(Result::ok);
+            thread::spawn(move || {
+                lines.for_each(|line| println!("{name:<6} | {}", String::from_utf8_lossy(&line)))
+            })
+        });
         let started = Instant::now();
         while qemu.try_wait()?.is_none() {
             if self.mode != Mode::Interactive && started.elapsed() > TIME_LIMIT {
@@ -158,6 +175,7 @@ impl Job<'_> {
             }
             thread::sleep(Duration::from_millis(100));
         }
+        ensure!(relay.is_none_or(|relay| relay.join().is_ok()), "cannot show the guest's output");
         let status = fs::read_to_string(folder.join("status"))
             .context("the guest stopped before its job ended")?;
         ensure!(

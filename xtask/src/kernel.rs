@@ -25,7 +25,7 @@ pub const LINUX_6_12: Series = Series { version: "6.12", metapackage: "linux-ima
 pub struct Kernel {
     /// The unpacked package.
     pub root: PathBuf,
-    release: String,
+    pub release: String,
 }
 
 fn release_in(root: &Path) -> Result<String> {
@@ -58,11 +58,9 @@ impl Series {
 impl Kernel {
     /// Downloads it the first time.
     pub fn get(series: Series) -> Result<Self> {
-        let root = setup::unpacked(
-            &format!("linux-{}", series.version),
-            || Ok(vec![series.image_package()?]),
-            |_| Ok(()),
-        )?;
+        let root = setup::unpacked(&format!("linux-{}", series.version), || {
+            Ok(vec![series.image_package()?])
+        })?;
         let release = release_in(&root)?;
         if !root.join(format!("lib/modules/{release}/modules.dep.bin")).exists() {
             command("depmod").arg("--basedir").arg(&root).arg(&release).run()?;

@@ -1,6 +1,7 @@
 //! `cargo xtask`: sets up, builds, runs, tests and measures the agent.
 
 mod build;
+mod fixtures;
 mod guest;
 mod kernel;
 mod run;

@@ -35,18 +35,20 @@ pub fn build_tools() -> Result<()> {
     bpf_linker()
 }
 
-/// Returns the path of a static busybox.
-pub fn guest_tools() -> Result<PathBuf> {
-    let tools = [("qemu-system-x86_64", "qemu-system-x86"), ("depmod", "kmod"), ("xz", "xz-utils")];
-    let missing: Vec<&str> = tools
+/// Installs the package of each program that is missing.
+pub fn programs(wanted: &[(&str, &str)]) -> Result<()> {
+    let missing: Vec<&str> = wanted
         .iter()
         .filter(|(program, _)| find(program).is_none())
         .map(|&(_, package)| package)
         .collect();
-    if !missing.is_empty() {
-        apt_install(&missing)?;
-    }
-    let folder = unpacked("busybox", || Ok(vec!["busybox-static".into()]), |_| Ok(()))?;
+    if missing.is_empty() { Ok(()) } else { apt_install(&missing) }
+}
+
+/// Returns the path of a static busybox.
+pub fn guest_tools() -> Result<PathBuf> {
+    programs(&[("qemu-system-x86_64", "qemu-system-x86"), ("depmod", "kmod"), ("xz", "xz-utils")])?;
+    let folder = unpacked("busybox", || Ok(vec!["busybox-static".into()]))?;
     let busybox = ["bin", "usr/bin"]
         .iter()
         .map(|bin| folder.join(bin).join("busybox"))
@@ -166,12 +168,8 @@ pub fn remove_folder(path: &Path) -> Result<()> {
 }
 
 /// A folder of the cache that holds Debian packages, unpacked but not installed. It appears only
-/// once `finish` has succeeded, so an interrupted download is started again.
-pub fn unpacked(
-    name: &str,
-    packages: impl FnOnce() -> Result<Vec<String>>,
-    finish: impl FnOnce(&Path) -> Result<()>,
-) -> Result<PathBuf> {
+/// when it is whole, so an interrupted download is started again.
+pub fn unpacked(name: &str, packages: impl FnOnce() -> Result<Vec<String>>) -> Result<PathBuf> {
     let folder = cache().join(name);
     if folder.exists() {
         return Ok(folder);
@@ -196,7 +194,6 @@ pub fn unpacked(
         command("dpkg-deb").arg("--extract").args([&archive, &partial]).run()?;
         fs::remove_file(archive)?;
     }
-    finish(&partial)?;
     fs::rename(&partial, &folder)?;
     Ok(folder)
 }

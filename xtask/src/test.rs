@@ -1,13 +1,15 @@
 //! Every check of the project, quickest first.
 
+use std::panic::resume_unwind;
 use std::process::Command;
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use anyhow::{Result, ensure};
 
 use crate::guest::{Boot, Job, Mode};
+use crate::kernel::Kernel;
 use crate::shell::{Run, cargo, command, quoted, step, workspace};
-use crate::{build, setup};
+use crate::{build, fixtures, setup};
 
 include!("../../agent-ebpf/cargo_command.rs");
 
@@ -19,14 +21,30 @@ pub fn run(filter: Option<&str>, boots: &[Boot]) -> Result<()> {
         step("Running the unit tests");
         cargo().args(["test", "--locked", "--workspace", "--exclude", "guest-tests"]).run()?;
     }
+    setup::guest_tools()?;
     let programs = [build::agent()?, build::package("guest-tests")?];
     let script =
         format!("guest-tests {}", quoted(Vec::from_iter(filter.map(str::to_owned)).as_slice()));
-    let mut failures = Vec::new();
-    for &boot in if boots.is_empty() { &Boot::ALL } else { boots } {
-        let result = Job { boot, mode: Mode::Batch, programs: &programs, script: &script }.run();
-        failures.extend(result.err().map(|error| format!("{error:#}")));
-    }
+    let boots = if boots.is_empty() { &Boot::ALL } else { boots };
+    let with_fixtures = |boot: &Boot| {
+        Ok([programs.clone(), fixtures::build(&Kernel::get(boot.series())?)?].concat())
+    };
+    let programs: Vec<_> = boots.iter().map(with_fixtures).collect::<Result<_>>()?;
+    // All at once, since a guest mostly keeps only one CPU busy.
+    let mode = if boots.len() > 1 { Mode::Labelled } else { Mode::Batch };
+    let failures: Vec<String> = thread::scope(|scope| {
+        let jobs = boots.iter().zip(&programs).map(|(&boot, programs)| Job {
+            boot,
+            mode,
+            programs,
+            script: &script,
+        });
+        let guests: Vec<_> = jobs.map(|job| scope.spawn(move || job.run())).collect();
+        let results = guests
+            .into_iter()
+            .map(|guest| guest.join().unwrap_or_else(|panic| resume_unwind(panic)));
+        results.filter_map(Result::err).map(|error| format!("{error:#}")).collect()
+    });
     ensure!(failures.is_empty(), "{}", failures.join("; "));
     step("All passed");
     Ok(())

@@ -1,71 +1,155 @@
-//! Files that are created or unlinked.
+//! Changes to names and attributes in a filesystem.
 
 use agent_common::kind::Kind;
-use agent_common::records::FileCreate;
+use agent_common::payloads::FileCall;
+use agent_common::records::MAX_PATH;
 
 use super::plain_result;
-use crate::arch::in_mknod_call;
+use crate::arch::{CallName, SystemCall};
+use crate::awaited::NOTHING;
 use crate::call::{Call, programs};
+use crate::draft::{Draft, Memory, SMALL};
 use crate::event::Event;
 use crate::settings::fact;
 use crate::task::Task;
 use crate::walk::Location;
 
 programs! {
-    security FileCreate "file_create" => file_create;
     security Mknod "mknod" => mknod;
     returning MknodResult "mknod_result" => |call| plain_result(call, Kind::FileCreate);
-    security FileUnlink "file_unlink" => file_unlink;
+    security FileUnlink "file_unlink" => |call| removal(call, Kind::FileUnlink);
     returning UnlinkResult "unlink_result" => |call| plain_result(call, Kind::FileUnlink);
+    security FileRmdir "file_rmdir" => |call| removal(call, Kind::FileRmdir);
+    returning RmdirResult "rmdir_result" => |call| plain_result(call, Kind::FileRmdir);
+    security FileRename "file_rename" => rename;
+    returning RenameResult "rename_result" => |call| plain_result(call, Kind::FileRename);
+    security FileLink "file_link" => link;
+    returning LinkResult "link_result" => |call| plain_result(call, Kind::FileLink);
+    security FileSymlink "file_symlink" => symlink;
+    returning SymlinkResult "symlink_result" => |call| plain_result(call, Kind::FileSymlink);
+    security FileChmod "file_chmod" => chmod;
+    returning ChmodResult "chmod_result" => |call| plain_result(call, Kind::FileChmod);
+    security FileChown "file_chown" => chown;
+    returning ChownResult "chown_result" => |call| plain_result(call, Kind::FileChown);
+    security FileTruncate "file_truncate" => path_truncate;
+    security Ftruncate "ftruncate" => file_truncate;
+    returning TruncateResult "truncate_result" => |call| plain_result(call, Kind::FileTruncate);
 }
 
-const FMODE_CREATED: u32 = 1 << 20;
-
-/// `file_open(struct file *file)`
-///
-/// `inode_create` would also fire for an existing file that isn't in the dentry cache, and has no
-/// mount. This hook sees only files that really came into being, so it needs no return probe.
+/// Sends an event about the file at `location`. `more` may add a second text.
 #[inline(always)]
-fn file_create<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
-    let file = call.pointer(0)?;
-    if file.get::<u32>(fact!(FileMode)) & FMODE_CREATED == 0 {
-        return None;
-    }
-    let mode = file.follow(fact!(FileInode))?.get::<u16>(fact!(InodeMode)).into();
-    let location = Location::of_file(file)?;
-    Event::new(Kind::FileCreate, Task::current()?, call.now)
-        .send_with_path(FileCreate { mode }, location);
-    Some(())
+pub fn send<const TYPED: bool>(
+    event: Event,
+    location: Location<TYPED>,
+    values: FileCall,
+    more: impl FnOnce(&mut Draft<SMALL>),
+) -> Option<()> {
+    event.send_with(
+        #[inline(always)]
+        |payload: &mut FileCall| {
+            let block = location.dentry.follow(fact!(DentrySuperblock));
+            *payload = FileCall {
+                device: block.map_or([0; 2], |block| block.short_text(fact!(SuperblockId))),
+                ..values
+            };
+        },
+        #[inline(always)]
+        |draft| {
+            draft.path(location);
+            more(draft);
+        },
+    )
+}
+
+/// Sends an event with one path, whose result follows.
+#[inline(always)]
+fn attempt<const TYPED: bool>(
+    call: Call<TYPED>,
+    kind: Kind,
+    location: Location<TYPED>,
+    values: FileCall,
+) -> Option<()> {
+    send(call.event(kind)?.awaiting(NOTHING), location, values, |_| {})
+}
+
+#[inline(always)]
+fn with_mode(mode: u64) -> FileCall {
+    FileCall { mode: (mode as u16).into(), ..FileCall::default() }
+}
+
+/// From a directory's path at `index`, and the dentry after it.
+#[inline(always)]
+fn named<const TYPED: bool>(call: Call<TYPED>, index: usize) -> Option<Location<TYPED>> {
+    Some(Location::in_directory(call.pointer(index)?, call.pointer(index + 1)?))
 }
 
 /// `path_mknod(const struct path *dir, struct dentry *dentry, umode_t mode, unsigned int dev)`
 #[inline(always)]
 fn mknod<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
-    let task = Task::current()?;
     // Opens pass through here too, and `file_create` reports those.
-    if !in_mknod_call(task) {
+    if !SystemCall::of(Task::current()?)?.is(CallName::Mknod) {
         return None;
     }
-    let location = Location::in_directory(call.pointer(0)?, call.pointer(1)?);
-    let mode = (call.arg(2) as u16).into();
-    Event::new(Kind::FileCreate, task, call.now).await_result(
-        0,
-        0,
-        #[inline(always)]
-        |event| event.send_with_path(FileCreate { mode }, location),
-    );
-    Some(())
+    attempt(call, Kind::FileCreate, named(call, 0)?, with_mode(call.arg(2)))
 }
 
-/// `path_unlink(const struct path *dir, struct dentry *dentry)`
+/// `path_unlink(const struct path *dir, struct dentry *dentry)`, and `path_rmdir`
 #[inline(always)]
-fn file_unlink<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
-    let location = Location::in_directory(call.pointer(0)?, call.pointer(1)?);
-    Event::new(Kind::FileUnlink, Task::current()?, call.now).await_result(
-        0,
-        0,
-        #[inline(always)]
-        |event| event.send_with_path((), location),
-    );
-    Some(())
+fn removal<const TYPED: bool>(call: Call<TYPED>, kind: Kind) -> Option<()> {
+    attempt(call, kind, named(call, 0)?, FileCall::default())
+}
+
+/// `path_rename(const struct path *old_dir, struct dentry *old_dentry, const struct path *new_dir, struct dentry *new_dentry, ...)`
+#[inline(always)]
+fn rename<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
+    let (old, new) = (named(call, 0)?, named(call, 2)?);
+    send(call.event(Kind::FileRename)?.awaiting(NOTHING), new, FileCall::default(), |draft| {
+        draft.path(old)
+    })
+}
+
+/// `path_link(struct dentry *old_dentry, const struct path *new_dir, struct dentry *new_dentry)`
+#[inline(always)]
+fn link<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
+    let new = named(call, 1)?;
+    let old = new.beside(call.pointer(0)?);
+    send(call.event(Kind::FileLink)?.awaiting(NOTHING), new, FileCall::default(), |draft| {
+        draft.path(old)
+    })
+}
+
+/// `path_symlink(const struct path *dir, struct dentry *dentry, const char *old_name)`
+#[inline(always)]
+fn symlink<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
+    let (location, content) = (named(call, 0)?, call.arg(2));
+    let event = call.event(Kind::FileSymlink)?.awaiting(NOTHING);
+    send(event, location, FileCall::default(), |draft| {
+        draft.string::<MAX_PATH>(Memory::Kernel, content)
+    })
+}
+
+/// `path_chmod(const struct path *path, umode_t mode)`
+#[inline(always)]
+fn chmod<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
+    attempt(call, Kind::FileChmod, Location::of_path(call.pointer(0)?)?, with_mode(call.arg(1)))
+}
+
+/// `path_chown(const struct path *path, kuid_t uid, kgid_t gid)`
+#[inline(always)]
+fn chown<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
+    let owner =
+        FileCall { uid: call.arg(1) as u32, gid: call.arg(2) as u32, ..FileCall::default() };
+    attempt(call, Kind::FileChown, Location::of_path(call.pointer(0)?)?, owner)
+}
+
+/// `path_truncate(const struct path *path)`
+#[inline(always)]
+fn path_truncate<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
+    attempt(call, Kind::FileTruncate, Location::of_path(call.pointer(0)?)?, FileCall::default())
+}
+
+/// `file_truncate(struct file *file)`, which took over `ftruncate` and `O_TRUNC` in Linux 6.2
+#[inline(always)]
+fn file_truncate<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
+    attempt(call, Kind::FileTruncate, Location::of_file(call.pointer(0)?)?, FileCall::default())
 }

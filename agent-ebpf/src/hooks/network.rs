@@ -1,15 +1,16 @@
-//! Connects and binds of IPv4 and IPv6 sockets, of any protocol.
+//! Connects, binds and accepts of IPv4 and IPv6 sockets of any protocol, and Unix-socket connects.
 
 use agent_common::facts::Fact;
 use agent_common::kind::Kind;
-use agent_common::records::{LocalEnd, SocketCall};
+use agent_common::payloads::{AF_INET, AF_INET6, AF_UNIX, SocketCall};
+use agent_common::records::LocalEnd;
+use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
 
-use crate::awaited;
+use crate::awaited::{self, NOTHING};
 use crate::call::{Call, programs};
-use crate::event::Event;
-use crate::kernel::Untyped;
+use crate::kernel::{Untyped, as_number, opaque};
 use crate::settings::{self, fact};
-use crate::task::Task;
+use crate::socket;
 
 programs! {
     security Connect "connect" => |call| socket_call(call, Kind::Connect);
@@ -18,13 +19,15 @@ programs! {
     security Bind "bind" => |call| socket_call(call, Kind::Bind);
     returning BindResult "bind_result" => bind_result;
     returning BindUring "bind_uring" => bind_result;
+    returning Accept "accept" => accept;
 }
 
-const AF_INET: u16 = 2;
-const AF_INET6: u16 = 10;
+const SS_CONNECTING: u32 = 2;
 const SOCKADDR_IN_BYTES: i32 = 16;
 /// Without the scope id, which is optional.
 const SOCKADDR_IN6_BYTES: i32 = 24;
+const UNIX_PATH_OFFSET: usize = 2;
+const UNIX_PATH_BYTES: usize = 108;
 
 /// `socket_connect(struct socket *sock, struct sockaddr *address, int addrlen)`, and `socket_bind`
 #[inline(always)]
@@ -38,38 +41,83 @@ fn socket_call<const TYPED: bool>(call: Call<TYPED>, kind: Kind) -> Option<()> {
 
 #[inline(always)]
 fn report_socket_call<const TYPED: bool>(call: Call<TYPED>, kind: Kind) -> Option<()> {
-    let sock = call.pointer(0)?.follow(fact!(SocketSock))?;
-    let socket_family: u16 = sock.get(fact!(SockFamily));
-    if socket_family != AF_INET && socket_family != AF_INET6 {
+    let socket = call.pointer(0)?;
+    // io_uring and some programs call connect again, only to learn how the first call has fared.
+    if kind == Kind::Connect && socket.get::<u32>(fact!(SocketState)) == SS_CONNECTING {
         return None;
     }
+    let sock = socket.follow(fact!(SocketSock))?;
+    let socket_family: u16 = sock.get(fact!(SockFamily));
+    if socket_family != AF_INET && socket_family != AF_INET6 {
+        return if kind == Kind::Connect && socket_family == AF_UNIX {
+            unix_connect(call)
+        } else {
+            None
+        };
+    }
     // The kernel's copy is a `sockaddr_storage`, so this much is there whatever `addrlen` says.
-    let address: [u64; 3] = call.pointer(1)?.untyped().get(0);
+    let given = call.pointer(1)?;
+    let address: [u64; 3] = if TYPED && socket_family == AF_INET {
+        let (family, port, ip): (u16, u16, u32) = (given.get(0), given.get(2), given.get(4));
+        [u64::from(family) | u64::from(port) << 16 | u64::from(ip) << 32, 0, 0]
+    } else {
+        given.untyped().get(0)
+    };
     // An IPv4 bind goes ahead with other families too. In a connect, `AF_UNSPEC` disconnects.
     let family =
         if kind == Kind::Bind && socket_family == AF_INET { AF_INET } else { address[0] as u16 };
     let length = call.arg(2) as i32;
-    let ip_version = match family {
-        AF_INET if length >= SOCKADDR_IN_BYTES => 4,
-        AF_INET6 if length >= SOCKADDR_IN6_BYTES => 6,
-        _ => return None,
-    };
+    if !matches!(
+        (family, length),
+        (AF_INET, SOCKADDR_IN_BYTES..) | (AF_INET6, SOCKADDR_IN6_BYTES..)
+    ) {
+        return None;
+    }
     let protocol = sock.get::<u16>(fact!(SockProtocol)).into();
-    // For the return probe: whether the local end is needed from the socket, and in which form.
-    let port_is_chosen = (address[0] >> 16) as u16 != 0;
-    let detail = if kind == Kind::Bind && port_is_chosen { 0 } else { ip_version };
-    Event::new(kind, Task::current()?, call.now).await_result(
-        sock.address(),
-        detail.into(),
+    // The return probe reads the local end, unless the caller gave all of it.
+    let is_given = kind == Kind::Bind && (address[0] >> 16) as u16 != 0;
+    let kept = [if is_given { 0 } else { as_number(sock.address()) }, family.into(), 0];
+    call.event(kind)?.awaiting(kept).send(
         #[inline(always)]
-        |event| {
-            event.send(
-                #[inline(always)]
-                |payload| *payload = SocketCall { address, ip_version, protocol },
-            )
+        |payload| *payload = SocketCall { address, family: family.into(), protocol },
+    )
+}
+
+#[inline(always)]
+fn unix_connect<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
+    let address = call.pointer(1)?.untyped();
+    let length = (call.arg(2) as u32 as usize).checked_sub(UNIX_PATH_OFFSET)?;
+    if address.get::<u16>(0) != AF_UNIX {
+        return None;
+    }
+    let fill =
+        |payload: &mut _| *payload = SocketCall { family: AF_UNIX.into(), ..SocketCall::default() };
+    call.event(Kind::Connect)?.awaiting(NOTHING).send_with(
+        fill,
+        #[inline(always)]
+        |draft| {
+            draft.text::<UNIX_PATH_BYTES>(|place| {
+                let length = opaque(length).min(UNIX_PATH_BYTES);
+                // SAFETY: `text` checked that this much fits.
+                unsafe {
+                    bpf_probe_read_kernel(
+                        place.cast(),
+                        length as u32,
+                        address.at(UNIX_PATH_OFFSET).address() as _,
+                    )
+                };
+                (length, false)
+            });
         },
-    );
-    Some(())
+    )
+}
+
+/// `struct file *do_accept(...)`, which io_uring calls too
+#[inline(always)]
+fn accept<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
+    // An error code isn't an address, so it reads as no socket.
+    let sock = socket::ip_sock_of(Untyped::new(call.result_word())?)?;
+    call.event(Kind::Accept)?.send(|ends| socket::write_ends(sock, ends))
 }
 
 /// `int __sys_connect_file(...)`, and `__sys_connect`, for kernels that inline the first into it
@@ -80,7 +128,7 @@ fn connect_result<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
         call.result(),
         call.now,
         #[inline(always)]
-        |sock, ip_version, local| {
+        |[sock, family, _], local| {
             // Had another thread closed the socket by now, these reads would be wrong but harmless.
             let Some(sock) = Untyped::new(sock) else { return };
             read_port(sock, local);
@@ -89,7 +137,7 @@ fn connect_result<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
                 // A refused connect has given its address back, but the route still has it.
                 local.ip4 = sock.get(fact!(SockRouteIp4));
             }
-            if ip_version == 6 && settings::has(Fact::SockLocalIp6) {
+            if family == AF_INET6.into() && settings::has(Fact::SockLocalIp6) {
                 sock.at(fact!(SockLocalIp6)).copy_to(&raw mut local.ip6);
             }
         },
@@ -104,10 +152,8 @@ fn bind_result<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
         call.result(),
         call.now,
         #[inline(always)]
-        |sock, needs_port, local| {
-            if needs_port != 0
-                && let Some(sock) = Untyped::new(sock)
-            {
+        |[sock, ..], local| {
+            if let Some(sock) = Untyped::new(sock) {
                 read_port(sock, local);
             }
         },

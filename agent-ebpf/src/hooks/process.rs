@@ -1,27 +1,34 @@
-//! Process life: fork, exec and exit.
+//! Process life apart from exec, and what a process does to itself.
 
 use agent_common::kind::Kind;
-use agent_common::records::{Exec, Exit, Fork, MAX_ARGS_BYTES, MAX_PATH, Script, flag};
-use aya_ebpf::helpers::generated::bpf_probe_read_user;
+use agent_common::payloads::{Exit, Protection, Rename, Returned, Sleep};
+use agent_common::records::{Fork, flag};
+use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 
+use super::{plain_result, target};
+use crate::arch::SystemCall;
+use crate::awaited::NOTHING;
 use crate::call::{Call, programs};
-use crate::draft::Draft;
 use crate::event::Event;
-use crate::kernel::opaque;
 use crate::maps::{FOLLOWED, element};
 use crate::ring::{self, Loss};
 use crate::settings::{self, fact};
 use crate::task::Task;
 use crate::walk::Location;
-use crate::{atomic, awaited};
+use crate::{admit, atomic, descriptors};
 
 programs! {
     tracepoint Fork "fork" => fork;
-    tracepoint Exec "exec" => exec;
     tracepoint Exit "exit" => exit;
-    security Script "script" => script;
+    returning Setsid "setsid" => setsid;
+    tracepoint ProcessRename "process_rename" => rename;
+    returning MemfdCreate "memfd_create" => memfd_create;
+    returning MemfdCreate32 "memfd_create32" => memfd_create;
+    security Mprotect "mprotect" => mprotect;
+    returning MprotectResult "mprotect_result" => |call| plain_result(call, Kind::Mprotect);
+    entering Nanosleep "nanosleep" => nanosleep;
 }
 
 /// `sched_process_fork(struct task_struct *parent, struct task_struct *child)`
@@ -38,6 +45,9 @@ fn fork(call: Call<true>) -> Option<()> {
         ring::count_lost(Kind::Fork, Loss::NoSpace);
         return Some(());
     }
+    if admit::is_muted(forker) {
+        admit::mute(child.key());
+    }
     ring::send_fixed(
         Kind::Fork,
         #[inline(always)]
@@ -47,72 +57,6 @@ fn fork(call: Call<true>) -> Option<()> {
             child.write_origin(Some(forker), &mut record.origin);
         },
     );
-    Some(())
-}
-
-/// `bprm_check_security(struct linux_binprm *bprm)`
-///
-/// By the time of the exec tracepoint a script has been swapped for its interpreter, so its
-/// resolved path is sent from here.
-#[inline(always)]
-fn script<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
-    let program = call.pointer(0)?;
-    if program.get::<u64>(fact!(BinprmFilename)) != program.get(fact!(BinprmInterpreter)) {
-        return None;
-    }
-    awaited::disarm();
-    if program.get::<u32>(fact!(BinprmBuffer)) == u32::from_ne_bytes(*b"\x7fELF") {
-        return None;
-    }
-    let location = Location::of_file(program.follow(fact!(BinprmFile))?)?;
-    let task = Task::current()?;
-    let Some(mut draft) = Draft::small(Kind::Script) else { return Some(()) };
-    *draft.begin() =
-        Script { header: ring::header(Kind::Script, task.tid(), call.now), process: task.key() };
-    draft.path(location);
-    if draft.send(Kind::Script) {
-        awaited::arm(Kind::Script, 0, 0);
-    }
-    Some(())
-}
-
-/// `sched_process_exec(struct task_struct *p, pid_t old_pid, struct linux_binprm *bprm)`
-#[inline(always)]
-fn exec(call: Call<true>) -> Option<()> {
-    let task = Task::current()?;
-    let program = call.pointer(1)?;
-    let memory = task.memory()?;
-    let executable = Location::of_file(program.follow(fact!(BinprmFile))?)?;
-    // A thread that execs takes over its leader's id, so the script was sent under the old one.
-    let has_script = awaited::take(call.arg(0) as u32, Kind::Script).is_some();
-    let event = Event::new(Kind::Exec, task, call.now).with_flags(if has_script {
-        flag::HAS_SCRIPT
-    } else {
-        0
-    });
-
-    let args_start: u64 = memory.get(fact!(MmArgStart));
-    let args_bytes = memory.get::<u64>(fact!(MmArgEnd)).wrapping_sub(args_start) as usize;
-    let draft = event.draft(
-        #[inline(always)]
-        |exec: &mut Exec| {
-            task.write_origin(task.likely_forker(), &mut exec.origin);
-            exec.args_count = program.get(fact!(BinprmArgc));
-            exec.args_bytes = args_bytes as u32;
-        },
-    );
-    let Some(mut draft) = draft else { return Some(()) };
-    draft.path(executable);
-    // No other thread is left to change the arguments, and the new program hasn't run yet.
-    draft.text::<MAX_ARGS_BYTES>(|place| {
-        let length = opaque(args_bytes).min(MAX_ARGS_BYTES);
-        // SAFETY: `text` checked that this much fits.
-        let failed =
-            unsafe { bpf_probe_read_user(place.cast(), length as u32, args_start as _) } != 0;
-        if failed { (0, true) } else { (length, length < args_bytes) }
-    });
-    draft.string::<MAX_PATH>(program.get(fact!(BinprmFilename)));
-    draft.send(Kind::Exec);
     Some(())
 }
 
@@ -134,13 +78,96 @@ fn exit(call: Call<true>) -> Option<()> {
     if atomic::swap(element(&EXITED, key.pid % EXITED_ENTRIES)?, key.start_ns) == key.start_ns {
         return None;
     }
-    let status: u32 = task.group()?.get(fact!(SignalExitCode));
-    Event::new(Kind::Exit, task, call.now)
-        .with_flags(task.kernel_thread_flag())
-        .send(|exit: &mut Exit| exit.status = status.into());
     if settings::follows_command() {
-        // Absent only if another thread got here first.
+        // It is there, or this hook would have been out of scope.
         let _ = FOLLOWED.remove(key.pid);
     }
-    Some(())
+    let status: u32 = task.group()?.get(fact!(SignalExitCode));
+    Event::tracking(Kind::Exit, task, call.now)
+        .with_flag(flag::KERNEL_THREAD, task.kernel_thread_flag() != 0)
+        .with_flag(flag::ALLOWLISTED, admit::is_muted(task))
+        .send(|exit: &mut Exit| exit.status = status.into())
+}
+
+/// `int ksys_setsid(void)`
+#[inline(always)]
+fn setsid<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
+    let value = call.result();
+    call.event(Kind::Setsid)?.send(|payload| *payload = Returned { value, flags: 0 })
+}
+
+/// `task_rename(struct task_struct *task, const char *comm)`
+///
+/// It sees `prctl` and writes to `/proc/PID/comm` alike. An LSM program on `task_prctl` would have
+/// to return a special value not to break the call.
+#[inline(always)]
+fn rename(call: Call<true>) -> Option<()> {
+    let task = Task::current()?;
+    if task.is_kernels_own() || SystemCall::of(task)?.is_exec() {
+        return None;
+    }
+    let (renamed, name) = (call.pointer(0)?, call.arg(1));
+    call.event(Kind::ProcessRename)?.send(
+        #[inline(always)]
+        |payload: &mut Rename| {
+            *payload = Rename { target: target(renamed), name: [0; 2] };
+            // SAFETY: the size is the field's.
+            unsafe {
+                bpf_probe_read_kernel_str(
+                    (&raw mut payload.name).cast(),
+                    size_of::<[u64; 2]>() as u32,
+                    name as _,
+                )
+            };
+        },
+    )
+}
+
+/// `long sys_memfd_create(const char *name, unsigned int flags)`
+///
+/// The name is read from the new file, where the caller can't change it.
+#[inline(always)]
+fn memfd_create<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
+    let (task, value) = (Task::current()?, call.result());
+    let location = Location::of_file(descriptors::file(task, u32::try_from(value).ok()?)?)?;
+    let flags = SystemCall::of(task)?.arg(1) as u32;
+    call.event(Kind::MemfdCreate)?
+        .send_with(|payload| *payload = Returned { value, flags }, |draft| draft.path(location))
+}
+
+const PROT_EXEC: u32 = 4;
+
+/// `file_mprotect(struct vm_area_struct *vma, unsigned long reqprot, unsigned long prot)`
+#[inline(always)]
+fn mprotect<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
+    let protection = call.arg(1) as u32;
+    if protection & PROT_EXEC == 0 {
+        return None;
+    }
+    let area = call.pointer(0)?;
+    let file = || area.follow(fact!(AreaFile)).and_then(Location::of_file);
+    call.event(Kind::Mprotect)?.awaiting(NOTHING).send_with(
+        #[inline(always)]
+        |payload| {
+            *payload = Protection {
+                start: area.get(fact!(AreaStart)),
+                end: area.get(fact!(AreaEnd)),
+                protection: protection.into(),
+            }
+        },
+        #[inline(always)]
+        |draft| match file() {
+            Some(location) => draft.path(location),
+            None => draft.empty_text(),
+        },
+    )
+}
+
+const HRTIMER_MODE_REL: u64 = 1;
+
+/// `hrtimer_nanosleep(ktime_t rqtp, enum hrtimer_mode mode, clockid_t clockid)`
+#[inline(always)]
+fn nanosleep<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
+    let sleep = Sleep { nanoseconds: call.arg(0), is_absolute: !call.arg(1) & HRTIMER_MODE_REL };
+    call.event(Kind::Nanosleep)?.send(|payload| *payload = sleep)
 }

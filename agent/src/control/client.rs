@@ -1,6 +1,6 @@
 //! Asks the running agent.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
@@ -35,7 +35,7 @@ pub fn ask<T: DeserializeOwned>(state_dir: &Path, question: Question) -> Result<
                 .as_bytes(),
         )?;
         let mut answer = String::new();
-        if agent.read_to_string(&mut answer)? == 0 {
+        if BufReader::new(agent).read_line(&mut answer)? == 0 {
             Err(ErrorKind::ConnectionReset.into())
         } else {
             Ok(answer)

@@ -1,5 +1,5 @@
-//! The root-only Unix socket that `agent status` and `agent latency` ask. A client sends one line
-//! of JSON, and gets one back.
+//! The root-only Unix socket that `agent status`, `latency` and `allow` ask. For each line of JSON
+//! that a client sends, it gets one back.
 
 pub mod client;
 pub mod server;
@@ -8,16 +8,22 @@ pub mod status;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use crate::allowlist::Allowlist;
 use serde::{Deserialize, Serialize};
 
 const PROTOCOL_VERSION: u32 = 1;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Question {
     Status,
     Latency,
+    /// Adds or removes entries, and gets the lists as they are then.
+    Allow {
+        entries: Allowlist,
+        remove: bool,
+    },
 }
 
 #[derive(Serialize, Deserialize)]

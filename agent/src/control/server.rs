@@ -16,7 +16,7 @@ use super::{Answer, PROTOCOL_VERSION, Question, Request, TIMEOUT, socket_path};
 use crate::diagnostics::reason;
 
 const MAX_CLIENTS: usize = 16;
-const MAX_REQUEST_BYTES: u64 = 4096;
+const MAX_REQUEST_BYTES: u64 = 1 << 20;
 /// After a failed accept, which would otherwise fail again at once.
 const BACK_OFF: Duration = Duration::from_millis(200);
 
@@ -68,18 +68,23 @@ async fn accept(listener: UnixListener, event_loop: mpsc::Sender<Asked>) {
         };
         let event_loop = event_loop.clone();
         tokio::spawn(async move {
-            if let Ok(Err(error)) = timeout(TIMEOUT, serve(client, event_loop)).await {
-                log::debug!("a control client went away: {error}");
-            }
+            let mut client = BufReader::new(client);
+            while let Ok(Ok(true)) = timeout(TIMEOUT, serve(&mut client, &event_loop)).await {}
             drop(place);
         });
     }
 }
 
-async fn serve(mut client: UnixStream, event_loop: mpsc::Sender<Asked>) -> io::Result<()> {
-    let uid = client.peer_cred()?.uid();
+/// Answers one request. False if the client has no more.
+async fn serve(
+    client: &mut BufReader<UnixStream>,
+    event_loop: &mpsc::Sender<Asked>,
+) -> io::Result<bool> {
+    let uid = client.get_ref().peer_cred()?.uid();
     let mut line = String::new();
-    BufReader::new((&mut client).take(MAX_REQUEST_BYTES)).read_line(&mut line).await?;
+    if client.take(MAX_REQUEST_BYTES).read_line(&mut line).await? == 0 {
+        return Ok(false);
+    }
     let answer: Answer = match serde_json::from_str(&line) {
         _ if uid != 0 && uid != rustix::process::geteuid().as_raw() => {
             Err("only root may ask; use sudo".into())
@@ -91,5 +96,5 @@ async fn serve(mut client: UnixStream, event_loop: mpsc::Sender<Asked>) -> io::R
         }
         _ => Err("it doesn't know that request; ask with the same binary that is running".into()),
     };
-    client.write_all(format!("{}\n", serde_json::json!(answer)).as_bytes()).await
+    client.write_all(format!("{}\n", serde_json::json!(answer)).as_bytes()).await.map(|()| true)
 }

@@ -6,6 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::enrich::Statistics;
+use crate::sensor::{self, Refusal};
 use crate::table::Table;
 
 pub const FORMAT_VERSION: u32 = 1;
@@ -30,6 +31,8 @@ pub struct Status {
     /// By kind: lost records that aren't reported as events, but that enrichment needs.
     pub lost_state_records: BTreeMap<String, u64>,
     pub enrichment: Statistics,
+    /// Events that went out without the digest or the device strings that were sought for them.
+    pub lookups_missed: u64,
 }
 
 /// Something that doesn't work.
@@ -37,6 +40,18 @@ pub struct Status {
 pub struct Problem {
     pub cause: String,
     pub fix: String,
+}
+
+impl From<sensor::Error> for Problem {
+    fn from(error: sensor::Error) -> Self {
+        Self { cause: error.to_string(), fix: error.fix() }
+    }
+}
+
+impl From<&Refusal> for Problem {
+    fn from(refusal: &Refusal) -> Self {
+        Self { cause: refusal.to_string(), fix: refusal.fix() }
+    }
 }
 
 impl fmt::Display for Problem {
@@ -76,19 +91,22 @@ pub struct EventStatus {
     pub dropped: u64,
     pub in_flight: u64,
     pub dropped_by: Drops,
+    /// Left out by an allowlist, and not counted as produced.
+    pub allowlisted: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Drops {
     pub ring_full: u64,
     pub no_space: u64,
+    pub rate_limit: u64,
     pub malformed: u64,
     pub sink: u64,
 }
 
 impl Drops {
     pub fn total(&self) -> u64 {
-        self.ring_full + self.no_space + self.malformed + self.sink
+        self.ring_full + self.no_space + self.rate_limit + self.malformed + self.sink
     }
 }
 
@@ -116,12 +134,20 @@ impl fmt::Display for Status {
         )?;
         self.problems.iter().try_for_each(|problem| writeln!(out, "Problem: {problem}"))?;
 
-        let mut events =
-            Table::new(2, &["Event", "Coverage", "Produced", "Delivered", "Dropped", "In flight"]);
+        let mut events = Table::new(
+            2,
+            &["Event", "Coverage", "Produced", "Delivered", "Dropped", "In flight", "Allowlisted"],
+        );
         for event in &self.events {
             let words = [event.event.clone(), format!("{:?}", event.coverage).to_lowercase()];
-            let numbers = [event.produced, event.delivered, event.dropped, event.in_flight]
-                .map(|n| n.to_string());
+            let numbers = [
+                event.produced,
+                event.delivered,
+                event.dropped,
+                event.in_flight,
+                event.allowlisted,
+            ]
+            .map(|n| n.to_string());
             events.push(words.into_iter().chain(numbers).collect());
         }
         let mut hooks = Table::new(2, &["Hook", "Attached to", "Missed"]);
@@ -150,9 +176,10 @@ impl fmt::Display for Status {
         writeln!(out, "Processes: {} known, {} evicted", cache.processes, cache.process_evictions)?;
         writeln!(
             out,
-            "Gaps: {} cache misses, {} results missing, {lost_records} state records lost",
+            "Gaps: {} cache misses, {} results missing, {} look-ups missed, {lost_records} state records lost",
             cache.process_misses + cache.path_misses,
             cache.results_missing,
+            self.lookups_missed,
         )
     }
 }

@@ -3,6 +3,8 @@
 use std::ffi::{CStr, OsStr};
 use std::net::{Ipv4Addr, UdpSocket};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{fs, io};
@@ -12,15 +14,30 @@ use agent_common::kind::{Kind, Kinds};
 /// The hidden subcommand that calls [`act`].
 pub const SUBCOMMAND: &str = "canary";
 
-/// The events that [`act`] causes. The others have no harmless cause.
-pub const CAUSES: Kinds = Kinds::of(&[
-    Kind::Exec,
-    Kind::Exit,
-    Kind::Connect,
-    Kind::Bind,
-    Kind::FileCreate,
-    Kind::FileUnlink,
-]);
+/// The events that [`act`] causes. The others have no harmless cause, would alarm other
+/// monitors, or depend on a path filter.
+pub const CAUSES: Kinds = {
+    use Kind::*;
+    Kinds::of(&[
+        Exec,
+        ExecFailure,
+        Exit,
+        Connect,
+        Bind,
+        FileCreate,
+        FileUnlink,
+        FileRename,
+        FileLink,
+        FileSymlink,
+        FileRmdir,
+        FileChmod,
+        FileChown,
+        FileTruncate,
+        Setsid,
+        ProcessRename,
+        Nanosleep,
+    ])
+};
 
 /// Sends nothing: connecting a UDP socket only sets its peer. A call that fails is an event too.
 pub fn act(folder: &Path) {
@@ -28,9 +45,26 @@ pub fn act(folder: &Path) {
         const DISCARD_PORT: u16 = 9;
         let _ = socket.connect((Ipv4Addr::LOCALHOST, DISCARD_PORT));
     }
-    let file = folder.join(format!("canary-{}", std::process::id()));
-    let _ = fs::File::create_new(&file);
-    let _ = fs::remove_file(&file);
+    let _ = change_files(&folder.join(format!("canary-{}", std::process::id())));
+    let _ = rustix::process::setsid();
+    let _ = rustix::thread::set_name(c"agent-canary");
+    std::thread::sleep(std::time::Duration::from_nanos(1));
+    // A folder can't be run.
+    let _ = Command::new("/").exec();
+}
+
+fn change_files(folder: &Path) -> io::Result<()> {
+    fs::create_dir(folder)?;
+    let [first, second] = ["first", "second"].map(|name| folder.join(name));
+    let changes = || {
+        fs::File::create_new(&first)?.set_len(0)?;
+        fs::set_permissions(&first, fs::Permissions::from_mode(0o600))?;
+        std::os::unix::fs::chown(&first, None, None)?;
+        fs::rename(&first, &second)?;
+        std::os::unix::fs::symlink("second", folder.join("symlink"))?;
+        fs::hard_link(&second, &first)
+    };
+    changes().and(fs::remove_dir_all(folder))
 }
 
 fn own_executable() -> PathBuf {

@@ -1,6 +1,5 @@
 //! Says which events can be seen, from the hooks that attached and what the self-test saw.
 
-use agent_common::hooks::Role;
 use agent_common::kind::{Kind, Kinds};
 
 use super::canary;
@@ -27,8 +26,7 @@ fn verdict(kind: Kind, hooks: &[HookState], canary_events: &[(Kind, Outcome)]) -
     let name = kind.name();
     let refused = |is_source: bool| {
         let serving = hooks.iter().filter(|state| state.hook.spec().serves.contains(kind));
-        let mut in_role =
-            serving.filter(|state| (state.hook.spec().role == Role::Source) == is_source);
+        let mut in_role = serving.filter(|state| state.hook.is_source_of(kind) == is_source);
         in_role.find_map(|state| Some((state.hook.name(), state.failure()?)))
     };
     let unavailable = |cause: String, fix: String| {

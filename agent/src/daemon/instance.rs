@@ -4,18 +4,21 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::Path;
 
-use agent_common::kind::Kind;
 use aya::maps::{MapData, RingBuf};
 
 use super::canary;
 use super::coverage::{self, Verdict};
-use super::stream::{Router, Stream};
+use super::router::Router;
+use super::stream::Stream;
+use crate::allowlist::Allowlist;
 use crate::clock::{self, Offsets};
 use crate::control::status::Coverage;
+use crate::control::status::Problem;
 use crate::diagnostics::reason;
 use crate::enrich::Enricher;
 use crate::event::Host;
 use crate::event::decode::{self, Running};
+use crate::lookup::Lookups;
 use crate::sensor::{self, Refusal, Request, Sensor};
 use crate::sink::Sink;
 
@@ -31,14 +34,17 @@ pub struct Instance {
     pub follows_command: bool,
     /// Whether a snapshot lists every process of the host.
     pub sees_all_processes: bool,
+    pub allowlist: Allowlist,
+    /// The rootkit checks that couldn't run the last time.
+    pub rootkit_problems: Vec<Problem>,
     pub started_ns: u64,
-    pub timing_cost_ns: Option<u32>,
 }
 
 impl Instance {
     pub fn start(
         request: &Request,
         sinks: Vec<Sink>,
+        lookups: Lookups,
         state_dir: &Path,
     ) -> Result<Self, sensor::Error> {
         let started_ns = clock::monotonic_ns();
@@ -54,23 +60,19 @@ impl Instance {
         if request.follow {
             sensor.follow(own_pid)?;
         }
-        let router = Router {
-            wanted: request.events,
-            sinks,
-            own_pid,
-            canary_events: None,
-            withheld: [0; Kind::COUNT],
-        };
+        let router = Router::new(request, sinks, lookups, own_pid);
         let mut instance = Self {
-            timing_cost_ns: sensor.measure_timing_cost(),
             sensor,
             stream: new_stream(ring, running, router),
             verdicts: Vec::new(),
             follows_command: request.follow,
             sees_all_processes,
+            allowlist: Allowlist::default(),
+            rootkit_problems: Vec::new(),
             started_ns,
         };
         instance.test_self(state_dir);
+        instance.sensor.detach_stand_ins();
         return_freed_memory();
         Ok(instance)
     }
@@ -90,6 +92,16 @@ impl Instance {
                 break;
             }
         }
+    }
+
+    /// It also covers, or stops covering, the processes that are running.
+    pub fn set_allowlist(&mut self, allowlist: Allowlist) -> Result<(), sensor::Error> {
+        self.sensor.set_allowed(&allowlist.keys())?;
+        self.stream.catch_up();
+        let covered = self.stream.enricher.processes().filter(|process| allowlist.covers(process));
+        self.sensor.set_muted(covered.map(|process| process.key).collect())?;
+        self.allowlist = allowlist;
+        Ok(())
     }
 
     pub fn is_ready(&self) -> bool {

@@ -16,6 +16,7 @@ use crate::sink::{Sink, Tally};
 pub struct Account {
     produced: u64,
     delivered: u64,
+    allowlisted: u64,
     pub drops: Drops,
 }
 
@@ -26,16 +27,21 @@ impl Instance {
         let sinks: Vec<_> = self.stream.router.sinks.iter().map(Sink::tallies).collect();
         let counters = self.sensor.counters()?;
         Ok(std::array::from_fn(|kind| {
-            let Counters { produced, ring_full, no_space } = counters[kind];
+            let Counters { produced, ring_full, no_space, rate_limited, allowlisted } =
+                counters[kind];
+            let counts = self.stream.router.counts[kind];
             let tallies = sinks.iter().map(|tallies| tallies[kind]);
             let worst =
                 tallies.max_by_key(|tally| (tally.dropped, tally.queued)).unwrap_or_default();
             Account {
-                produced: produced.saturating_sub(self.stream.router.withheld[kind]),
+                produced: (produced + counts.made)
+                    .saturating_sub(counts.withheld + counts.allowlisted),
+                allowlisted: allowlisted + counts.allowlisted,
                 delivered: worst.delivered,
                 drops: Drops {
                     ring_full,
                     no_space,
+                    rate_limit: rate_limited,
                     malformed: self.stream.enricher.malformed[kind],
                     sink: worst.dropped,
                 },
@@ -47,7 +53,7 @@ impl Instance {
         let accounts = self.accounts()?;
         let router = &self.stream.router;
         let event = |&Verdict { kind, coverage, .. }: &Verdict| {
-            let Account { produced, delivered, drops } = accounts[kind as usize];
+            let Account { produced, delivered, allowlisted, drops } = accounts[kind as usize];
             let dropped = drops.total();
             let in_flight = produced.saturating_sub(delivered + dropped);
             EventStatus {
@@ -58,6 +64,7 @@ impl Instance {
                 dropped,
                 in_flight,
                 dropped_by: drops,
+                allowlisted,
             }
         };
         let unreported = Kind::ALL.iter().filter(|&&kind| !router.wanted.contains(kind));
@@ -72,8 +79,9 @@ impl Instance {
             kernel: host::kernel_release(),
             scope: if self.follows_command { "command" } else { "host" }.into(),
             bpf_lsm: self.sensor.lsm.is_ok(),
-            problems: coverage::problems(&self.verdicts),
-            hooks: self.sensor.hooks.iter().map(|state| self.hook_status(state)).collect(),
+            problems: [coverage::problems(&self.verdicts), self.rootkit_problems.clone()].concat(),
+            lookups_missed: router.lookups.missed,
+            hooks: self.sensor.hooks.iter().map(hook_status).collect(),
             events: self.verdicts.iter().map(event).collect(),
             sinks: router.sinks.iter().map(|sink| self.sink_status(sink)).collect(),
             lost_state_records: lost.filter(|&(_, count)| count > 0).collect(),
@@ -83,19 +91,6 @@ impl Instance {
 
     fn uptime_ns(&self) -> u64 {
         clock::monotonic_ns() - self.started_ns
-    }
-
-    fn hook_status(&self, state: &HookState) -> HookStatus {
-        HookStatus {
-            hook: state.hook.name().into(),
-            attach: state.attach_point(),
-            refused: state
-                .refusals
-                .iter()
-                .map(|(mechanism, why)| (mechanism.name().into(), why.to_string()))
-                .collect(),
-            missed: self.sensor.kernel_statistics(state).unwrap_or_default().missed,
-        }
     }
 
     fn sink_status(&self, sink: &Sink) -> SinkStatus {
@@ -118,7 +113,7 @@ impl Instance {
 
     pub fn latency(&self) -> Result<Report, Error> {
         let times = |state: &HookState| {
-            let kernel = self.sensor.kernel_statistics(state).unwrap_or_default();
+            let kernel = state.kernel_statistics();
             Ok(HookTimes {
                 hook: state.hook.name().into(),
                 attach: state.attach_point(),
@@ -132,7 +127,7 @@ impl Instance {
         Ok(Report {
             started_ns: self.started_ns,
             span_ns: self.uptime_ns(),
-            timing_cost_ns: self.timing_cost_ns,
+            timing_cost_ns: self.sensor.timing_cost_ns,
             hooks: self
                 .sensor
                 .hooks
@@ -142,5 +137,18 @@ impl Instance {
                 .collect::<Result<_, _>>()?,
             hook_to_sink: Some(hook_to_sink),
         })
+    }
+}
+
+fn hook_status(state: &HookState) -> HookStatus {
+    HookStatus {
+        hook: state.hook.name().into(),
+        attach: state.attach_point(),
+        refused: state
+            .refusals
+            .iter()
+            .map(|(mechanism, why)| (mechanism.name().into(), why.to_string()))
+            .collect(),
+        missed: state.kernel_statistics().missed,
     }
 }

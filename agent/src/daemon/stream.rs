@@ -1,42 +1,16 @@
 //! Moves records from the ring, through the enricher, to the sinks.
 
-use agent_common::kind::{Kind, Kinds};
 use aya::maps::{MapData, RingBuf};
 
 use super::passwd::Passwd;
+use super::router::Router;
 use crate::clock::{self, Offsets};
 use crate::enrich::Enricher;
-use crate::event::{Event, Outcome};
+use crate::event::Event;
 use crate::sink::Sink;
 
 /// The most records to take before signals and questions get their turn.
 const RECORDS_PER_ROUND: usize = 4096;
-
-/// Decides where a whole event goes.
-pub struct Router {
-    pub wanted: Kinds,
-    pub sinks: Vec<Sink>,
-    /// The agent's pid as the hooks see it.
-    pub own_pid: u32,
-    /// While the self-test runs: the kind and outcome of each event of the agent's children.
-    pub canary_events: Option<Vec<(Kind, Outcome)>>,
-    /// By kind: events of the agent itself, its canary and kernel threads, which aren't reported.
-    pub withheld: [u64; Kind::COUNT],
-}
-
-impl Router {
-    fn route(&mut self, event: &Event) {
-        let is_own_child =
-            || event.actor.parent().is_some_and(|parent| parent.key.pid == self.own_pid);
-        let canary = self.canary_events.as_mut().filter(|_| is_own_child());
-        let is_canary = canary.map(|events| events.push((event.kind, event.outcome))).is_some();
-        if is_canary || event.kernel_thread || event.actor.process.key.pid == self.own_pid {
-            self.withheld[event.kind as usize] += 1;
-        } else if self.wanted.contains(event.kind) {
-            self.sinks.iter_mut().for_each(|sink| sink.event(event));
-        }
-    }
-}
 
 pub struct Stream {
     pub ring: RingBuf<MapData>,
@@ -67,8 +41,14 @@ impl Stream {
         if self.enricher.awaits_results() {
             self.enricher.expire(if emptied { now_ns } else { read_up_to_ns }, emit);
         }
+        self.router.release(clock::monotonic_ns());
         self.router.sinks.iter_mut().for_each(Sink::flush);
         emptied || read_up_to_ns > until_ns
+    }
+
+    /// Whether events are waiting for something that may never come.
+    pub fn holds_events(&self) -> bool {
+        self.enricher.awaits_results() || self.router.lookups.holds_events()
     }
 
     /// Takes every record that is in the ring now, however fast more arrive.
@@ -81,6 +61,7 @@ impl Stream {
     pub fn drain(&mut self) {
         self.catch_up();
         self.enricher.expire(u64::MAX, &mut |event| self.router.route(event));
+        self.router.finish_lookups();
         self.router.sinks.iter_mut().for_each(Sink::finish);
     }
 }

@@ -3,7 +3,8 @@
 mod container;
 mod pending;
 mod processes;
-mod recent;
+pub mod recent;
+mod resolved;
 #[cfg(test)]
 mod tests;
 mod users;
@@ -11,15 +12,16 @@ mod users;
 use std::rc::Rc;
 
 use agent_common::kind::Kind;
-use agent_common::records::{Head, ProcessKey, flag};
+use agent_common::records::{Head, Header, ProcessKey, flag};
 
 use self::pending::Pending;
 use self::processes::Processes;
 use self::recent::Recent;
+use self::resolved::Resolved;
 pub use self::users::Users;
 use crate::clock::Offsets;
-use crate::event::decode::{self, Record, Running};
-use crate::event::{Actor, Cgroup, Detail, Event, Host, Outcome, Text};
+use crate::event::decode::{self, Payload, Record, Running};
+use crate::event::{Actor, Cgroup, Detail, Event, Host, Process, Text};
 
 /// What has gone wrong, or cost something, in this stage.
 #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -41,10 +43,11 @@ pub struct Enricher {
     pub users: Users,
     offsets: Offsets,
     processes: Processes,
-    directories: Recent<Rc<Text>>,
+    places: Recent<Rc<Text>>,
     cgroups: Recent<Rc<Cgroup>>,
     /// By pid: the script that the process is about to exec.
     scripts: Recent<(ProcessKey, Text)>,
+    resolved: Resolved,
     pending: Pending,
     actors_made: u64,
     path_misses: u64,
@@ -60,9 +63,10 @@ impl Enricher {
             host: Rc::new(host),
             users: Users::default(),
             offsets: Offsets::default(),
-            directories: Recent::default(),
+            places: Recent::default(),
             cgroups: Recent::default(),
             scripts: Recent::default(),
+            resolved: Resolved::default(),
             pending: Pending::default(),
             actors_made: 0,
             path_misses: 0,
@@ -91,29 +95,36 @@ impl Enricher {
         };
         match decode::decode(kind, bytes) {
             None => self.malformed[kind as usize] += 1,
-            Some(Record::Event(head, detail)) => self.event(kind, &head, detail, emit),
-            Some(Record::Exec(head, origin, mut program)) => {
+            Some(Record::Event(head, payload)) => self.event(kind, head, payload, emit),
+            Some(Record::Exec(head, origin, mut program, mut context)) => {
                 if head.header.flags & flag::HAS_SCRIPT != 0 {
                     let script = self.scripts.get(head.process.pid.into());
                     program.script = script
                         .filter(|(by, _)| by.start_ns == head.process.start_ns)
                         .map(|(_, path)| path.clone());
                 }
+                for stream in &mut context.streams {
+                    stream.path = self.places.get(stream.open.place).cloned();
+                }
                 self.processes.exec(head.process, &origin, program);
-                self.event(kind, &head, Detail::None, emit);
+                self.event(kind, head, Detail::Exec(context).into(), emit);
             }
             Some(Record::Fork(fork)) => self.processes.fork(fork.child, &fork.origin),
             Some(Record::Script(key, path)) => {
                 let bytes = path.bytes.len();
                 self.scripts.insert(key.pid.into(), (key, path), bytes);
             }
-            Some(Record::Directory(id, path)) => {
+            Some(Record::Place(id, path)) => {
                 let bytes = path.bytes.len();
-                self.directories.insert(id, Rc::new(path), bytes);
+                self.places.insert(id, Rc::new(path), bytes);
             }
-            Some(Record::Cgroup(id, path)) => {
+            Some(Record::Cgroup { id, path, uts_name }) => {
                 let (bytes, container) = (path.bytes.len(), container::in_cgroup(&path.bytes));
-                self.cgroups.insert(id, Rc::new(Cgroup { path, container }), bytes);
+                self.cgroups.insert(
+                    id,
+                    Rc::new(Cgroup { path, container, uts_name: uts_name.bytes }),
+                    bytes,
+                );
             }
             Some(Record::Result(result)) => self.pending.complete(&result, emit),
             Some(Record::ModuleName { tid, name }) => self.pending.name_module(tid, name),
@@ -121,23 +132,65 @@ impl Enricher {
         header.time_ns
     }
 
-    fn event(&mut self, kind: Kind, head: &Head, detail: Detail, emit: &mut impl FnMut(&Event)) {
-        let event = Event {
+    fn assemble(
+        &mut self,
+        kind: Kind,
+        head: &Head,
+        Payload { outcome, mut ends, detail }: Payload,
+    ) -> Event {
+        let actor = self.actor(head);
+        if matches!(kind, Kind::Exec | Kind::FileCreate) {
+            ends = actor.process.program.as_ref().and_then(|program| program.socket);
+        }
+        let network = head.context.namespaces.net;
+        let domain = if let Detail::Dns(answer) = &detail {
+            self.resolved.learn(network, answer);
+            None
+        } else {
+            ends.and_then(|ends| self.resolved.name_of(network, ends.destination?.ip()))
+        };
+        Event {
             kind,
             time_ns: head.header.time_ns,
             wall_ns: self.offsets.monotonic.wrapping_add_unsigned(head.header.time_ns),
             tid: head.header.tid,
             comm: head.comm,
-            kernel_thread: head.header.flags & flag::KERNEL_THREAD != 0,
-            actor: self.actor(head),
-            outcome: Outcome::Success,
+            flags: head.header.flags,
+            actor,
+            outcome,
+            ends,
+            domain,
             detail,
-        };
+            found: None,
+        }
+    }
+
+    /// An event of the agent's own finding, which no process caused.
+    pub fn own_event(&mut self, kind: Kind, time_ns: u64, detail: Detail) -> Event {
+        let head = Head { header: Header { time_ns, ..Header::default() }, ..Head::default() };
+        self.assemble(kind, &head, detail.into())
+    }
+
+    fn event(
+        &mut self,
+        kind: Kind,
+        mut head: Head,
+        payload: Payload,
+        emit: &mut impl FnMut(&Event),
+    ) {
+        if head.header.flags & flag::DURING_EXEC != 0 {
+            head.process.exec_count = head.process.exec_count.wrapping_sub(1);
+        }
+        let event = self.assemble(kind, &head, payload);
         if kind == Kind::Exit {
             self.processes.exit(head.process);
         }
-        self.pending.release(event.tid, emit);
-        if head.header.flags & flag::RESULT_FOLLOWS != 0 {
+        // Other events can happen inside a call, as a helper does inside a mount.
+        let result_follows = head.header.flags & flag::RESULT_FOLLOWS != 0;
+        if result_follows || matches!(kind, Kind::Exec | Kind::Exit) {
+            self.pending.release(event.tid, emit);
+        }
+        if result_follows {
             self.pending.hold(event, emit);
         } else {
             emit(&event);
@@ -161,7 +214,7 @@ impl Enricher {
                 process: entry.process.clone(),
                 ancestors: entry.ancestors.clone(),
                 context: *context,
-                directory: self.directories.get(context.directory).cloned(),
+                directory: self.places.get(context.directory).cloned(),
                 cgroup: self.cgroups.get(context.cgroup).cloned(),
                 user: self.users.name(context.uid),
                 effective_user: self.users.name(context.euid),
@@ -190,6 +243,10 @@ impl Enricher {
     /// See [`Processes::merge`].
     pub fn merge(&mut self, snapshot: Vec<Running>, complete_since: Option<u64>) {
         self.processes.merge(snapshot, complete_since);
+    }
+
+    pub fn processes(&self) -> impl Iterator<Item = &Process> {
+        self.processes.iter()
     }
 
     pub fn statistics(&self) -> Statistics {

@@ -1,13 +1,14 @@
 //! Holds events until their results arrive.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 
 use agent_common::kind::Kind;
+use agent_common::payloads::{AF_INET, AF_INET6};
 use agent_common::records::{self as raw, LocalEnd};
 use foldhash::HashMap;
 
 use crate::clock::SECOND_NS;
-use crate::event::{Detail, Event, Outcome};
+use crate::event::{Detail, Ends, Event, Outcome};
 
 /// An event that has waited this long goes out with an unknown outcome. It covers one lost SYN.
 const MAX_WAIT_NS: u64 = 3 * SECOND_NS;
@@ -61,7 +62,7 @@ impl Pending {
         let Some(mut event) = self.events.remove(&result.header.tid) else { return };
         if event.kind as u32 == result.of_kind {
             event.outcome = outcome(event.kind, result.value);
-            if let Detail::Socket { source, destination, .. } = &mut event.detail {
+            if let Some(Ends { source, destination, .. }) = &mut event.ends {
                 *source = local_end(*source, *destination, &result.local);
             }
         } else {
@@ -90,7 +91,7 @@ fn outcome(kind: Kind, value: i32) -> Outcome {
         }
         // The file existed when the hook ran. So the kernel skipped that call's return probe, and
         // this is the result of a later one.
-        (Kind::FileUnlink, libc::ENOENT) => Outcome::Unknown,
+        (Kind::FileUnlink | Kind::FileRmdir | Kind::FileRename, libc::ENOENT) => Outcome::Unknown,
         (_, errno) => Outcome::Failure(errno),
     }
 }
@@ -105,9 +106,11 @@ fn local_end(
     if let Some(given) = given {
         return Some(if given.port() == 0 { SocketAddr::new(given.ip(), port) } else { given });
     }
-    let ip = match destination? {
-        SocketAddr::V4(_) => IpAddr::from(Ipv4Addr::from(local.ip4.to_ne_bytes())),
-        SocketAddr::V6(_) => Ipv6Addr::from_octets(zerocopy::transmute!(local.ip6)).to_canonical(),
+    let (family, ip) = if destination?.is_ipv4() {
+        (AF_INET, [local.ip4.into(), 0])
+    } else {
+        (AF_INET6, local.ip6)
     };
-    (port != 0 || !ip.is_unspecified()).then_some(SocketAddr::new(ip, port))
+    Ends::address(family, ip, local.port as u16)
+        .filter(|end| port != 0 || !end.ip().is_unspecified())
 }

@@ -68,6 +68,10 @@ impl Processes {
         self.by_pid.len()
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Process> {
+        self.by_pid.values().map(|entry| entry.process.as_ref())
+    }
+
     fn describe(
         &self,
         key: ProcessKey,
@@ -125,6 +129,16 @@ impl Processes {
     /// Calls `visit` with the process's entry. An unknown one gets an entry without a program:
     /// nothing is inherited from another process with its pid, or from an earlier exec.
     pub fn with_entry<R>(&mut self, key: ProcessKey, visit: impl FnOnce(&mut Entry) -> R) -> R {
+        if key.pid == 0 {
+            // An event of no process.
+            let process = self.describe(key, &Origin::default(), Some(Rc::default()));
+            return visit(&mut Entry {
+                process,
+                ancestors: Ancestors::default(),
+                actor: None,
+                last_used: 0,
+            });
+        }
         self.tick += 1;
         if let Some(entry) = self.by_pid.get_mut(&key.pid).filter(|entry| entry.process.key == key)
         {

@@ -33,7 +33,7 @@ impl Pipeline {
             None,
         );
         pipeline.feed(&[
-            record::announcement(Kind::Directory, DIRECTORY_ID, "/srv"),
+            record::announcement(Kind::Place, DIRECTORY_ID, "/srv"),
             record::announcement(Kind::Cgroup, CGROUP_ID, &format!("/docker/{}", "a".repeat(64))),
         ]);
         pipeline
@@ -84,7 +84,7 @@ fn an_exec_becomes_this_json() {
             "entity_id": "0a1b2c3d-20-20000-3", "pid": 20, "vpid": 20, "start": "1970-01-01T00:00:00.000020Z",
             "name": "ls", "executable": "/bin/ls", "invoked_as": "/bin/ls",
             "args": ["name", "", "b c"], "args_count": 3, "working_directory": "/srv",
-            "namespaces": { "pid": 7 },
+            "namespaces": { "pid": 7 }, "uts_name": "pod", "env_vars": ["LD_PRELOAD=/x.so"],
             "cgroup": { "path": format!("/docker/{}", "a".repeat(64)) },
             "parent": { "entity_id": "0a1b2c3d-10-10000-2", "pid": 10, "name": "sh", "executable": "/bin/sh", "args": ["/bin/sh"] },
             "ancestors": [
@@ -243,6 +243,7 @@ proptest! {
     fn damaged_records_are_counted_or_give_valid_json(
         which: prop::sample::Index,
         kind in 0..Kind::COUNT as u16 + 2,
+        words in 0..40usize,
         changes: Vec<(prop::sample::Index, u8)>,
     ) {
         let samples = [
@@ -250,13 +251,13 @@ proptest! {
             record::connect(key(10, 2), "[::1]:80"),
             record::create(key(10, 2), "/a/b"),
             record::exit(key(10, 2), 0),
-            [Header { kind, ..Header::default() }.as_bytes(), &[0; 160]].concat(),
+            [Header { kind, ..Header::default() }.as_bytes(), &vec![0; 128 + 4 * words]].concat(),
         ];
         let mut bytes = which.get(&samples).clone();
         for (place, value) in changes.iter().take(3) {
             *place.get_mut(&mut bytes) = *value;
         }
-        let is_event = decode::peek(&bytes).is_none_or(|(_, kind)| kind.spec().is_event);
+        let is_event = decode::peek(&bytes).is_none_or(|(_, kind)| Kind::events().any(|event| event == kind));
         let mut pipeline = Pipeline::new();
         let mut events = pipeline.feed(&[bytes]);
         events.extend(pipeline.collect(|enricher, mut emit| enricher.expire(u64::MAX, &mut emit)));

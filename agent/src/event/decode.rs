@@ -1,21 +1,47 @@
 //! Turns ring bytes into records, checking every length.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-
 use agent_common::kind::Kind;
+use agent_common::payloads::{self as payload, AF_UNIX, FileCall, Returned, SocketEnds};
 use agent_common::records::{self as raw, Head, Header, Origin, ProcessKey, TRUNCATED};
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::{Args, Detail, Program, Text, until_nul};
+use super::{Args, Detail, Ends, ExecContext, Outcome, Program, Stream, Text, dns, until_nul};
+
+/// The environment variables that an exec event shows.
+const VARIABLES: [&[u8]; 2] = [b"SSH_CONNECTION=", b"LD_PRELOAD="];
+
+/// What an event's payload says.
+#[derive(Debug)]
+pub struct Payload {
+    pub outcome: Outcome,
+    pub ends: Option<Ends>,
+    pub detail: Detail,
+}
+
+impl From<Detail> for Payload {
+    fn from(detail: Detail) -> Self {
+        Self { outcome: Outcome::Success, ends: None, detail }
+    }
+}
+
+impl Payload {
+    fn returning(value: i32, detail: Detail) -> Self {
+        Self { outcome: Outcome::of(value), ..detail.into() }
+    }
+
+    fn between(ends: Ends, detail: Detail) -> Self {
+        Self { ends: Some(ends), ..detail.into() }
+    }
+}
 
 #[derive(Debug)]
 pub enum Record {
-    Event(Head, Detail),
-    Exec(Head, Origin, Program),
+    Event(Head, Payload),
+    Exec(Head, Origin, Program, Box<ExecContext>),
     Fork(raw::Fork),
     Script(ProcessKey, Text),
-    Directory(u64, Text),
-    Cgroup(u64, Text),
+    Place(u64, Text),
+    Cgroup { id: u64, path: Text, uts_name: Text },
     Result(raw::Outcome),
     ModuleName { tid: u32, name: Vec<u8> },
 }
@@ -74,34 +100,14 @@ pub fn decode(kind: Kind, bytes: &[u8]) -> Option<Record> {
     let reader = &mut Reader(bytes);
     let record = match kind {
         Kind::Exec => exec(reader)?,
-        Kind::Exit => Record::Event(
-            reader.fixed()?,
-            Detail::Exit { status: reader.fixed::<raw::Exit>()?.status as u32 },
-        ),
-        Kind::Connect | Kind::Bind => {
-            Record::Event(reader.fixed()?, socket_call(kind, reader.fixed()?)?)
-        }
-        Kind::FileCreate => {
-            let (head, create): (_, raw::FileCreate) = (reader.fixed()?, reader.fixed()?);
-            Record::Event(
-                head,
-                Detail::File { path: reader.path()?, mode: Some(create.mode as u32) },
-            )
-        }
-        Kind::FileUnlink => {
-            Record::Event(reader.fixed()?, Detail::File { path: reader.path()?, mode: None })
-        }
-        Kind::ModuleLoad => {
-            let (head, load): (_, raw::ModuleLoad) = (reader.fixed()?, reader.fixed()?);
-            let path = if load.from_file != 0 { Some(reader.path()?) } else { None };
-            Record::Event(head, Detail::Module { path, name: None })
-        }
         Kind::Fork => Record::Fork(reader.fixed()?),
         Kind::Script => Record::Script(reader.fixed::<raw::Script>()?.process, reader.path()?),
-        Kind::Directory => {
-            Record::Directory(reader.fixed::<raw::Announcement>()?.id, reader.path()?)
-        }
-        Kind::Cgroup => Record::Cgroup(reader.fixed::<raw::Announcement>()?.id, reader.path()?),
+        Kind::Place => Record::Place(reader.fixed::<raw::Announcement>()?.id, reader.path()?),
+        Kind::Cgroup => Record::Cgroup {
+            id: reader.fixed::<raw::Announcement>()?.id,
+            path: reader.path()?,
+            uts_name: reader.text()?,
+        },
         Kind::Result => Record::Result(reader.fixed()?),
         Kind::ModuleName => {
             let record: raw::ModuleName = reader.fixed()?;
@@ -110,12 +116,125 @@ pub fn decode(kind: Kind, bytes: &[u8]) -> Option<Record> {
                 name: until_nul(record.name.as_bytes()).to_vec(),
             }
         }
+        _ => Record::Event(reader.fixed()?, payload(kind, reader)?),
     };
     reader.0.is_empty().then_some(record)
 }
 
+fn payload(kind: Kind, reader: &mut Reader) -> Option<Payload> {
+    let detail = match kind {
+        Kind::ExecFailure => {
+            let value = reader.fixed::<Returned>()?.value;
+            return Some(Payload::returning(
+                value,
+                Detail::Command {
+                    program: reader.text()?,
+                    args: Args::of(reader.text()?),
+                    wait: None,
+                },
+            ));
+        }
+        Kind::Exit => Detail::Exit { status: reader.fixed::<payload::Exit>()?.status as u32 },
+        Kind::Connect | Kind::Bind => return socket_call(kind, reader),
+        Kind::Accept => {
+            return Some(Payload::between(Ends::inbound(&reader.fixed()?)?, Detail::None));
+        }
+        Kind::Dns => {
+            let ends: SocketEnds = reader.fixed()?;
+            let answer =
+                dns::parse(reader.borrowed_text()?.0, ends.protocol == libc::IPPROTO_TCP as u16)?;
+            return Some(Payload::between(Ends::outbound(&ends)?, Detail::Dns(Box::new(answer))));
+        }
+        Kind::PortScan => {
+            let scan: payload::Scan = reader.fixed()?;
+            return Some(Payload::between(
+                Ends::inbound(&scan.ends)?,
+                Detail::Scan { tcp_flags: scan.tcp_flags as u8 },
+            ));
+        }
+        Kind::FileCreate
+        | Kind::FileOpen
+        | Kind::FileUnlink
+        | Kind::FileRmdir
+        | Kind::FileChmod
+        | Kind::FileChown
+        | Kind::FileTruncate => file(reader, |_| Some(Text::default()))?,
+        Kind::FileRename | Kind::FileLink => file(reader, Reader::path)?,
+        Kind::FileSymlink => file(reader, Reader::text)?,
+        Kind::FileWrite => {
+            return Some(Payload {
+                outcome: Outcome::Unknown,
+                ..file(reader, Reader::text)?.into()
+            });
+        }
+        Kind::Ptrace => Detail::Intrusion(reader.fixed()?),
+        Kind::CredentialChange | Kind::PrivilegeEscalation => Detail::Credentials(reader.fixed()?),
+        Kind::Setsid => {
+            return Some(Payload::returning(reader.fixed::<Returned>()?.value, Detail::None));
+        }
+        Kind::ProcessRename => Detail::Rename(reader.fixed()?),
+        Kind::MemfdCreate => {
+            Detail::Memfd { flags: reader.fixed::<Returned>()?.flags, path: reader.path()? }
+        }
+        Kind::Mprotect => {
+            Detail::Protection { change: reader.fixed()?, file: reader.path().map(Text::if_named)? }
+        }
+        Kind::Kill => Detail::Kill(reader.fixed()?),
+        Kind::Nanosleep => Detail::Sleep(reader.fixed()?),
+        Kind::Mount => Detail::Mount {
+            call: reader.fixed()?,
+            point: reader.path()?,
+            source: reader.text()?,
+            filesystem: reader.text()?,
+        },
+        Kind::NamespaceChange => {
+            let change: payload::NamespaceChange = reader.fixed()?;
+            return Some(Payload::returning(change.returned.value, Detail::Namespaces(change)));
+        }
+        Kind::ModuleLoad => {
+            let load: payload::ModuleLoad = reader.fixed()?;
+            Detail::Module {
+                file: if load.from_file != 0 { Some((reader.path()?, load.file)) } else { None },
+                name: None,
+            }
+        }
+        Kind::BpfLoad => Detail::Bpf(reader.fixed()?),
+        Kind::UsermodeHelper => {
+            let wait = Some(reader.fixed::<payload::Helper>()?.wait as u32);
+            let helper =
+                Detail::Command { program: reader.text()?, args: Args::of(reader.text()?), wait };
+            return Some(Payload { outcome: Outcome::Unknown, ..helper.into() });
+        }
+        Kind::Usb => Detail::Usb {
+            is_added: reader.fixed::<payload::Usb>()?.is_added != 0,
+            device: reader.text()?.bytes,
+        },
+        // The agent makes the first itself, and `decode` has taken the others.
+        Kind::Rootkit
+        | Kind::Exec
+        | Kind::Fork
+        | Kind::Script
+        | Kind::Place
+        | Kind::Cgroup
+        | Kind::Result
+        | Kind::ModuleName => return None,
+    };
+    Some(detail.into())
+}
+
+fn file<'a>(
+    reader: &mut Reader<'a>,
+    second: impl FnOnce(&mut Reader<'a>) -> Option<Text>,
+) -> Option<Detail> {
+    Some(Detail::File {
+        call: reader.fixed::<FileCall>()?,
+        path: reader.path()?,
+        second: second(reader)?,
+    })
+}
+
 fn exec(reader: &mut Reader) -> Option<Record> {
-    let (head, exec): (_, raw::Exec) = (reader.fixed()?, reader.fixed()?);
+    let (head, exec): (_, payload::Exec) = (reader.fixed()?, reader.fixed()?);
     let executable = reader.path()?;
     let program = Program {
         name: executable.file_name().to_vec(),
@@ -123,22 +242,50 @@ fn exec(reader: &mut Reader) -> Option<Record> {
         args: Args { text: reader.text()?, count: exec.args_count, bytes: exec.args_bytes },
         invoked_as: Some(reader.text()?),
         script: None,
+        socket: Ends::outbound(&exec.socket.ends),
+        socket_holder: (exec.socket.pid != 0).then_some((exec.socket.pid, exec.socket.descriptor)),
     };
-    Some(Record::Exec(head, exec.origin, program))
+    let context = ExecContext {
+        file: exec.file,
+        traits: exec.traits,
+        streams: [exec.stdin, exec.stdout].map(|open| Stream { open, path: None }),
+        variables: reader
+            .borrowed_text()
+            .map(|(environment, truncated)| chosen_variables(environment, truncated))?,
+    };
+    Some(Record::Exec(head, exec.origin, program, Box::new(context)))
 }
 
-fn socket_call(kind: Kind, call: raw::SocketCall) -> Option<Detail> {
+/// The rest of the environment may hold secrets, and goes no further than this.
+fn chosen_variables(environment: &[u8], truncated: bool) -> Args {
+    let (mut bytes, mut start) = (Vec::new(), 0);
+    for end in memchr::memchr_iter(0, environment) {
+        let variable = &environment[start..=end];
+        if VARIABLES.iter().any(|name| variable.starts_with(name)) {
+            bytes.extend_from_slice(variable);
+        }
+        start = end + 1;
+    }
+    Args::of(Text { bytes, truncated })
+}
+
+fn socket_call(kind: Kind, reader: &mut Reader) -> Option<Payload> {
+    let call: payload::SocketCall = reader.fixed()?;
+    if call.family == u32::from(AF_UNIX) {
+        // An abstract name starts with a zero byte, and is shown with `@`, as other tools do.
+        let address = match reader.borrowed_text()?.0 {
+            [0, name @ ..] => [b"@", name].concat(),
+            path => until_nul(path).to_vec(),
+        };
+        return Some(Detail::Unix { address }.into());
+    }
     let mut address = Reader(call.address.as_bytes());
     let [_family, port] = address.fixed::<[u16; 2]>()?;
-    let (ip4, ip6) = (address.fixed::<[u8; 4]>()?, address.fixed::<[u8; 16]>()?);
-    let ip = match call.ip_version {
-        4 => IpAddr::from(Ipv4Addr::from(ip4)),
-        6 => Ipv6Addr::from(ip6).to_canonical(),
-        _ => return None,
-    };
-    let given = Some(SocketAddr::new(ip, u16::from_be(port)));
+    let (ip4, ip6) = (address.fixed::<u32>()?, address.fixed()?);
+    let ip = if call.family == u32::from(payload::AF_INET) { [ip4.into(), 0] } else { ip6 };
+    let given = Some(Ends::address(u16::try_from(call.family).ok()?, ip, port)?);
     let (source, destination) = if kind == Kind::Bind { (given, None) } else { (None, given) };
-    Some(Detail::Socket { protocol: call.protocol, source, destination })
+    Some(Payload::between(Ends { protocol: call.protocol, source, destination }, Detail::None))
 }
 
 /// The processes in what the task iterator wrote, or `None` if it is malformed.
@@ -147,19 +294,15 @@ pub fn snapshot(bytes: &[u8]) -> Option<Vec<Running>> {
     let mut processes = Vec::new();
     while !reader.0.is_empty() {
         let record: raw::Snapshot = reader.fixed()?;
-        let executable = Some(reader.path()?).filter(|path| !path.file_name().is_empty());
+        let executable = reader.path()?.if_named();
         let name =
             executable.as_ref().map_or(until_nul(record.comm.as_bytes()), Text::file_name).to_vec();
-        let mut args = Args {
-            text: without_padding(reader.text()?),
-            count: 0,
-            bytes: record.args_bytes as u32,
-        };
-        args.count = args.iter().count() as u32;
+        let args =
+            Args { bytes: record.args_bytes as u32, ..Args::of(without_padding(reader.text()?)) };
         processes.push(Running {
             key: record.process,
             origin: record.origin,
-            program: Program { executable, name, args, invoked_as: None, script: None },
+            program: Program { executable, name, args, ..Program::default() },
             is_reader: record.header.flags & raw::flag::READER != 0,
         });
     }
@@ -195,7 +338,7 @@ mod tests {
     #[test]
     fn fault_14_a_mapped_address_becomes_ipv4() {
         let bytes = fixtures::connect(key(5, 0), "[::ffff:10.1.2.3]:443");
-        let Some(Record::Event(_, Detail::Socket { destination, .. })) =
+        let Some(Record::Event(_, Payload { ends: Some(Ends { destination, .. }), .. })) =
             decode(Kind::Connect, &bytes)
         else {
             panic!("not a connect");

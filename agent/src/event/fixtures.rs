@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use agent_common::kind::Kind;
+use agent_common::payloads::{self as payload, AF_INET, AF_INET6};
 use agent_common::records::{
     self as raw, Context, Head, Header, Origin, ProcessKey, TRUNCATED, UNSET_ID, flag,
 };
@@ -70,17 +71,23 @@ pub fn exec(
 ) -> Vec<u8> {
     let joined: Vec<u8> =
         args.iter().flat_map(|argument| [argument.as_ref(), &[0]].concat()).collect();
-    let exec = raw::Exec {
+    let exec = payload::Exec {
         origin: origin(process, parent),
         args_count: args.len() as u32,
         args_bytes: joined.len() as u32,
+        ..Default::default()
     };
-    let texts = [path(executable), text(&joined, false), text(executable.as_bytes(), false)];
+    let texts = [
+        path(executable),
+        text(&joined, false),
+        text(executable.as_bytes(), false),
+        text(b"SECRET=1\0LD_PRELOAD=/x.so\0", false),
+    ];
     [head(Kind::Exec, process, 0).as_bytes(), exec.as_bytes(), &texts.concat()].concat()
 }
 
 pub fn exit(process: ProcessKey, status: u64) -> Vec<u8> {
-    [head(Kind::Exit, process, 0).as_bytes(), raw::Exit { status }.as_bytes()].concat()
+    [head(Kind::Exit, process, 0).as_bytes(), payload::Exit { status }.as_bytes()].concat()
 }
 
 pub fn connect(process: ProcessKey, to: &str) -> Vec<u8> {
@@ -92,13 +99,16 @@ pub fn connect(process: ProcessKey, to: &str) -> Vec<u8> {
         SocketAddr::V6(to) => address[8..].copy_from_slice(&to.ip().octets()),
     }
     let address = FromBytes::read_from_bytes(&address).unwrap();
-    let call =
-        raw::SocketCall { address, ip_version: if to.is_ipv4() { 4 } else { 6 }, protocol: 6 };
+    let call = payload::SocketCall {
+        address,
+        family: if to.is_ipv4() { AF_INET } else { AF_INET6 }.into(),
+        protocol: 6,
+    };
     [head(Kind::Connect, process, flag::RESULT_FOLLOWS).as_bytes(), call.as_bytes()].concat()
 }
 
 pub fn create(process: ProcessKey, file: impl AsRef<[u8]>) -> Vec<u8> {
-    let create = raw::FileCreate { mode: 0o100_640 };
+    let create = payload::FileCall { mode: 0o100_640, ..Default::default() };
     [head(Kind::FileCreate, process, 0).as_bytes(), create.as_bytes(), &path(file)].concat()
 }
 
@@ -115,7 +125,9 @@ pub fn result(tid: u32, of: Kind, value: i32) -> Vec<u8> {
 }
 
 pub fn announcement(kind: Kind, id: u64, place: &str) -> Vec<u8> {
-    [raw::Announcement { header: header(kind, 0, 0), id }.as_bytes(), &path(place)].concat()
+    let uts_name = if kind == Kind::Cgroup { text(b"pod", false) } else { Vec::new() };
+    [raw::Announcement { header: header(kind, 0, 0), id }.as_bytes(), &path(place), &uts_name]
+        .concat()
 }
 
 pub fn running(process: ProcessKey, parent: ProcessKey, executable: &str) -> Vec<u8> {

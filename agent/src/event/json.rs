@@ -9,12 +9,13 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 
 use super::escape::{append, json_string};
-use super::fields::{ACTOR_FIELDS, ANCESTOR_FIELDS, EVENT_FIELDS, Field, Getter};
+use super::fields::{ACTOR_FIELDS, ANCESTOR_FIELDS, Field, Getter, event_fields};
 use super::timestamp::Timestamps;
 use super::{Actor, Args, Event, FORMAT_VERSION, LossSummary, Process, Text};
 
 /// The one object that both an actor's fields and an event's fields go into.
 const SHARED_OBJECT: &str = "process";
+const HOST_OBJECTS: [&str; 3] = ["host", "agent", "ecs"];
 const CACHED_ACTORS: usize = 128;
 /// A longer rendering isn't kept, which caps the cache.
 const MAX_CACHED_BYTES: usize = 8 * 1024;
@@ -82,6 +83,8 @@ struct RenderedActor {
 pub struct JsonWriter {
     by_kind: Vec<Plan<Event>>,
     actor: Plan<Actor>,
+    /// For an event of no process.
+    host: Vec<Node<Actor>>,
     rendered: Vec<RenderedActor>,
     of_events: Members,
     of_actors: Members,
@@ -89,12 +92,15 @@ pub struct JsonWriter {
 
 impl JsonWriter {
     pub fn new() -> Self {
-        let plan = |&kind: &Kind| {
-            Plan::new(EVENT_FIELDS.iter().filter(|field| field.kinds.contains(kind)))
-        };
+        let plan =
+            |&kind: &Kind| Plan::new(event_fields().filter(|field| field.kinds.contains(kind)));
         Self {
             by_kind: Kind::ALL.iter().map(plan).collect(),
             actor: Plan::new(ACTOR_FIELDS),
+            host: nest(ACTOR_FIELDS)
+                .into_iter()
+                .filter(|node| HOST_OBJECTS.contains(&node.name))
+                .collect(),
             rendered: vec![RenderedActor::default(); CACHED_ACTORS],
             of_events: Members::default(),
             of_actors: Members::default(),
@@ -105,6 +111,11 @@ impl JsonWriter {
         let kind = event.kind as usize;
         out.push(b'{');
         self.of_events.write(out, &self.by_kind[kind].rest, event);
+        if event.actor.is_nobody() {
+            self.of_actors.write(out, &self.host, &event.actor);
+            close(out, b'}');
+            return out.push(b'\n');
+        }
         self.actor(out, &event.actor);
         self.of_events.write(out, &self.by_kind[kind].shared, event);
         close(out, b'}');
@@ -264,6 +275,10 @@ impl Members {
             Getter::Word(get) => word(out, get(subject)?.as_bytes()),
             Getter::Words(get) => list(out, get(subject), |out, item| word(out, item.as_bytes())),
             Getter::Made(get) => word(out, get(subject)?.as_bytes()),
+            Getter::MadeList(get) => {
+                let items = Some(get(subject)).filter(|items| !items.is_empty())?;
+                list(out, items, |out, item| word(out, item.as_bytes()));
+            }
             Getter::Bytes(get) => bytes(out, node.name, get(subject)?),
             Getter::Path(get) => match get(subject) {
                 Some(text) => path(out, node.name, text),

@@ -1,22 +1,27 @@
 //! Events: decoded from ring records, and written as JSON or as text. Nothing here does I/O.
 
 pub mod decode;
+mod describe;
+mod detail;
+pub mod dns;
 mod escape;
 mod fields;
 #[cfg(test)]
 pub mod fixtures;
 pub mod json;
+mod names;
 mod process;
 #[cfg(test)]
 mod reference;
 pub mod text;
 mod timestamp;
 
-use std::net::SocketAddr;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use agent_common::kind::Kind;
 
+pub use self::detail::{Detail, Ends, ExecContext, Finding, Found, Stream};
 pub use self::process::{Actor, Ancestors, Args, Cgroup, Container, Host, Process, Program};
 
 /// The version of the JSON that events are written in.
@@ -31,6 +36,11 @@ pub struct Text {
 }
 
 impl Text {
+    /// An empty text, read as a path, is `/`. This takes it for no file.
+    fn if_named(self) -> Option<Self> {
+        (!self.file_name().is_empty()).then_some(self)
+    }
+
     /// What follows the last `/`.
     pub fn file_name(&self) -> &[u8] {
         self.bytes.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
@@ -50,14 +60,11 @@ pub enum Outcome {
     Unknown,
 }
 
-/// What only some kinds of event have.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Detail {
-    None,
-    Exit { status: u32 },
-    Socket { protocol: u32, source: Option<SocketAddr>, destination: Option<SocketAddr> },
-    File { path: Text, mode: Option<u32> },
-    Module { path: Option<Text>, name: Option<Vec<u8>> },
+impl Outcome {
+    /// From what a kernel function returned.
+    pub fn of(value: i32) -> Self {
+        if value < 0 { Self::Failure(value.saturating_neg()) } else { Self::Success }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -69,10 +76,16 @@ pub struct Event {
     pub wall_ns: i64,
     pub tid: u32,
     pub comm: [u64; 2],
-    pub kernel_thread: bool,
+    /// Bits of `records::flag`.
+    pub flags: u16,
     pub actor: Rc<Actor>,
     pub outcome: Outcome,
+    pub ends: Option<Ends>,
+    /// The name that was lately resolved to the destination.
+    pub domain: Option<Rc<[u8]>>,
     pub detail: Detail,
+    /// What was looked up off the event loop.
+    pub found: Option<Arc<Found>>,
 }
 
 /// Tells readers of the stream what they have missed since the last such summary.
@@ -89,36 +102,5 @@ impl LossSummary {
             .map(|(kind, count)| format!("{} {count}", kind.name()))
             .collect::<Vec<_>>()
             .join(", ")
-    }
-}
-
-/// The ECS name of an IP protocol.
-fn transport_name(protocol: u32) -> Option<&'static str> {
-    Some(match protocol as i32 {
-        libc::IPPROTO_TCP | libc::IPPROTO_MPTCP => "tcp",
-        libc::IPPROTO_UDP => "udp",
-        libc::IPPROTO_ICMP => "icmp",
-        libc::IPPROTO_ICMPV6 => "ipv6-icmp",
-        libc::IPPROTO_SCTP => "sctp",
-        libc::IPPROTO_UDPLITE => "udplite",
-        _ => return None,
-    })
-}
-
-/// The signal that ended a process, from its `wait(2)` status.
-fn exit_signal(status: u32) -> Option<u32> {
-    Some(status & 0x7f).filter(|&signal| signal != 0)
-}
-
-/// As a shell gives it: 128 plus the signal, if one ended the process.
-fn exit_code(status: u32) -> u32 {
-    exit_signal(status).map_or(status >> 8 & 0xff, |signal| 128 + signal)
-}
-
-/// As in `ECONNREFUSED`.
-fn errno_name(errno: i32) -> String {
-    match nix::errno::Errno::from_raw(errno) {
-        nix::errno::Errno::UnknownErrno => errno.to_string(),
-        known => format!("{known:?}"),
     }
 }

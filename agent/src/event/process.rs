@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use agent_common::records::{Context, ProcessKey};
 
-use super::Text;
+use super::{Ends, Text};
 
 /// Arguments as the kernel keeps them, each ended by a zero byte.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -16,6 +16,13 @@ pub struct Args {
 }
 
 impl Args {
+    /// With the figures of what `text` holds.
+    pub fn of(text: Text) -> Self {
+        let mut args = Self { bytes: text.bytes.len() as u32, count: 0, text };
+        args.count = args.iter().count() as u32;
+        args
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
         let arguments = self.text.bytes.split_inclusive(|&byte| byte == 0);
         arguments.map(|argument| argument.strip_suffix(&[0]).unwrap_or(argument))
@@ -32,6 +39,10 @@ pub struct Program {
     pub args: Args,
     pub invoked_as: Option<Text>,
     pub script: Option<Text>,
+    /// The connection that the process or a near ancestor had open at the exec.
+    pub socket: Option<Ends>,
+    /// The pid and the descriptor that had it open.
+    pub socket_holder: Option<(u32, u32)>,
 }
 
 #[derive(Debug)]
@@ -66,6 +77,8 @@ pub struct Container {
 pub struct Cgroup {
     pub path: Text,
     pub container: Option<Container>,
+    /// The name in the process's UTS namespace, which the kernel sends with its cgroup.
+    pub uts_name: Vec<u8>,
 }
 
 #[derive(Debug, Default)]
@@ -91,6 +104,11 @@ pub struct Actor {
 }
 
 impl Actor {
+    /// Whether no process acted, as with a packet from outside. Then only the host is known.
+    pub fn is_nobody(&self) -> bool {
+        self.process.key.pid == 0
+    }
+
     pub fn parent(&self) -> Option<&Process> {
         self.ancestors.first().map(Rc::as_ref)
     }

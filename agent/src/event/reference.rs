@@ -8,7 +8,7 @@ use agent_common::kind::{Kind, Kinds};
 use serde_json::{Map, Value, json};
 
 use super::FORMAT_VERSION;
-use super::fields::{ACTOR_FIELDS, ANCESTOR_FIELDS, EVENT_FIELDS, Field, Getter};
+use super::fields::{ACTOR_FIELDS, ANCESTOR_FIELDS, Field, Getter, event_fields};
 use super::json::{Content, Node, nest};
 
 fn type_name<S>(getter: &Getter<S>) -> &'static str {
@@ -16,7 +16,7 @@ fn type_name<S>(getter: &Getter<S>) -> &'static str {
         Getter::Flag(_) => "flag",
         Getter::Number(_) => "number",
         Getter::Id(_) | Getter::Word(_) | Getter::Made(_) => "string",
-        Getter::Words(_) => "strings",
+        Getter::Words(_) | Getter::MadeList(_) => "strings",
         Getter::Bytes(_) => "bytes",
         Getter::Path(_) => "path or null",
         Getter::OptionalPath(_) => "path",
@@ -42,13 +42,14 @@ fn markdown() -> String {
         "# Event fields\n\n\
          Generated from `agent/src/event/fields`, as is the [JSON Schema](event.schema.json). \
          [Events](events.md) explains the types and the limits.\n\n\
-         ## Every event\n\n{COLUMNS}{}{}{}",
-        rows("", EVENT_FIELDS.iter().filter(common)),
+         ## Every event\n\n\
+         `port_scan` and `rootkit` have no process, so they lack `process`, `user`, `group` and `container`.\n\n{COLUMNS}{}{}{}",
+        rows("", event_fields().filter(common)),
         rows("", ACTOR_FIELDS),
         rows("process.ancestors[].", ANCESTOR_FIELDS),
     );
     text += "\n## Some events\n\n| Field | Type | Events | Meaning |\n|---|---|---|---|\n";
-    for field in EVENT_FIELDS.iter().filter(|field| !common(field)) {
+    for field in event_fields().filter(|field| !common(field)) {
         let kinds = field.kinds.iter().map(Kind::name).collect::<Vec<_>>().join(", ");
         text += &format!(
             "| `{}` | {} | {kinds} | {} |\n",
@@ -84,7 +85,7 @@ fn add_field<S>(properties: &mut Value, name: &str, field: &Field<S>) {
     let mut schema = match field.get {
         Getter::Flag(_) => json!({ "const": true }),
         Getter::Number(_) => json!({ "type": "integer" }),
-        Getter::Words(_) | Getter::Args(_) => strings.clone(),
+        Getter::Words(_) | Getter::MadeList(_) | Getter::Args(_) => strings.clone(),
         Getter::Path(_) => json!({ "type": ["string", "null"] }),
         Getter::Time(_) => json!({ "type": "string", "format": "date-time" }),
         Getter::NullObject(_) => {
@@ -119,7 +120,7 @@ fn schema() -> String {
         ("required".into(), json!(["@timestamp", "event", "agent"])),
         ("additionalProperties".into(), false.into()),
     ]));
-    add_members(&mut root, &nest(EVENT_FIELDS));
+    add_members(&mut root, &nest(event_fields()));
     add_members(&mut root, &nest(ACTOR_FIELDS));
     root["properties"]["lost"] = json!({
         "type": "object",

@@ -1,16 +1,12 @@
 //! Writes events as one line each, for people.
 
-use std::net::SocketAddr;
-
 use agent_common::kind::Kind;
 use zerocopy::IntoBytes;
 
+use super::describe::describe;
 use super::escape::{append, terminal_word};
 use super::timestamp::Timestamps;
-use super::{
-    Detail, Event, LossSummary, Outcome, Text, errno_name, exit_code, exit_signal, transport_name,
-    until_nul,
-};
+use super::{Event, LossSummary, Outcome, names, until_nul};
 
 const SHORT_CONTAINER_ID: usize = 12;
 
@@ -55,15 +51,35 @@ impl TextWriter {
     }
 
     pub fn event(&mut self, out: &mut Vec<u8>, event: &Event) {
-        let style = match event.detail {
-            Detail::None => Style::Green,
-            Detail::Exit { .. } => Style::Blue,
-            Detail::Socket { .. } => Style::Cyan,
-            Detail::File { .. } => Style::Yellow,
-            Detail::Module { .. } => Style::Magenta,
+        let style = match names::classes(event.kind).0 {
+            _ if event.kind == Kind::Exec => Style::Green,
+            ["process"] => Style::Blue,
+            ["network"] => Style::Cyan,
+            ["file"] => Style::Yellow,
+            ["intrusion_detection"] => Style::Red,
+            _ => Style::Magenta,
         };
         self.start_line(out, event.wall_ns, style, event.kind.name());
+        if !event.actor.is_nobody() {
+            self.actor(out, event);
+        }
+        describe(out, event);
+        match event.outcome {
+            Outcome::Success => {}
+            Outcome::Failure(errno) => {
+                self.styled(out, Style::Red, |out| {
+                    append(out, format_args!(" failed: {}", names::errno_name(errno)))
+                });
+            }
+            Outcome::Unknown => {
+                self.styled(out, Style::Dim, |out| out.extend_from_slice(b" (result unknown)"))
+            }
+        }
+        self.styled(out, Style::Dim, |out| circumstances(out, event));
+        out.push(b'\n');
+    }
 
+    fn actor(&self, out: &mut Vec<u8>, event: &Event) {
         let actor = &event.actor;
         column(out, 8, |out| match &actor.user {
             Some(name) => terminal_word(out, name.as_bytes()),
@@ -79,20 +95,6 @@ impl TextWriter {
                 append(out, format_args!("[{}]", actor.process.key.pid));
             });
         });
-        describe(out, event);
-        match event.outcome {
-            Outcome::Success => {}
-            Outcome::Failure(errno) => {
-                self.styled(out, Style::Red, |out| {
-                    append(out, format_args!(" failed: {}", errno_name(errno)))
-                });
-            }
-            Outcome::Unknown => {
-                self.styled(out, Style::Dim, |out| out.extend_from_slice(b" (result unknown)"))
-            }
-        }
-        self.styled(out, Style::Dim, |out| circumstances(out, event));
-        out.push(b'\n');
     }
 
     pub fn losses(&mut self, out: &mut Vec<u8>, summary: &LossSummary) {
@@ -106,53 +108,6 @@ fn column(out: &mut Vec<u8>, width: usize, content: impl FnOnce(&mut Vec<u8>)) {
     let start = out.len();
     content(out);
     out.resize(out.len().max(start + width) + 1, b' ');
-}
-
-fn path(out: &mut Vec<u8>, path: &Text) {
-    if path.truncated {
-        out.extend_from_slice(b".../");
-    }
-    terminal_word(out, &path.bytes);
-}
-
-fn describe(out: &mut Vec<u8>, event: &Event) {
-    match &event.detail {
-        Detail::None => command_line(out, event),
-        &Detail::Exit { status } => match exit_signal(status) {
-            Some(signal) => append(out, format_args!("signal {signal}")),
-            None => append(out, format_args!("code {}", exit_code(status))),
-        },
-        &Detail::Socket { protocol, source, destination } => {
-            out.extend_from_slice(transport_name(protocol).unwrap_or("ip").as_bytes());
-            let mut end = |prefix: &str, end: Option<SocketAddr>| {
-                end.inspect(|end| append(out, format_args!(" {prefix}{end}")));
-            };
-            end("", source);
-            end("-> ", destination);
-        }
-        Detail::File { path: file, .. } => path(out, file),
-        Detail::Module { path: file, name } => {
-            terminal_word(out, name.as_deref().unwrap_or(b"?"));
-            out.extend_from_slice(b" from ");
-            match file {
-                Some(file) => path(out, file),
-                None => out.extend_from_slice(b"memory"),
-            }
-        }
-    }
-}
-
-/// The resolved executable stands in for argv[0], which the caller chooses freely.
-fn command_line(out: &mut Vec<u8>, event: &Event) {
-    let Some(program) = &event.actor.process.program else { return };
-    program.executable.iter().for_each(|executable| path(out, executable));
-    for argument in program.args.iter().skip(1) {
-        out.push(b' ');
-        terminal_word(out, argument);
-    }
-    if program.args.text.truncated {
-        append(out, format_args!(" ... (cut, of {} bytes)", program.args.bytes));
-    }
 }
 
 fn circumstances(out: &mut Vec<u8>, event: &Event) {

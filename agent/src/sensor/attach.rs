@@ -1,19 +1,32 @@
 //! Loads and attaches programs, falling back from one mechanism to the next.
 
+use std::any::Any;
+use std::rc::Rc;
+
 use agent_common::hooks::{Hook, Mechanism};
 use agent_common::settings::{PROBE_ERRNO, PROBE_PROTOCOL};
-use aya::programs::{BtfTracePoint, FExit, KProbe, Lsm, Program, ProgramError};
+use aya::programs::{
+    BtfTracePoint, FEntry, FExit, KProbe, Lsm, Program, ProgramError, ProgramFd, RawTracePoint,
+};
 use aya::{Btf, Ebpf};
 use rustix::net::{AddressFamily, Protocol, SocketType};
 
 use super::layout::Candidate;
 use super::refusal::Refusal;
 
+/// A program at work. Dropping it detaches the program.
+pub struct Attachment {
+    mechanism: Mechanism,
+    target: &'static str,
+    pub program: ProgramFd,
+    _link: Box<dyn Any>,
+}
+
 /// A hook that was wanted, and what became of it.
+#[derive(Clone)]
 pub struct HookState {
     pub hook: Hook,
-    /// The mechanism in use and what it is attached to.
-    pub attached: Option<(Mechanism, &'static str)>,
+    pub attached: Option<Rc<Attachment>>,
     /// The mechanisms that were tried first, and failed.
     pub refusals: Vec<(Mechanism, Refusal)>,
 }
@@ -21,11 +34,7 @@ pub struct HookState {
 impl HookState {
     /// As in `lsm:socket_connect`.
     pub fn attach_point(&self) -> Option<String> {
-        self.attached.map(|(mechanism, target)| format!("{}:{target}", mechanism.name()))
-    }
-
-    pub fn program_name(&self) -> Option<String> {
-        self.attached.map(|(mechanism, _)| program_name(self.hook, mechanism))
+        self.attached.as_ref().map(|at| format!("{}:{}", at.mechanism.name(), at.target))
     }
 
     /// Why the hook isn't attached: the last refusal, since no fallback came after it.
@@ -80,8 +89,8 @@ pub fn attach(
             .and(fits.clone())
             .and_then(|()| attach_program(ebpf, btf, &name, mechanism, target))
         {
-            Ok(()) => {
-                state.attached = Some((mechanism, target));
+            Ok(attachment) => {
+                state.attached = Some(Rc::new(attachment));
                 break;
             }
             Err(refusal) => {
@@ -93,29 +102,39 @@ pub fn attach(
     state
 }
 
+/// A descriptor of a loaded program, which keeps it in the kernel.
+pub fn descriptor(ebpf: &Ebpf, name: &str) -> Result<ProgramFd, Refusal> {
+    let loaded = ebpf.program(name).ok_or(ProgramError::NotLoaded)?.fd()?;
+    loaded.try_clone().map_err(|error| Refusal::from_call("dup", &error))
+}
+
+/// Loads a program that is never attached.
+pub fn load_for_test_runs(ebpf: &mut Ebpf, name: &str) -> Result<ProgramFd, Refusal> {
+    program::<RawTracePoint>(ebpf, name)?.load()?;
+    descriptor(ebpf, name)
+}
+
 fn attach_program(
     ebpf: &mut Ebpf,
     btf: &Btf,
     name: &str,
     mechanism: Mechanism,
-    target: &str,
-) -> Result<(), Refusal> {
-    macro_rules! by_btf {
-        ($program:ty) => {{
+    target: &'static str,
+) -> Result<Attachment, Refusal> {
+    macro_rules! link {
+        ($program:ty, load($($load:expr),*), attach($($attach:expr),*)) => {{
             let program: &mut $program = program(ebpf, name)?;
-            program.load(target, btf)?;
-            program.attach()?;
+            program.load($($load),*)?;
+            let link = program.attach($($attach),*)?;
+            Box::new(program.take_link(link)?)
         }};
     }
-    match mechanism {
-        Mechanism::Tracepoint => by_btf!(BtfTracePoint),
-        Mechanism::Lsm => by_btf!(Lsm),
-        Mechanism::Fexit => by_btf!(FExit),
-        Mechanism::Kprobe | Mechanism::Kretprobe => {
-            let program: &mut KProbe = program(ebpf, name)?;
-            program.load()?;
-            program.attach(target, 0)?;
-        }
-    }
-    Ok(())
+    let link: Box<dyn Any> = match mechanism {
+        Mechanism::Tracepoint => link!(BtfTracePoint, load(target, btf), attach()),
+        Mechanism::Lsm => link!(Lsm, load(target, btf), attach()),
+        Mechanism::Fentry => link!(FEntry, load(target, btf), attach()),
+        Mechanism::Fexit => link!(FExit, load(target, btf), attach()),
+        Mechanism::Kprobe | Mechanism::Kretprobe => link!(KProbe, load(), attach(target, 0)),
+    };
+    Ok(Attachment { mechanism, target, program: descriptor(ebpf, name)?, _link: link })
 }

@@ -47,9 +47,10 @@ impl Layout {
 
 fn look_up(types: &Types, lookup: Lookup) -> Option<u32> {
     match lookup {
-        Lookup::Member { path, size } => {
-            types.member(path).and_then(|(offset, actual)| (actual >= size).then_some(offset))
-        }
+        Lookup::Member { path, size } => path
+            .split(" or ")
+            .find_map(|path| types.member(path))
+            .and_then(|(offset, actual)| (actual >= size).then_some(offset)),
         Lookup::Enumerator { of, name } => types.enumerator(of, name),
         Lookup::SizeOf(name) => types.struct_size(name),
         Lookup::Parameter { of, name } => types.parameter(of, name),
@@ -67,7 +68,9 @@ fn arg_positions(
         // The tracepoint's own type has no parameter names. This function has, after a first one.
         Mechanism::Tracepoint => (format!("__traceiter_{target}"), 1),
         Mechanism::Lsm => (format!("bpf_lsm_{target}"), 0),
-        Mechanism::Kprobe | Mechanism::Fexit | Mechanism::Kretprobe => (target.to_owned(), 0),
+        Mechanism::Kprobe | Mechanism::Fentry | Mechanism::Fexit | Mechanism::Kretprobe => {
+            (target.to_owned(), 0)
+        }
     };
     if !types.has_function(&function) {
         return Err(Refusal::NoSuchPlace(target.to_owned()));

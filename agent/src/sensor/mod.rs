@@ -3,27 +3,34 @@
 
 mod attach;
 mod btf;
+mod filters;
 pub mod host;
 mod layout;
+mod peek;
 mod readings;
 mod refusal;
+mod syscall;
 
+use std::collections::HashMap;
 use std::fs::File;
+use std::sync::Arc;
 use std::{fs, io};
 
 use agent_common::hooks::{Hook, Role};
-use agent_common::kind::Kinds;
+use agent_common::kind::{Kind, Kinds};
 use agent_common::settings::{MAX_FOLLOWED, SLOT_ATTEMPTS, SLOTS_PER_CPU};
-use aya::maps::{HashMap, MapData, MapError, RingBuf};
-use aya::programs::{Iter, RawTracePoint, RawTracePointRunOptions, TestRun};
+use aya::maps::{Map, MapData, MapError, RingBuf};
+use aya::programs::{Iter, ProgramFd};
 use aya::{Btf, Ebpf, EbpfError, EbpfLoader};
 use zerocopy::IntoBytes;
 
 pub use self::attach::HookState;
 use self::attach::program;
 use self::layout::Layout;
+pub use self::peek::Peeker;
 pub use self::refusal::Refusal;
 use crate::diagnostics::reason;
+use crate::pattern::Watches;
 
 const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 
@@ -75,14 +82,34 @@ pub struct Request {
     /// Watch only the processes given to [`Sensor::follow`], and their descendants.
     pub follow: bool,
     pub ring_bytes: u32,
+    pub rate_limit: Option<u32>,
+    pub watches: Watches,
+}
+
+impl Request {
+    /// For a look that lasts a moment, at the agent's own children only.
+    pub fn brief(events: Kinds) -> Self {
+        Self {
+            events,
+            follow: true,
+            ring_bytes: 1 << 20,
+            rate_limit: None,
+            watches: Watches::default(),
+        }
+    }
 }
 
 /// Dropping it detaches every hook.
 pub struct Sensor {
-    ebpf: Ebpf,
+    maps: HashMap<String, Map>,
+    snapshot: ProgramFd,
     /// Whether LSM programs were seen to run.
     pub lsm: Result<(), Refusal>,
     pub hooks: Vec<HookState>,
+    pub peeker: Result<Arc<Peeker>, Refusal>,
+    /// The reader of the programs' debug messages.
+    pub debug_log: Option<aya_log::EbpfLogger<&'static dyn log::Log>>,
+    pub timing_cost_ns: Option<u32>,
 }
 
 pub fn check_privileges() -> Result<(), Error> {
@@ -106,6 +133,8 @@ fn create_maps(layout: &Layout, request: &Request) -> Result<Ebpf, Refusal> {
     let own_slots = cpus as u32 * SLOTS_PER_CPU;
     let mut settings = layout.settings;
     settings.ring_bytes = request.ring_bytes;
+    settings.rate_limit = request.rate_limit.unwrap_or(u32::MAX);
+    settings.opens_report_creates = request.events.contains(Kind::FileCreate).into();
     settings.follow = request.follow.into();
     let log_level = if log::max_level() >= log::Level::Debug { u8::MAX } else { 0 };
     let loaded = EbpfLoader::new()
@@ -132,56 +161,65 @@ impl Sensor {
         let mut ebpf = create_maps(&layout, request).map_err(Error::Maps)?;
         let lsm = attach::probe_lsm(&mut ebpf, &btf);
 
-        let mut hooks = Vec::new();
+        filters::set_path_filter(&mut ebpf, &request.watches.filter)?;
+
+        let mut hooks: Vec<HookState> = Vec::new();
         for &hook in Hook::ALL.iter().filter(|hook| hook.spec().serves.intersects(request.events)) {
-            let state =
-                attach::attach(&mut ebpf, &btf, hook, &layout.candidates[hook as usize], &lsm);
+            let carrier = hooks
+                .iter()
+                .find(|state| Some(state.hook) == hook.carried_by() && state.attached.is_some());
+            let state = match carrier {
+                Some(carrier) => HookState { hook, ..carrier.clone() },
+                None => {
+                    attach::attach(&mut ebpf, &btf, hook, &layout.candidates[hook as usize], &lsm)
+                }
+            };
             match (hook.spec().role, state.failure()) {
                 (Role::Tracking, Some(refusal)) => {
                     return Err(Error::Tracking { hook: hook.name(), refusal: refusal.clone() });
                 }
-                (Role::DetailIfPresent, Some(Refusal::NoSuchPlace(_))) => {}
+                (Role::SourceIfPresent | Role::DetailIfPresent, Some(Refusal::NoSuchPlace(_))) => {}
                 _ => hooks.push(state),
             }
         }
-        let snapshot: &mut Iter = program(&mut ebpf, "snapshot").map_err(Error::Snapshot)?;
-        snapshot.load("task", &btf).map_err(|error| Error::Snapshot(error.into()))?;
-
+        let mut load_snapshot = || {
+            program::<Iter>(&mut ebpf, "snapshot")?.load("task", &btf)?;
+            attach::descriptor(&ebpf, "snapshot")
+        };
+        let snapshot = load_snapshot().map_err(Error::Snapshot)?;
         let ring = ebpf.take_map("EVENTS").ok_or(MapError::KeyNotFound).and_then(RingBuf::try_from);
         let ring = ring.map_err(|source| Error::Map { name: "EVENTS", source })?;
-        Ok((Self { ebpf, lsm, hooks }, ring))
+        let (peeker, timing_cost_ns) =
+            (Peeker::load(&mut ebpf).map(Arc::new), measure_timing_cost(&mut ebpf));
+        let debug_log = aya_log::EbpfLogger::init(&mut ebpf).ok();
+        // The rest of `ebpf` is dropped: it holds megabytes of code, most of it for other kernels.
+        let names: Vec<String> = ebpf.maps().map(|(name, _)| name.to_owned()).collect();
+        let maps = names
+            .into_iter()
+            .filter_map(|name| ebpf.take_map(&name).map(|map| (name, map)))
+            .collect();
+        Ok((Self { maps, snapshot, lsm, hooks, peeker, debug_log, timing_cost_ns }, ring))
+    }
+
+    /// Detaches the hooks that the self-test has shown to be needless.
+    pub fn detach_stand_ins(&mut self) {
+        let has_reported = |hook| self.run_times(hook, true).is_ok_and(|times| times.count() > 0);
+        let is_needless =
+            |hook: Hook| hook.stands_in_for().is_some_and(has_reported) && !has_reported(hook);
+        self.hooks = self.hooks.iter().filter(|state| !is_needless(state.hook)).cloned().collect();
     }
 
     /// A file that lists the running processes as snapshot records. Reading it can block.
-    pub fn snapshot(&mut self) -> Result<File, Error> {
-        let mut open = || -> Result<File, Refusal> {
-            let iterator: &mut Iter = program(&mut self.ebpf, "snapshot")?;
-            let link = iterator.attach()?;
-            iterator.take_link(link)?.into_file().map_err(|error| Refusal::Other(error.to_string()))
-        };
-        open().map_err(Error::Snapshot)
+    pub fn snapshot(&self) -> Result<File, Error> {
+        syscall::open_iterator(&self.snapshot)
+            .map_err(|error| Error::Snapshot(Refusal::from_call("bpf(2)", &error)))
     }
+}
 
-    pub fn follow(&mut self, pid: u32) -> Result<(), Error> {
-        let map = self.ebpf.map_mut("FOLLOWED").ok_or(MapError::KeyNotFound);
-        map.and_then(|map| HashMap::<_, u32, u8>::try_from(map)?.insert(pid, 1, 0))
-            .map_err(|source| Error::Map { name: "FOLLOWED", source })
-    }
-
-    /// The reader of the programs' debug messages.
-    pub fn debug_log(&mut self) -> Option<aya_log::EbpfLogger<&'static dyn log::Log>> {
-        aya_log::EbpfLogger::init(&mut self.ebpf).ok()
-    }
-
-    /// The nanoseconds that timing itself adds to one call of a hook.
-    pub fn measure_timing_cost(&mut self) -> Option<u32> {
-        let calibration: &mut RawTracePoint = program(&mut self.ebpf, "timing_cost").ok()?;
-        calibration.load().ok()?;
-        let runs = (0..5).filter_map(|_| calibration.test_run(RawTracePointRunOptions::new()).ok());
-        let least = runs.map(|run| run.return_value).min();
-        calibration.unload().ok()?;
-        least
-    }
+/// The nanoseconds that timing itself adds to one call of a hook.
+fn measure_timing_cost(ebpf: &mut Ebpf) -> Option<u32> {
+    let calibration = attach::load_for_test_runs(ebpf, "timing_cost").ok()?;
+    (0..5).filter_map(|_| syscall::test_run(&calibration, [0; 2]).ok()).min()
 }
 
 #[cfg(test)]
@@ -200,7 +238,8 @@ mod tests {
                 .alternatives()
                 .map(move |(mechanism, _)| attach::program_name(hook, mechanism))
         };
-        let others = ["lsm_probe", "snapshot", "timing_cost"].map(String::from);
+        let others =
+            ["lsm_probe", "peek", "peek_lister", "snapshot", "timing_cost"].map(String::from);
         assert_eq!(programs, Hook::ALL.iter().flat_map(of_hook).chain(others).collect());
     }
 }

@@ -1,22 +1,19 @@
 //! Reads what the programs and the kernel have counted.
 
-use std::os::fd::{AsFd, AsRawFd};
-
 use agent_common::histogram::{Histogram, row_of};
 use agent_common::hooks::Hook;
 use agent_common::kind::Kind;
 use agent_common::settings::Counters;
 use aya::maps::{MapError, PerCpuArray};
-use aya_obj::generated::{bpf_attr, bpf_cmd, bpf_prog_info};
 
 use super::attach::HookState;
-use super::{Error, Sensor};
+use super::{Error, Sensor, syscall};
 use crate::latency::Distribution;
 
 /// Tells aya that a type of ours is plain data.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-struct Plain<T>(T);
+pub(super) struct Plain<T>(pub T);
 
 // SAFETY: `FromBytes` means that any bytes are a valid value.
 unsafe impl<T: zerocopy::FromBytes + Copy + 'static> aya::Pod for Plain<T> {}
@@ -38,7 +35,7 @@ impl Sensor {
         index: u32,
     ) -> Result<Vec<T>, Error> {
         let read = || -> Result<Vec<T>, MapError> {
-            let map = self.ebpf.map(name).ok_or(MapError::KeyNotFound)?;
+            let map = self.maps.get(name).ok_or(MapError::KeyNotFound)?;
             let values = PerCpuArray::<_, Plain<T>>::try_from(map)?.get(&index, 0)?;
             Ok(values.iter().map(|value| value.0).collect())
         };
@@ -53,6 +50,8 @@ impl Sensor {
                 total.produced += counted.produced;
                 total.ring_full += counted.ring_full;
                 total.no_space += counted.no_space;
+                total.rate_limited += counted.rate_limited;
+                total.allowlisted += counted.allowlisted;
             }
         }
         Ok(totals)
@@ -66,21 +65,16 @@ impl Sensor {
         }
         Ok(merged)
     }
+}
 
-    /// aya's `ProgramInfo` leaves out the missed calls, so this asks the kernel itself.
-    pub fn kernel_statistics(&self, state: &HookState) -> Option<KernelStatistics> {
-        let program = self.ebpf.program(&state.program_name()?)?.fd().ok()?.as_fd();
-        // SAFETY: both are C structs of integers, for which zero is valid.
-        let (mut info, mut attributes): (bpf_prog_info, bpf_attr) = unsafe { std::mem::zeroed() };
-        attributes.info.bpf_fd = program.as_raw_fd() as u32;
-        attributes.info.info_len = size_of_val(&info) as u32;
-        attributes.info.info = &raw mut info as u64;
-        let command = bpf_cmd::BPF_OBJ_GET_INFO_BY_FD as libc::c_long;
-        // SAFETY: the kernel writes at most `info_len` bytes to `info`, which outlives the call.
-        let result = unsafe {
-            libc::syscall(libc::SYS_bpf, command, &raw mut attributes, size_of::<bpf_attr>())
-        };
-        (result == 0).then_some(KernelStatistics {
+impl HookState {
+    /// All zero for a hook that isn't attached.
+    pub fn kernel_statistics(&self) -> KernelStatistics {
+        let info = self
+            .attached
+            .as_ref()
+            .and_then(|attachment| syscall::program_info(&attachment.program).ok());
+        info.map_or_else(KernelStatistics::default, |info| KernelStatistics {
             runs: info.run_cnt,
             run_time_ns: info.run_time_ns,
             missed: info.recursion_misses,

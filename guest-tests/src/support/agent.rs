@@ -14,14 +14,31 @@ use super::{Events, Fields, scratch, text, wait_for};
 
 pub const AGENT: &str = "/opt/bin/agent";
 
-/// Reports every kind of event. Tests that need nothing else share it, since a start takes seconds.
+/// All but `nanosleep`, which waiting for the agent would cause without end.
+const SHARED_EVENTS: &str = "default,exit,accept,port_scan,file_unlink,file_rmdir,file_chmod,file_chown,file_truncate,mprotect,kill";
+/// For a test that names none. Each hook adds to the time of a start.
+const BASIC_EVENTS: &str = "exec,exit,connect,bind,file_create,file_unlink";
+
+/// Tests that need nothing else share it, since a start takes seconds.
 static SHARED: Mutex<Option<Agent>> = Mutex::new(None);
 
 /// The events that arrive while `act` runs, and what it returned.
 pub fn events_of<T>(act: impl FnOnce() -> T) -> (Events, T) {
     // Taken out, so that a failing test takes its agent with it.
     let running = SHARED.lock().unwrap_or_else(PoisonError::into_inner).take();
-    let mut agent = running.unwrap_or_else(|| Agent::start(&[]));
+    let mut agent = running.unwrap_or_else(|| {
+        let watched = "**/watched/**";
+        Agent::start(&[
+            "--events",
+            SHARED_EVENTS,
+            "--hash",
+            "md5",
+            "--watch-open",
+            watched,
+            "--watch-write",
+            watched,
+        ])
+    });
     agent.events();
     let returned = act();
     let events = agent.events();
@@ -61,11 +78,13 @@ impl Agent {
 
     /// `spawn` may change the command before it starts it.
     pub fn spawn(args: &[&str], spawn: impl FnOnce(&mut Command) -> Child) -> Self {
-        stop_shared_agent();
         let folder = scratch();
         let (state_dir, output, messages) =
             (folder.join("state"), folder.join("events"), folder.join("messages"));
         let mut command = agent_command(&["run", "--state-dir", text(&state_dir)]);
+        if !args.iter().any(|arg| ["--events", "--config"].contains(arg)) {
+            command.args(["--events", BASIC_EVENTS]);
+        }
         command
             .args(args)
             .stdout(File::create(&output).unwrap())
@@ -112,26 +131,29 @@ impl Agent {
         .unwrap()
     }
 
-    /// Straight from the socket, since running `agent status` would cause events.
+    /// Straight from the socket, since running `agent status` would cause more events.
+    fn statuses(&self) -> impl FnMut() -> Value {
+        let mut socket =
+            BufReader::new(UnixStream::connect(self.state_dir.join("control.sock")).unwrap());
+        move || {
+            socket.get_mut().write_all(b"{\"version\":1,\"question\":\"status\"}\n").unwrap();
+            let mut line = String::new();
+            socket.read_line(&mut line).unwrap();
+            serde_json::from_str::<Value>(&line).unwrap()["Ok"].take()
+        }
+    }
+
     pub fn status(&self) -> Value {
-        let mut socket = UnixStream::connect(self.state_dir.join("control.sock")).unwrap();
-        socket.write_all(b"{\"version\":1,\"question\":\"status\"}\n").unwrap();
-        let mut line = String::new();
-        BufReader::new(socket).read_line(&mut line).unwrap();
-        serde_json::from_str::<Value>(&line).unwrap()["Ok"].take()
+        self.statuses()()
     }
 
     /// The status, once every event that was produced is delivered or counted as dropped.
     pub fn settled(&self) -> Value {
-        wait_for("the agent to settle", || {
-            let status = self.status();
-            status["events"]
-                .as_array()
-                .unwrap()
-                .iter()
-                .all(|event| event.number("in_flight") == 0)
-                .then_some(status)
-        })
+        let mut next = self.statuses();
+        let is_settled = |status: &Value| {
+            status["events"].as_array().unwrap().iter().all(|event| event.number("in_flight") == 0)
+        };
+        wait_for("the agent to settle", || Some(next()).filter(is_settled))
     }
 
     /// What it has written since the last call.
@@ -139,6 +161,7 @@ impl Agent {
         let mut lines = String::new();
         self.output.read_to_string(&mut lines).unwrap();
         Events::parse(&lines)
+            .without("destination.address", text(&self.state_dir.join("control.sock")))
     }
 
     /// The events of everything that has happened since the last call.

@@ -34,6 +34,10 @@ impl Events {
         Self(self.iter().filter(|event| *event.at(field) == value).cloned().collect())
     }
 
+    pub fn without(self, field: &str, value: &str) -> Self {
+        Self(self.0.into_iter().filter(|event| event.at(field) != value).collect())
+    }
+
     pub fn action(&self, action: &str) -> Self {
         self.with("event.action", action)
     }

@@ -17,6 +17,7 @@ pub use self::events::{Events, Fields};
 /// Generous, since an emulated CPU may be shared. It only ends a test that would otherwise hang.
 const PATIENCE: Duration = Duration::from_secs(120);
 
+pub const TESTS_BINARY: &str = "/opt/bin/guest-tests";
 pub const ALICE: u32 = 1000;
 
 pub fn boot_parameters() -> String {
@@ -39,6 +40,29 @@ pub fn scratch() -> PathBuf {
     fs::create_dir(&path).unwrap();
     rustix::fs::chmod(&path, 0o777.into()).unwrap();
     path
+}
+
+/// A new folder whose opens and writes the shared agent watches.
+pub fn watched_folder() -> PathBuf {
+    let path = scratch().join("watched");
+    fs::create_dir(&path).unwrap();
+    path
+}
+
+pub fn copy_of_true(folder: &Path, name: impl AsRef<Path>) -> PathBuf {
+    let path = folder.join(name);
+    fs::copy("/usr/bin/true", &path).unwrap();
+    path
+}
+
+pub fn become_alice() {
+    rustix::thread::set_thread_uid(rustix::process::Uid::from_raw(ALICE)).unwrap();
+}
+
+/// From an independent program, such as `sha256sum`.
+pub fn digest(program: &str, file: &Path) -> String {
+    let output = std::process::Command::new(program).arg(file).output().unwrap();
+    String::from_utf8(output.stdout).unwrap().split(' ').next().unwrap().into()
 }
 
 pub fn text(path: &Path) -> &str {

@@ -2,6 +2,10 @@
 
 mod of_actor;
 mod of_event;
+mod of_files;
+mod of_kernel;
+mod of_network;
+mod of_processes;
 
 use std::net::IpAddr;
 use std::rc::Rc;
@@ -9,7 +13,6 @@ use std::rc::Rc;
 use agent_common::kind::{Kind, Kinds};
 
 pub use self::of_actor::{ACTOR_FIELDS, ANCESTOR_FIELDS};
-pub use self::of_event::EVENT_FIELDS;
 use super::{Actor, Args, Event, Process, Text};
 
 /// A field's getter. Its variant is the field's type; `None` leaves the field out.
@@ -24,6 +27,8 @@ pub enum Getter<S> {
     Words(fn(&S) -> &[&str]),
     /// Text of our own that is made on demand, for rare fields.
     Made(fn(&S) -> Option<String>),
+    /// As `Made`, for a list. An empty one is left out.
+    MadeList(fn(&S) -> Vec<String>),
     /// Bytes from outside. If they aren't UTF-8, `NAME_base64` has them exactly.
     Bytes(fn(&S) -> Option<&[u8]>),
     /// As `Bytes`, but `None` is an explicit null, and a cut one sets `NAME_truncated`.
@@ -62,6 +67,39 @@ const fn of(
     doc: &'static str,
 ) -> Field<Event> {
     Field { name, kinds: Kinds::of(kinds), get, doc }
+}
+
+/// `member!(event, Variant.name)` or `member!(event, Variant)`: a reference into the event's
+/// detail, if it is of that variant.
+macro_rules! member {
+    ($event:expr, $variant:ident.$name:ident) => {
+        if let $crate::event::Detail::$variant { $name, .. } = &$event.detail {
+            Some($name)
+        } else {
+            None
+        }
+    };
+    ($event:expr, $variant:ident) => {
+        if let $crate::event::Detail::$variant(content) = &$event.detail {
+            Some(content)
+        } else {
+            None
+        }
+    };
+}
+use member;
+
+/// The fields that say what happened.
+pub fn event_fields() -> impl Iterator<Item = &'static Field<Event>> {
+    [
+        of_event::FIELDS,
+        of_processes::FIELDS,
+        of_network::FIELDS,
+        of_files::FIELDS,
+        of_kernel::FIELDS,
+    ]
+    .into_iter()
+    .flatten()
 }
 
 type ActorField = Field<Actor>;

@@ -1,4 +1,4 @@
-//! Fields that say who acted. Every event has them, and their rendering is cached.
+//! Fields that say who acted. Every event of a process has them, and their rendering is cached.
 
 use agent_common::records::{Terminal, UNSET_ID};
 use zerocopy::IntoBytes;
@@ -37,6 +37,8 @@ pub static ACTOR_FIELDS: &[ActorField] = &[
     field("process.pid", Number(|a| Some(a.process.key.pid.into())), "In the host's pid namespace."),
     field("process.vpid", Number(|a| known(a.process.vpid)), "In the process's own pid namespace."),
     field("process.start", Time(|a| a.process.started_ns), "When it was forked."),
+    field("process.group_leader.pid", Number(|a| known(a.context.process_group)), "The process group."),
+    field("process.session_leader.pid", Number(|a| known(a.context.session_leader)), "The session."),
     field("process.name", Bytes(|a| Some(&program(a)?.name)), "The executable's file name."),
     field("process.executable", Path(|a| a.process.executable()), "The resolved path of what runs. For a script, its interpreter."),
     field("process.script", OptionalPath(|a| program(a)?.script.as_ref()), "The resolved path of the file that was handed to an interpreter."),
@@ -56,6 +58,7 @@ pub static ACTOR_FIELDS: &[ActorField] = &[
     field("process.namespaces.ipc", Number(|a| known(a.context.namespaces.ipc)), "Likewise."),
     field("process.namespaces.cgroup", Number(|a| known(a.context.namespaces.cgroup)), "Likewise."),
     field("process.namespaces.user", Number(|a| known(a.context.namespaces.user)), "Likewise."),
+    field("process.uts_name", Bytes(|a| Some(&a.cgroup.as_ref()?.uts_name)), "The host name that the process sees."),
     field("process.cgroup.path", Path(|a| Some(&a.cgroup.as_ref()?.path)), "From the host's root. With cgroup v1, in the `pids` hierarchy."),
     field("process.parent", NullObject(|a| a.parent().is_none()), "The process that forked it, as it was then. Null if unknown."),
     field("process.parent.entity_id", Word(|a| Some(&a.parent()?.entity_id)), "As for the process."),

@@ -1,21 +1,28 @@
 //! The settings of `agent run`. One struct holds the flags and the config file's keys, so that
 //! each flag has its key.
 
-use std::fmt;
-use std::marker::PhantomData;
+mod values;
+
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
+use std::time::Duration;
 
 use agent_common::kind::{Kind, Kinds};
 use serde::Deserialize;
-use serde::de::{self, Deserializer};
 
+pub use self::values::Interval;
+use self::values::{
+    Count, EventName, RingSize, comma_list, default_events, events_help, list, parsed,
+};
+use crate::allowlist::{Allowlist, CommandLine, Executable};
+use crate::lookup::Digests;
+use crate::pattern::Pattern;
 use crate::sink::{Destination, Format};
 use crate::text_file;
 
 const FORMAT_VERSION: u32 = 1;
 const MAX_FILE_BYTES: u64 = 1024 * 1024;
 const DEFAULT_STATE_DIR: &str = "/run/agent";
+const DEFAULT_ROOTKIT_INTERVAL: Duration = Duration::from_secs(15 * 60);
 const DEFAULT_RING_BYTES: u32 = 8 << 20;
 
 #[derive(Debug, thiserror::Error)]
@@ -32,7 +39,8 @@ pub enum Error {
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Options {
     #[arg(skip)]
-    version: Option<u32>,
+    #[serde(deserialize_with = "parsed")]
+    version: Option<Count>,
 
     #[arg(long, value_name = "KIND,...", value_delimiter = ',', help = events_help())]
     #[serde(deserialize_with = "comma_list")]
@@ -57,6 +65,40 @@ pub struct Options {
     #[serde(alias = "ring_size", deserialize_with = "parsed")]
     ring_size: Option<RingSize>,
 
+    /// Report opens only of paths that match, such as '/etc/shadow' or '**/.ssh/**'. Turns file_open on
+    #[arg(long, value_name = "PATTERN")]
+    #[serde(alias = "watch_open", deserialize_with = "list")]
+    watch_open: Vec<Pattern>,
+
+    /// Report writes only to paths that match. Turns file_write on
+    #[arg(long, value_name = "PATTERN")]
+    #[serde(alias = "watch_write", deserialize_with = "list")]
+    watch_write: Vec<Pattern>,
+
+    /// Report nothing of processes that run this executable
+    #[arg(long, value_name = "PATH")]
+    #[serde(alias = "allow_exe", deserialize_with = "list")]
+    allow_exe: Vec<Executable>,
+
+    /// Report nothing of processes with exactly this command line, quoted as in a shell
+    #[arg(long, value_name = "LINE")]
+    #[serde(alias = "allow_command", deserialize_with = "list")]
+    allow_command: Vec<CommandLine>,
+
+    /// The most events a second from one process, apart from execs and their like [default: no limit until the ring is half full]
+    #[arg(long, value_name = "EVENTS")]
+    #[serde(alias = "rate_limit", deserialize_with = "parsed")]
+    rate_limit: Option<Count>,
+
+    /// The digests of programs and modules; md5 adds to sha256 [default: sha256]
+    #[arg(long)]
+    hash: Option<Digests>,
+
+    /// The time between rootkit checks [default: 15m]
+    #[arg(long, value_name = "TIME")]
+    #[serde(alias = "rootkit_interval", deserialize_with = "parsed")]
+    rootkit_interval: Option<Interval>,
+
     /// Also print debug messages, from the kernel programs too
     #[arg(long)]
     verbose: bool,
@@ -69,6 +111,12 @@ pub struct Config {
     pub format: Option<Format>,
     pub state_dir: PathBuf,
     pub ring_bytes: u32,
+    pub watch_open: Vec<Pattern>,
+    pub watch_write: Vec<Pattern>,
+    pub allowlist: Allowlist,
+    pub rate_limit: Option<u32>,
+    pub digests: Digests,
+    pub rootkit_interval: Duration,
     pub verbose: bool,
 }
 
@@ -91,11 +139,29 @@ impl Options {
                 outputs.push(output);
             }
         }
+        let watch_open = first_filled([self.watch_open, file.watch_open]).unwrap_or_default();
+        let watch_write = first_filled([self.watch_write, file.watch_write]).unwrap_or_default();
+        let watched = [(Kind::FileOpen, &watch_open), (Kind::FileWrite, &watch_write)];
+        let implied = watched
+            .iter()
+            .filter(|(_, patterns)| !patterns.is_empty())
+            .map(|&(kind, _)| kind)
+            .collect();
+        let named = events.unwrap_or(vec![EventName(default_events())]);
         Ok(Config {
-            events: match events {
-                Some(names) => names.iter().map(|name| name.0).collect(),
-                None => Kind::events().collect(),
-            },
+            events: named.iter().fold(implied, |events: Kinds, name| events.union(name.0)),
+            watch_open,
+            watch_write,
+            allowlist: Allowlist::new(
+                first_filled([self.allow_exe, file.allow_exe]).unwrap_or_default(),
+                first_filled([self.allow_command, file.allow_command]).unwrap_or_default(),
+            ),
+            rate_limit: self.rate_limit.or(file.rate_limit).map(|limit| limit.0),
+            digests: self.hash.or(file.hash).unwrap_or_default(),
+            rootkit_interval: self
+                .rootkit_interval
+                .or(file.rootkit_interval)
+                .map_or(DEFAULT_ROOTKIT_INTERVAL, |interval| interval.0),
             outputs,
             format: self.format.or(file.format),
             state_dir: self.state_dir.or(file.state_dir).unwrap_or(DEFAULT_STATE_DIR.into()),
@@ -116,7 +182,7 @@ impl Options {
             Error::Invalid { place, cause: cause.replace("unknown field", "unknown key") }
         })?;
         let options = parsed.unwrap_or_default();
-        match options.version {
+        match options.version.map(|version| version.0) {
             None | Some(FORMAT_VERSION) => Ok(options),
             Some(found) => Err(Error::Version { path: path.into(), found }),
         }
@@ -125,111 +191,6 @@ impl Options {
 
 fn first_filled<T>(lists: [Vec<T>; 2]) -> Option<Vec<T>> {
     lists.into_iter().find(|list| !list.is_empty())
-}
-
-fn event_names() -> String {
-    Kind::events().map(Kind::name).collect::<Vec<_>>().join(", ")
-}
-
-fn events_help() -> String {
-    format!("The events to report, out of: {} [default: all]", event_names())
-}
-
-#[derive(Clone, Copy, Debug)]
-struct EventName(Kind);
-
-impl FromStr for EventName {
-    type Err = String;
-
-    fn from_str(name: &str) -> Result<Self, String> {
-        let found = Kind::events().find(|kind| kind.name() == name.trim());
-        found
-            .map(Self)
-            .ok_or_else(|| format!("unknown event `{name}`, expected one of {}", event_names()))
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-struct RingSize(u32);
-
-impl FromStr for RingSize {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (digits, unit) =
-            text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-        let scale = match unit.trim().to_ascii_lowercase().as_str() {
-            "" => Some(1),
-            "k" | "kb" | "ki" | "kib" => Some(1 << 10),
-            "m" | "mb" | "mi" | "mib" => Some(1 << 20),
-            "g" | "gb" | "gi" | "gib" => Some(1 << 30),
-            _ => None,
-        };
-        let bytes = scale.and_then(|scale| digits.parse::<u32>().ok()?.checked_mul(scale));
-        bytes
-            .filter(|bytes| bytes.is_power_of_two() && (64 << 10..=1 << 30).contains(bytes))
-            .map(Self)
-            .ok_or_else(|| {
-                format!(
-                    "bad ring size `{text}`, expected a power of two from 64K to 1G, such as 8M"
-                )
-            })
-    }
-}
-
-/// Reads a YAML scalar or list through `FromStr`, as flags are read.
-struct Items<T> {
-    split_at_commas: bool,
-    item: PhantomData<T>,
-}
-
-impl<'de, T: FromStr<Err = String>> de::Visitor<'de> for Items<T> {
-    type Value = Vec<T>;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("a value or a list of values")
-    }
-
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Vec<T>, E> {
-        let items = text.split(|character| self.split_at_commas && character == ',');
-        items.map(|item| item.parse().map_err(E::custom)).collect()
-    }
-
-    fn visit_seq<A: de::SeqAccess<'de>>(self, mut list: A) -> Result<Vec<T>, A::Error> {
-        let mut items = Vec::new();
-        while let Some(Parsed(item)) = list.next_element()? {
-            items.push(item);
-        }
-        if items.is_empty() {
-            // Taking it for "the default" would do the opposite of what it says.
-            return Err(de::Error::custom("the list is empty, expected at least one value"));
-        }
-        Ok(items)
-    }
-}
-
-struct Parsed<T>(T);
-
-impl<'de, T: FromStr<Err = String>> Deserialize<'de> for Parsed<T> {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        String::deserialize(input)?.parse().map(Self).map_err(de::Error::custom)
-    }
-}
-
-fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(
-    input: D,
-) -> Result<Option<T>, D::Error> {
-    Parsed::deserialize(input).map(|parsed| Some(parsed.0))
-}
-
-fn list<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(input: D) -> Result<Vec<T>, D::Error> {
-    input.deserialize_any(Items { split_at_commas: false, item: PhantomData })
-}
-
-fn comma_list<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(
-    input: D,
-) -> Result<Vec<T>, D::Error> {
-    input.deserialize_any(Items { split_at_commas: true, item: PhantomData })
 }
 
 #[cfg(test)]
@@ -250,14 +211,23 @@ mod tests {
 
     #[test]
     fn the_manuals_example_loads() {
-        let manual = include_str!("../../docs/running.md");
+        let manual = include_str!("../../../docs/running.md");
         let example = manual.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
         let expected = Config {
-            events: Kinds::of(&[Kind::Exec, Kind::Connect, Kind::ModuleLoad]),
+            events: Kinds::of(&[Kind::Exec, Kind::Connect, Kind::ModuleLoad, Kind::FileOpen]),
             outputs: vec![Destination::Stdout, Destination::File("/var/log/agent.jsonl".into())],
             format: Some(Format::Json),
             state_dir: "/run/agent".into(),
             ring_bytes: 16 << 20,
+            watch_open: vec!["/etc/shadow".parse().unwrap(), "**/.ssh/**".parse().unwrap()],
+            watch_write: Vec::new(),
+            allowlist: Allowlist::new(
+                vec!["/usr/bin/node_exporter".parse().unwrap()],
+                vec!["sleep 1".parse().unwrap()],
+            ),
+            rate_limit: Some(5000),
+            digests: Digests::Md5,
+            rootkit_interval: Duration::from_secs(300),
             verbose: false,
         };
         assert_eq!(resolve(Options::default(), example), Ok(expected));
@@ -275,7 +245,8 @@ mod tests {
 
     #[test]
     fn flags_win_over_keys() {
-        let flags = Options { events: vec![EventName(Kind::Bind)], ..Options::default() };
+        let flags =
+            Options { events: vec![EventName(Kinds::of(&[Kind::Bind]))], ..Options::default() };
         let config =
             resolve(flags, "events: exec, exit\nring-size: 65536\noutput: file:/a,b").unwrap();
         assert_eq!(config.events, Kinds::of(&[Kind::Bind]));

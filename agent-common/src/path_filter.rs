@@ -1,0 +1,77 @@
+//! Rules paths out, one name at a time from the leaf up, without ever building the path.
+//!
+//! It is a bit-parallel automaton: each bit of the state is a place in some pattern. Names are
+//! told apart by a hash of their length and first eight bytes, so it can over-match, and the agent
+//! checks the whole path of what gets through. It never misses.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+const TABLE_BITS: u32 = 11;
+/// A dentry holds names up to this long in itself. Longer ones are told apart by length alone.
+pub const SHORT_NAME: u32 = 31;
+
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct PathFilter {
+    /// The states to start in.
+    pub opens: u64,
+    pub writes: u64,
+    /// Places of a `**`.
+    pub loops: u64,
+    /// Places past the end of a pattern.
+    pub ends: u64,
+    /// Places from which any rest of the path matches.
+    pub certain: u64,
+    /// By [`length_slot_of`]: the places that a name of that length might move on from.
+    pub lengths: [u64; SHORT_NAME as usize + 1],
+    /// By [`slot_of`]: the places that such a name moves on from.
+    pub names: [u64; 1 << TABLE_BITS],
+}
+
+/// Long names share slots with short ones, which can only over-match.
+#[inline(always)]
+pub fn length_slot_of(length: u32) -> usize {
+    (length & SHORT_NAME) as usize
+}
+
+/// `first_bytes` may hold anything after the name's end.
+#[inline(always)]
+pub fn slot_of(length: u32, first_bytes: u64) -> usize {
+    let known = match length {
+        1..8 => first_bytes << (64 - 8 * length),
+        8..=SHORT_NAME => first_bytes,
+        _ => 0,
+    };
+    ((known ^ u64::from(length)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - TABLE_BITS))
+        as usize
+}
+
+impl PathFilter {
+    /// A `**` may also match no name at all.
+    #[inline(always)]
+    pub fn skip_loops(&self, state: u64) -> u64 {
+        state | (state & self.loops) << 1
+    }
+
+    /// Takes the next name up. Its first bytes are asked for only if its length could match.
+    #[inline(always)]
+    pub fn step(&self, state: u64, length: u32, first_bytes: impl FnOnce() -> u64) -> u64 {
+        let mut moved = state & self.lengths[length_slot_of(length)];
+        if moved != 0 {
+            moved &= self.names[slot_of(length, first_bytes())];
+        }
+        self.skip_loops(moved << 1 | state & self.loops)
+    }
+
+    /// The verdict, if the rest of the path can't change it.
+    #[inline(always)]
+    pub fn decided(&self, state: u64) -> Option<bool> {
+        if state == 0 { Some(false) } else { (state & self.certain != 0).then_some(true) }
+    }
+
+    /// The verdict at the root.
+    #[inline(always)]
+    pub fn accepts(&self, state: u64) -> bool {
+        state & self.ends != 0
+    }
+}

@@ -1,0 +1,106 @@
+//! Decides whether a process gets to report: allowlists, and its rate limit.
+
+use agent_common::kind::{Kind, Priority};
+use agent_common::records::ProcessKey;
+use agent_common::settings::{AllowKey, MAX_ALLOWED, RATE_LIMIT_UNDER_PRESSURE};
+use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::lpm_trie::Key;
+use aya_ebpf::maps::{Array, LpmTrie, LruHashMap};
+
+use crate::kernel::Untyped;
+use crate::maps::element;
+use crate::ring::{self, Loss};
+use crate::task::Task;
+use crate::{atomic, settings};
+
+/// How many entries the allowlists have. While there are none, they cost one load.
+#[map]
+static ALLOWED_COUNT: Array<u64> = Array::with_max_entries(1, 0);
+
+#[map]
+static ALLOWED: LpmTrie<AllowKey, u8> = LpmTrie::with_max_entries(MAX_ALLOWED, BPF_F_NO_PREALLOC);
+
+/// By pid: the processes that an allowlist covers. The whole key is compared, so an entry that is
+/// left behind matches nothing, and one that is evicted only lets events through.
+#[map]
+static MUTED: LruHashMap<u32, ProcessKey> = LruHashMap::with_max_entries(8192, 0);
+
+const RATE_ENTRIES: u32 = 4096;
+
+#[repr(C)]
+struct Rate {
+    /// The pid and the current second. Processes that share an entry reset each other's count.
+    owner: u64,
+    events: u64,
+}
+
+#[map]
+static RATES: Array<Rate> = Array::with_max_entries(RATE_ENTRIES, 0);
+
+#[inline(always)]
+pub fn has_allowlists() -> bool {
+    element(&ALLOWED_COUNT, 0).is_some_and(|count| *count != 0)
+}
+
+#[inline(never)]
+fn is_marked(task: Task) -> bool {
+    let key = task.key();
+    // SAFETY: the value is only read, while the program holds the map.
+    unsafe { MUTED.get(key.pid) }
+        .is_some_and(|muted| muted.start_ns == key.start_ns && muted.exec_count == key.exec_count)
+}
+
+#[inline(always)]
+pub fn is_muted(task: Task) -> bool {
+    has_allowlists() && is_marked(task)
+}
+
+#[inline(always)]
+pub fn mute(key: ProcessKey) {
+    // If it fails, the process is reported after all.
+    let _ = MUTED.insert(key.pid, key, 0);
+}
+
+/// Whether the record's text at `text` is on that list.
+#[inline(never)]
+pub fn is_listed(list: u32, text: u64) -> bool {
+    let mut key = core::mem::MaybeUninit::<Key<AllowKey>>::uninit();
+    let Some(text) = Untyped::new(text) else { return false };
+    // SAFETY: every field is written before the key is used. The text's length and bytes are
+    // copied together, as they follow each other in both.
+    unsafe {
+        let fields = key.as_mut_ptr();
+        (&raw mut (*fields).prefix_len).write_unaligned(size_of::<AllowKey>() as u32 * 8);
+        (&raw mut (*fields).data.list).write_unaligned(list);
+        text.copy_to((&raw mut (*fields).data.length).cast::<[u8; size_of::<AllowKey>() - 4]>());
+        ALLOWED.get(key.assume_init_ref()).is_some()
+    }
+}
+
+#[inline(always)]
+fn is_over_rate(pid: u32, now: u64) -> bool {
+    let Some(rate) = element(&RATES, pid % RATE_ENTRIES) else { return false };
+    let owner = u64::from(pid) << 40 | (now / 1_000_000_000);
+    if rate.owner != owner {
+        *rate = Rate { owner, events: 0 };
+    }
+    atomic::add(&mut rate.events, 1);
+    rate.events > settings::rate_limit()
+        || (rate.events > RATE_LIMIT_UNDER_PRESSURE.into() && ring::is_half_full())
+}
+
+/// Counts what it turns away.
+#[inline(always)]
+pub fn admit(kind: Kind, task: Task, now: u64) -> bool {
+    if is_muted(task) {
+        ring::count_allowlisted(kind);
+        return false;
+    }
+    if kind.spec().priority == Priority::Bulk && is_over_rate(task.pid(), now) {
+        ring::count_produced(kind);
+        ring::count_lost(kind, Loss::RateLimit);
+        return false;
+    }
+    true
+}

@@ -1,0 +1,86 @@
+//! One process reaching into another: its memory, its descriptors, or with a signal.
+
+use agent_common::kind::Kind;
+use agent_common::payloads::{Intrusion, Kill, method};
+
+use super::{plain_result, target};
+use crate::arch::{CallName, SystemCall};
+use crate::awaited::NOTHING;
+use crate::call::{Call, programs};
+use crate::task::Task;
+
+programs! {
+    security Ptrace "ptrace" => attach;
+    returning PtraceResult "ptrace_result" => |call| plain_result(call, Kind::Ptrace);
+    entering PtracePoke "ptrace_poke" => poke;
+    security Kill "kill" => kill;
+}
+
+const PTRACE_MODE_ATTACH: u64 = 2;
+const FOLL_WRITE: u64 = 1;
+
+/// `ptrace_access_check(struct task_struct *child, unsigned int mode)`
+///
+/// Every way into another process's memory asks for this right.
+#[inline(always)]
+fn attach<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
+    if call.arg(1) & PTRACE_MODE_ATTACH == 0 {
+        return None;
+    }
+    let task = Task::current()?;
+    let system_call = SystemCall::of(task)?;
+    let method = match () {
+        () if task.is_kernels_own() => method::OTHER,
+        () if system_call.is(CallName::Ptrace) => method::PTRACE,
+        () if system_call.is(CallName::ProcessVmRead) => method::PROCESS_VM_READ,
+        () if system_call.is(CallName::ProcessVmWrite) => method::PROCESS_VM_WRITE,
+        () if system_call.is(CallName::Open) => method::PROC_MEM,
+        () if system_call.is(CallName::PidfdGetfd) => method::PIDFD_GETFD,
+        // /proc/PID/stack and its like need the same right, but show no memory.
+        () if system_call.is(CallName::Read) => return None,
+        () => method::OTHER,
+    };
+    let (victim, request) = (call.pointer(0)?, system_call.arg(0) as u32);
+    call.event(Kind::Ptrace)?.awaiting(NOTHING).send(
+        #[inline(always)]
+        |payload| {
+            *payload = Intrusion { target: target(victim), method, request, address: 0, data: 0 }
+        },
+    )
+}
+
+/// `ptrace_access_vm(struct task_struct *tsk, unsigned long addr, void *buf, int len, unsigned int gup_flags)`
+#[inline(always)]
+fn poke<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
+    if call.arg(3) & FOLL_WRITE == 0 {
+        return None;
+    }
+    let (victim, buffer) = (call.pointer(0)?, call.pointer(2)?.untyped());
+    let system_call = SystemCall::of(Task::current()?)?;
+    let data = if system_call.is_32_bit { buffer.get::<u32>(0).into() } else { buffer.get(0) };
+    let (request, address) = (system_call.arg(0) as u32, call.arg(1));
+    call.event(Kind::Ptrace)?.send(
+        #[inline(always)]
+        |payload| {
+            *payload = Intrusion {
+                target: target(victim),
+                method: method::PTRACE_WRITE,
+                request,
+                address,
+                data,
+            };
+        },
+    )
+}
+
+/// `task_kill(struct task_struct *p, struct kernel_siginfo *info, int sig, const struct cred *cred)`
+#[inline(always)]
+fn kill<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
+    // Signal 0 only asks whether the process exists.
+    let signal = Some(call.arg(1) as u32).filter(|&signal| signal != 0)?.into();
+    let victim = call.pointer(0)?;
+    call.event(Kind::Kill)?.send(
+        #[inline(always)]
+        |payload| *payload = Kill { target: target(victim), signal },
+    )
+}

@@ -1,0 +1,92 @@
+//! Changes of user and group ids, and programs that start with more rights than their ancestors.
+
+use agent_common::kind::Kind;
+use agent_common::payloads::{Credentials, Ids};
+use agent_common::records::flag;
+
+use crate::arch::SystemCall;
+use crate::call::{Call, programs};
+use crate::kernel::Ptr;
+use crate::settings::fact;
+use crate::task::Task;
+
+programs! {
+    entering CredentialChange "credential_change" => change;
+    tracepoint PrivilegeEscalation "privilege_escalation" => escalation;
+}
+
+/// From a `struct cred`.
+#[inline(always)]
+fn ids<const TYPED: bool>(cred: Ptr<TYPED>) -> Ids {
+    Ids {
+        users: [
+            cred.get(fact!(CredUid)),
+            cred.get(fact!(CredEuid)),
+            cred.get(fact!(CredSuid)),
+            cred.get(fact!(CredFsuid)),
+        ],
+        groups: [
+            cred.get(fact!(CredGid)),
+            cred.get(fact!(CredEgid)),
+            cred.get(fact!(CredSgid)),
+            cred.get(fact!(CredFsgid)),
+        ],
+    }
+}
+
+/// Without a branch for each id, which would multiply the paths that the verifier follows.
+#[inline(always)]
+fn differ(first: &Ids, second: &Ids) -> bool {
+    let of = |first: &[u32; 4], second: &[u32; 4]| {
+        first.iter().zip(second).fold(0, |bits, (a, b)| bits | (a ^ b))
+    };
+    of(&first.users, &second.users) | of(&first.groups, &second.groups) != 0
+}
+
+/// `commit_creds(struct cred *new)`, which a kernel exploit tends to call too
+#[inline(always)]
+fn change<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
+    let task = Task::current()?;
+    let (before, after) = (ids(task.credentials()?), ids(call.pointer(0)?));
+    if !differ(&before, &after) {
+        return None;
+    }
+    call.event(Kind::CredentialChange)?
+        .with_flag(flag::DURING_EXEC, SystemCall::of(task)?.is_exec())
+        .send(
+            #[inline(always)]
+            |payload| *payload = Credentials { before, after, ancestor_pid: 0 },
+        )
+}
+
+#[inline(always)]
+fn can_be_root(task: Task) -> bool {
+    task.credentials().is_some_and(|cred| {
+        cred.get::<u32>(fact!(CredEuid)) == 0
+            || cred.get::<u32>(fact!(CredUid)) == 0
+            || cred.get::<u32>(fact!(CredSuid)) == 0
+    })
+}
+
+/// `sched_process_exec(...)`: a program starts as root, though its parent or grandparent can't be.
+#[inline(always)]
+fn escalation(call: Call<true>) -> Option<()> {
+    let task = Task::current().filter(|&task| can_be_root(task))?;
+    let parent = task.parent()?;
+    let ancestor = if can_be_root(parent) {
+        parent.parent().filter(|&task| !can_be_root(task))?
+    } else {
+        parent
+    };
+    let (before, after) = (ancestor.credentials()?, task.credentials()?);
+    call.event(Kind::PrivilegeEscalation)?.send(
+        #[inline(always)]
+        |payload| {
+            *payload = Credentials {
+                before: ids(before),
+                after: ids(after),
+                ancestor_pid: ancestor.pid().into(),
+            };
+        },
+    )
+}

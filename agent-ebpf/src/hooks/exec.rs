@@ -1,0 +1,131 @@
+//! Execs, with the context that tells a reverse shell or a fileless program.
+
+use agent_common::kind::Kind;
+use agent_common::payloads::{Exec, Returned};
+use agent_common::records::{Head, MAX_ARGS_BYTES, MAX_ENVIRONMENT_BYTES, MAX_PATH, Script, flag};
+use agent_common::settings::{ALLOW_COMMAND, ALLOW_EXECUTABLE};
+
+use crate::arch::SystemCall;
+use crate::awaited::{self, NOTHING};
+use crate::call::{Call, programs};
+use crate::draft::{Draft, Memory};
+use crate::event::Event;
+use crate::kernel::{as_number, read_user};
+use crate::settings::fact;
+use crate::task::Task;
+use crate::walk::Location;
+use crate::{admit, descriptors, inode, ring};
+
+programs! {
+    tracepoint Exec "exec" => exec;
+    security Script "script" => script;
+    returning ExecFailure "exec_failure" => failure::<0, _>;
+    returning ExecAtFailure "execat_failure" => failure::<1, _>;
+    returning Exec32Failure "exec32_failure" => failure::<0, _>;
+    returning ExecAt32Failure "execat32_failure" => failure::<1, _>;
+}
+
+/// `bprm_check_security(struct linux_binprm *bprm)`
+///
+/// By the time of the exec tracepoint a script has been swapped for its interpreter, so its
+/// resolved path is sent from here.
+#[inline(always)]
+fn script<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
+    let program = call.pointer(0)?;
+    if program.get::<u64>(fact!(BinprmFilename)) != program.get(fact!(BinprmInterpreter)) {
+        return None;
+    }
+    awaited::disarm();
+    if program.get::<u32>(fact!(BinprmBuffer)) == u32::from_ne_bytes(*b"\x7fELF") {
+        return None;
+    }
+    let location = Location::of_file(program.follow(fact!(BinprmFile))?)?;
+    let task = Task::current()?;
+    let Some(mut draft) = Draft::small(Kind::Script) else { return Some(()) };
+    *draft.begin() =
+        Script { header: ring::header(Kind::Script, task.tid(), call.now), process: task.key() };
+    draft.path(location);
+    if draft.send(Kind::Script) {
+        awaited::arm(Kind::Script, NOTHING);
+    }
+    Some(())
+}
+
+/// `sched_process_exec(struct task_struct *p, pid_t old_pid, struct linux_binprm *bprm)`
+#[inline(always)]
+fn exec(call: Call<true>) -> Option<()> {
+    let task = Task::current()?;
+    let program = call.pointer(1)?;
+    let memory = task.memory()?;
+    let file = program.follow(fact!(BinprmFile))?;
+    let (executable, node) = (Location::of_file(file)?, file.follow(fact!(FileInode))?);
+    // A thread that execs takes over its leader's id, so the script was sent under the old one.
+    let has_script = awaited::take(call.arg(0) as u32, Kind::Script).is_some();
+    let event = Event::tracking(Kind::Exec, task, call.now).with_flag(flag::HAS_SCRIPT, has_script);
+
+    let span = |start, end| {
+        (memory.get::<u64>(start), memory.get::<u64>(end).wrapping_sub(memory.get(start)) as usize)
+    };
+    let (args, args_bytes) = span(fact!(MmArgStart), fact!(MmArgEnd));
+    let draft = event.draft(
+        #[inline(always)]
+        |exec: &mut Exec| {
+            task.write_origin(task.likely_forker(), &mut exec.origin);
+            (exec.args_count, exec.args_bytes) =
+                (program.get(fact!(BinprmArgc)), args_bytes as u32);
+            inode::write_id(node, &mut exec.file);
+            exec.traits = inode::traits(node, executable.dentry);
+            descriptors::write_open_files(task, call.now, exec);
+        },
+    );
+    let Some(mut draft) = draft else { return Some(()) };
+    let path_at = draft.end();
+    draft.path(executable);
+    let args_at = draft.end();
+    // No other thread is left to change these, and the new program hasn't run yet.
+    draft.user_bytes::<MAX_ARGS_BYTES>(args, args_bytes);
+    draft.string::<MAX_PATH>(Memory::Kernel, program.get(fact!(BinprmFilename)));
+    // Copying it is cheaper than searching it here. The agent keeps two variables.
+    let (environment, environment_bytes) = span(fact!(MmEnvStart), fact!(MmEnvEnd));
+    draft.user_bytes::<MAX_ENVIRONMENT_BYTES>(environment, environment_bytes);
+
+    let record = as_number(draft.contents().0 as u64);
+    if admit::has_allowlists()
+        && (admit::is_listed(ALLOW_EXECUTABLE, record + path_at)
+            || admit::is_listed(ALLOW_COMMAND, record + args_at))
+    {
+        admit::mute(task.key());
+        draft.fixed::<Head>().header.flags |= flag::ALLOWLISTED;
+    }
+    draft.send(Kind::Exec);
+    Some(())
+}
+
+const ENOENT: i32 = 2;
+
+/// `long sys_execve(name, argv, envp)`, or `sys_execveat`, which has one argument before those
+#[inline(always)]
+fn failure<const FIRST: usize, const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
+    let value = call.result();
+    // A search along PATH fails like this in every folder but one.
+    if value >= 0 || value == -ENOENT {
+        return None;
+    }
+    let event = call.event(Kind::ExecFailure)?;
+    let system_call = SystemCall::of(event.task)?;
+    let (name, list) = (system_call.arg(FIRST), system_call.arg(FIRST + 1));
+    event.send_with(
+        |payload| *payload = Returned { value, flags: 0 },
+        #[inline(always)]
+        |draft| {
+            draft.string::<MAX_PATH>(Memory::User, name);
+            draft.arguments(Memory::User, |index| {
+                if system_call.is_32_bit {
+                    read_user::<u32>(list + 4 * index as u64).into()
+                } else {
+                    read_user(list + 8 * index as u64)
+                }
+            });
+        },
+    )
+}

@@ -1,0 +1,94 @@
+//! Port scans: many packets from one source to ports that nobody listens on.
+//!
+//! The hook runs in an interrupt, for no process, and only for packets that are dropped.
+
+use agent_common::kind::Kind;
+use agent_common::payloads::{AF_INET, AF_INET6, SCAN_PORTS, SCAN_SECONDS, Scan, SocketEnds};
+use agent_common::records::Head;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::LruHashMap;
+
+use crate::call::{Call, programs};
+use crate::event::Record;
+use crate::kernel::Untyped;
+use crate::ring;
+use crate::settings::{self, fact};
+use crate::socket::TCP;
+
+programs! {
+    tracepoint PortScan "port_scan" => dropped;
+}
+
+const TCP_FLAGS_OFFSET: usize = 13;
+
+#[repr(C)]
+struct Attempts {
+    since_ns: u64,
+    /// A bit for each hash of a port.
+    ports: u64,
+    count: u64,
+}
+
+/// By source address.
+#[map]
+static ATTEMPTS: LruHashMap<[u64; 2], Attempts> = LruHashMap::with_max_entries(2048, 0);
+
+/// True for the one packet in each period that makes it a scan.
+#[inline(always)]
+fn completes_scan(source: [u64; 2], port: u16, now: u64) -> bool {
+    let bit = 1 << (u32::from(u16::from_be(port)).wrapping_mul(0x9e37_79b1) >> 26);
+    // SAFETY: the value lives while the program runs. A race with another CPU can only miscount.
+    let current = ATTEMPTS.get_ptr_mut(source).map(|attempts| unsafe { &mut *attempts });
+    let Some(attempts) =
+        current.filter(|attempts| now < attempts.since_ns + SCAN_SECONDS * 1_000_000_000)
+    else {
+        // If it fails, the next packet starts the period.
+        let _ = ATTEMPTS.insert(source, Attempts { since_ns: now, ports: bit, count: 1 }, 0);
+        return false;
+    };
+    if attempts.ports & bit != 0 {
+        return false;
+    }
+    attempts.ports |= bit;
+    attempts.count += 1;
+    attempts.count == SCAN_PORTS.into()
+}
+
+/// `kfree_skb(struct sk_buff *skb, void *location, enum skb_drop_reason reason)`
+#[inline(always)]
+fn dropped(call: Call<true>) -> Option<()> {
+    if call.arg(1) as u32 as usize != fact!(DropNoSocket) || settings::follows_command() {
+        return None;
+    }
+    let packet = call.pointer(0)?;
+    let start = Untyped::new(packet.get(fact!(PacketHead)))?;
+    let ip = start.at(packet.get::<u16>(fact!(PacketNetwork)).into());
+    let transport = start.at(packet.get::<u16>(fact!(PacketTransport)).into());
+    let [remote_port, local_port]: [u16; 2] = transport.get(0);
+    let (family, protocol, remote, local) = match ip.get::<u8>(0) >> 4 {
+        4 => {
+            (AF_INET, ip.get::<u8>(9), [ip.get::<u32>(12).into(), 0], [ip.get::<u32>(16).into(), 0])
+        }
+        6 => (AF_INET6, ip.get(6), ip.get(8), ip.get(24)),
+        _ => return None,
+    };
+    let tcp_flags =
+        if u16::from(protocol) == TCP { transport.get::<u8>(TCP_FLAGS_OFFSET) } else { 0 };
+    // Stragglers of closed connections have ACK or RST set, and would look like a scan.
+    const RST_OR_ACK: u8 = 0x14;
+    if tcp_flags & RST_OR_ACK != 0 || !completes_scan(remote, local_port, call.now) {
+        return None;
+    }
+    let ends =
+        SocketEnds { local, remote, local_port, remote_port, family, protocol: protocol.into() };
+    ring::send_fixed(
+        Kind::PortScan,
+        #[inline(always)]
+        |record: &mut Record<Scan>| {
+            record.head =
+                Head { header: ring::header(Kind::PortScan, 0, call.now), ..Head::default() };
+            record.payload = Scan { ends, tcp_flags: tcp_flags.into() };
+        },
+    );
+    Some(())
+}

@@ -1,0 +1,105 @@
+//! Opens and writes. These hooks run all the time, so they leave as early as they can.
+
+use agent_common::hooks::Hook;
+use agent_common::kind::Kind;
+use agent_common::payloads::FileCall;
+
+use super::file::send;
+use crate::arch::{CallName, SystemCall};
+use crate::call::{Call, programs};
+use crate::inode;
+use crate::kernel::{Ptr, Untyped, as_number};
+use crate::path_filter::may_match;
+use crate::settings::{self, fact};
+use crate::walk::Location;
+
+programs! {
+    security FileCreate "file_create" => create;
+    security FileOpen "file_open" => open;
+    security FileWrite "file_write" => write;
+}
+
+const FMODE_CREATED: u32 = 1 << 20;
+const MAY_WRITE: u64 = 2;
+const WRITTEN_BYTES_KEPT: usize = 256;
+/// Pointers from here up are error codes.
+const FIRST_ERROR: u64 = -4095i64 as u64;
+
+#[inline(always)]
+fn mode_of<const TYPED: bool>(file: Ptr<TYPED>) -> Option<u16> {
+    Some(file.follow(fact!(FileInode))?.get(fact!(InodeMode)))
+}
+
+/// `file_open(struct file *file)`
+///
+/// `inode_create` would also fire for an existing file that isn't in the dentry cache, and has no
+/// mount. This hook sees only files that really came into being, so it needs no return probe.
+#[inline(always)]
+fn create<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
+    let file = call.pointer(0)?;
+    if file.get::<u32>(fact!(FileMode)) & FMODE_CREATED == 0 {
+        return None;
+    }
+    let (values, location) =
+        (FileCall { mode: mode_of(file)?.into(), ..FileCall::default() }, Location::of_file(file)?);
+    send(call.event(Kind::FileCreate)?, location, values, |_| {})
+}
+
+/// The file's place, unless overlayfs opened it behind the file that the process sees. Linux 6.1
+/// gives that inner file the outer one's path, and later kernels a path on a mount of no namespace.
+#[inline(always)]
+fn outer_location<const TYPED: bool>(file: Ptr<TYPED>) -> Option<Location<TYPED>> {
+    let location = Location::of_file(file)?;
+    let has_own_path =
+        as_number(file.get(fact!(FileInode))) == as_number(location.dentry.get(fact!(DentryInode)));
+    let namespace: u64 = Untyped::new(location.whole_mount())?.get(fact!(MountOwner));
+    (has_own_path && namespace < FIRST_ERROR).then_some(location)
+}
+
+/// `file_open(struct file *file)`
+#[inline(always)]
+fn open<const TYPED: bool>(call: Call<TYPED>) -> Option<Hook> {
+    let created = if settings::opens_report_creates() { create(call) } else { None };
+    let opened = report_open(call);
+    opened.map(|()| Hook::FileOpen).or(created.map(|()| Hook::FileCreate))
+}
+
+#[inline(always)]
+fn report_open<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
+    let file = call.pointer(0)?;
+    if !may_match(file.at(fact!(FilePath)), |filter| filter.opens)? {
+        return None;
+    }
+    let location = outer_location(file)?;
+    let values = FileCall {
+        mode: mode_of(file)?.into(),
+        amount: file.get(fact!(FileFlags)),
+        ..FileCall::default()
+    };
+    send(call.event(Kind::FileOpen)?, location, values, |_| {})
+}
+
+/// `file_permission(struct file *file, int mask)`
+#[inline(always)]
+fn write<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
+    if call.arg(1) & MAY_WRITE == 0 {
+        return None;
+    }
+    let file = call.pointer(0)?;
+    // Watching terminals and pipes would report the showing of each event.
+    let is_stored =
+        matches!(mode_of(file)? & inode::TYPE_BITS, inode::REGULAR | inode::BLOCK_DEVICE);
+    if !is_stored || !may_match(file.at(fact!(FilePath)), |filter| filter.writes)? {
+        return None;
+    }
+    let location = outer_location(file)?;
+    let event = call.event(Kind::FileWrite)?;
+    // The hook isn't given the data. A plain write has it in the saved registers.
+    let system_call = SystemCall::of(event.task)?;
+    let is_plain = system_call.is(CallName::Write) && !event.task.is_kernels_own();
+    let (data, bytes) = if is_plain { (system_call.arg(1), system_call.arg(2)) } else { (0, 0) };
+    let values = FileCall { amount: bytes as u32, ..FileCall::default() };
+    send(event, location, values, |draft| {
+        draft.user_bytes::<WRITTEN_BYTES_KEPT>(data, bytes as usize)
+    })
+}

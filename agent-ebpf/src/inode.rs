@@ -1,0 +1,59 @@
+//! What we read from a `struct inode`.
+
+use agent_common::payloads::{FileId, executable};
+
+use crate::kernel::{Ptr, Typed, Untyped, as_number};
+use crate::settings::fact;
+
+pub const TYPE_BITS: u16 = 0o170_000;
+pub const FIFO: u16 = 0o010_000;
+pub const BLOCK_DEVICE: u16 = 0o060_000;
+pub const REGULAR: u16 = 0o100_000;
+pub const SOCKET: u16 = 0o140_000;
+
+const OVERLAYFS_MAGIC: u64 = 0x794c_7630;
+/// Newer kernels keep a flag above the nanoseconds.
+const NANOSECOND_BITS: u32 = (1 << 30) - 1;
+
+/// Writes every field of `id`.
+#[inline(always)]
+pub fn write_id<const TYPED: bool>(inode: Ptr<TYPED>, id: &mut FileId) {
+    let time = |seconds, nanoseconds| {
+        let nanoseconds = inode.get::<u32>(nanoseconds) & NANOSECOND_BITS;
+        inode.get::<u64>(seconds).wrapping_mul(1_000_000_000).wrapping_add(nanoseconds.into())
+    };
+    id.device = inode
+        .follow(fact!(InodeSuperblock))
+        .map_or(0, |block| block.get::<u32>(fact!(SuperblockDevice)).into());
+    id.inode = inode.get(fact!(InodeNumber));
+    id.size = inode.get(fact!(InodeSize));
+    id.modified_ns = time(fact!(InodeModifiedSeconds), fact!(InodeModifiedNanoseconds));
+    id.changed_ns = time(fact!(InodeChangedSeconds), fact!(InodeChangedNanoseconds));
+}
+
+/// The [`executable`] bits of a file.
+#[inline(always)]
+pub fn traits(inode: Typed, dentry: Typed) -> u64 {
+    if inode.get::<u32>(fact!(InodeLinks)) == 0 {
+        // A deleted file keeps its folder. A memfd never had one.
+        let is_own_parent =
+            as_number(dentry.get(fact!(DentryParent))) == as_number(dentry.address());
+        return if is_own_parent { executable::MEMFD } else { executable::DELETED };
+    }
+    if is_in_upper_layer(inode, dentry).unwrap_or(false) { executable::UPPER_LAYER } else { 0 }
+}
+
+/// overlayfs is usually a module, whose types aren't in the kernel's BTF. It keeps the upper dentry
+/// right after the inode; to be sure, that must be a dentry of a file with the same size.
+#[inline(always)]
+fn is_in_upper_layer(inode: Typed, dentry: Typed) -> Option<bool> {
+    if dentry.follow(fact!(DentrySuperblock))?.get::<u64>(fact!(SuperblockMagic)) != OVERLAYFS_MAGIC
+    {
+        return None;
+    }
+    let upper = Untyped::new(as_number(inode.address()))?.follow(fact!(InodeStructSize))?;
+    Some(
+        upper.follow(fact!(DentryInode))?.get::<u64>(fact!(InodeSize))
+            == inode.get(fact!(InodeSize)),
+    )
+}

@@ -1,0 +1,182 @@
+//! Waits for whatever comes next: records, answers, questions, timers and signals.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use agent_common::kind::Kind;
+use rustix::process::Signal;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::signal::unix::{self, SignalKind};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until};
+
+use super::command::Watched;
+use super::instance::Instance;
+use super::review::Review;
+use crate::clock;
+use crate::control::server::Server;
+use crate::control::status::Problem;
+use crate::control::{Answer, Question};
+use crate::event::Detail;
+use crate::rootkit::patrol::{Patrol, Round};
+use crate::sink::Sink;
+
+/// How long records gather before they are read, so that a burst costs one wake-up.
+const BATCH_DELAY: Duration = Duration::from_millis(20);
+/// How often to look for overdue results while events wait for theirs.
+const RESULT_CHECK: Duration = Duration::from_millis(500);
+
+pub struct EventLoop {
+    /// First, so that the socket goes before the slow detaching of hooks.
+    pub server: Server,
+    pub instance: Instance,
+    pub stop: StopSignals,
+    pub sink_closed: Arc<Notify>,
+    pub command: Option<Watched>,
+    pub patrol: Option<Patrol>,
+}
+
+impl EventLoop {
+    /// Runs until it is time to stop, writes out what is held, and returns the exit code.
+    pub async fn run(mut self) -> io::Result<u8> {
+        let mut review = Review::new();
+        let code = self.turn(&mut review).await;
+        let instance = &mut self.instance;
+        instance.stream.drain();
+        // A closed pipe has had its one line.
+        if !all_sinks_closed(instance) && review.tell_losses(instance) {
+            instance.stream.router.sinks.iter_mut().for_each(Sink::finish);
+        }
+        code
+    }
+
+    async fn turn(&mut self, review: &mut Review) -> io::Result<u8> {
+        let Self { server, instance, stop, sink_closed, command, patrol } = self;
+        let ring = watch(&instance.stream.ring)?;
+        let looked_up = instance.stream.router.lookups.answered.clone();
+        let mut read_at = Some(Instant::now());
+        loop {
+            tokio::select! {
+                ready = ring.readable() => {
+                    ready?.clear_ready();
+                    let soon = Instant::now() + BATCH_DELAY;
+                    read_at = Some(read_at.map_or(soon, |planned| planned.min(soon)));
+                }
+                () = at(read_at) => {
+                    read_at = if instance.stream.pump(u64::MAX) {
+                        instance.stream.holds_events().then(|| Instant::now() + RESULT_CHECK)
+                    } else {
+                        tokio::task::yield_now().await;
+                        read_at
+                    };
+                    review.note_activity();
+                    if std::mem::take(&mut instance.stream.router.saw_module_load) {
+                        patrol.iter().for_each(Patrol::check_now);
+                    }
+                }
+                () = looked_up.notified() => read_at = Some(Instant::now()),
+                Some(round) = async { patrol.as_mut()?.rounds.recv().await } => {
+                    report_round(instance, round);
+                    read_at = Some(Instant::now());
+                }
+                () = at(review.due) => review.run(instance),
+                Some(repair) = review.repairs.recv() => {
+                    Review::apply(instance, repair);
+                    read_at = Some(Instant::now());
+                }
+                Some((question, reply)) = server.questions.recv() => drop(reply.send(answer(instance, question))),
+                signal = stop.next() => match &command {
+                    Some(command) => command.forward(signal),
+                    None => return Ok(0),
+                },
+                // A command runs to its end, whatever became of our output.
+                () = sink_closed.notified() => if command.is_none() && all_sinks_closed(instance) {
+                    return Ok(1);
+                },
+                Some(code) = async { Some(command.as_mut()?.wait().await) } => return Ok(code),
+            }
+        }
+    }
+}
+
+/// Tells when a BPF ring has records.
+fn watch(ring: &impl AsFd) -> io::Result<AsyncFd<OwnedFd>> {
+    let descriptor = ring.as_fd().try_clone_to_owned()?;
+    // SAFETY: the `AsyncFd` owns the descriptor, and nothing replaces it.
+    Ok(unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?)
+}
+
+async fn at(moment: Option<Instant>) {
+    match moment {
+        Some(moment) => sleep_until(moment).await,
+        None => std::future::pending().await,
+    }
+}
+
+fn all_sinks_closed(instance: &Instance) -> bool {
+    instance.stream.router.sinks.iter().all(Sink::is_closed)
+}
+
+fn report_round(instance: &mut Instance, round: Round) {
+    if round.problems.len() != instance.rootkit_problems.len() {
+        round.problems.iter().for_each(|problem| log::warn!("{problem}"));
+    }
+    instance.rootkit_problems = round.problems;
+    for finding in round.new_findings {
+        let event = instance.stream.enricher.own_event(
+            Kind::Rootkit,
+            clock::monotonic_ns(),
+            Detail::Rootkit(finding),
+        );
+        instance.stream.router.route_own(&event);
+    }
+}
+
+fn answer(instance: &mut Instance, question: Question) -> Answer {
+    let answer = match question {
+        Question::Status => instance.status().map(|status| serde_json::json!(status)),
+        Question::Allow { entries, remove } => {
+            let changed =
+                instance.allowlist.changed(entries, remove).map_err(|error| error.to_string())?;
+            instance.set_allowlist(changed).map(|()| serde_json::json!(instance.allowlist))
+        }
+        Question::Latency => instance.latency().map(|report| serde_json::json!(report)),
+    };
+    answer.map_err(|error| Problem::from(error).to_string())
+}
+
+pub fn forward_debug_log(instance: &mut Instance) -> io::Result<()> {
+    let Some(mut logger) = instance.sensor.debug_log.take() else { return Ok(()) };
+    let messages = watch(&logger)?;
+    tokio::spawn(async move {
+        while let Ok(mut ready) = messages.readable().await {
+            ready.clear_ready();
+            logger.flush();
+        }
+    });
+    Ok(())
+}
+
+pub struct StopSignals {
+    interrupt: unix::Signal,
+    terminate: unix::Signal,
+}
+
+impl StopSignals {
+    pub fn listen() -> io::Result<Self> {
+        Ok(Self {
+            interrupt: unix::signal(SignalKind::interrupt())?,
+            terminate: unix::signal(SignalKind::terminate())?,
+        })
+    }
+
+    async fn next(&mut self) -> Signal {
+        tokio::select! {
+            _ = self.interrupt.recv() => Signal::INT,
+            _ = self.terminate.recv() => Signal::TERM,
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Fields of events about files and mounts.
+
+use agent_common::kind::Kind::{
+    self, FileChmod, FileChown, FileCreate, FileLink, FileOpen, FileRename, FileRmdir, FileSymlink,
+    FileTruncate, FileUnlink, FileWrite, MemfdCreate, ModuleLoad, Mount, Mprotect,
+};
+use agent_common::payloads::FileCall;
+use agent_common::records::UNSET_ID;
+use zerocopy::IntoBytes;
+
+use super::Getter::{Bytes, Id, Made, Number, OptionalPath, Word};
+use super::of_processes::{md5, sha256};
+use super::{Field, member, of};
+use crate::event::{Detail, Event, Text, names, until_nul};
+
+fn file(event: &Event) -> Option<&Text> {
+    match &event.detail {
+        Detail::File { path, .. }
+        | Detail::Memfd { path, .. }
+        | Detail::Mount { point: path, .. } => Some(path),
+        Detail::Module { file, .. } => file.as_ref().map(|(path, _)| path),
+        Detail::Protection { file, .. } => file.as_ref(),
+        _ => None,
+    }
+}
+
+fn call(event: &Event) -> Option<&FileCall> {
+    member!(event, File.call)
+}
+
+fn filled(text: &Text) -> Option<&Text> {
+    (!text.bytes.is_empty()).then_some(text)
+}
+
+const FILES: &[Kind] = &[
+    FileCreate,
+    FileOpen,
+    FileWrite,
+    FileUnlink,
+    FileRename,
+    FileLink,
+    FileSymlink,
+    FileRmdir,
+    FileChmod,
+    FileChown,
+    FileTruncate,
+];
+const WITH_PATH: &[Kind] = &[
+    FileCreate,
+    FileOpen,
+    FileWrite,
+    FileUnlink,
+    FileRename,
+    FileLink,
+    FileSymlink,
+    FileRmdir,
+    FileChmod,
+    FileChown,
+    FileTruncate,
+    MemfdCreate,
+    Mprotect,
+    Mount,
+    ModuleLoad,
+];
+
+#[rustfmt::skip]
+pub static FIELDS: &[Field<Event>] = &[
+    of(WITH_PATH, "file.path", OptionalPath(file), "Resolved, from the root of the process's mount namespace. For a rename or a link, the new name; for a mount, the mount point."),
+    of(WITH_PATH, "file.name", Bytes(|e| Some(file(e)?.file_name())), "Its last component."),
+    of(FILES, "file.device", Bytes(|e| Some(until_nul(call(e)?.device.as_bytes()))), "The filesystem's name for itself, as in `sda1` or `tmpfs`."),
+    of(&[FileCreate, FileOpen], "file.type", Word(|e| Some(names::file_type(call(e)?.mode))), "`file`, `dir`, `fifo`, `char_device`, `block_device` or `socket`."),
+    of(&[FileCreate, FileOpen, FileChmod], "file.mode", Made(|e| Some(format!("{:04o}", call(e)?.mode & 0o7777))), "Permission bits, in octal. For a chmod, the new ones."),
+    of(&[FileChown], "file.uid", Id(|e| Some(call(e)?.uid).filter(|&id| id != UNSET_ID)), "The new owner, if it changes."),
+    of(&[FileChown], "file.gid", Id(|e| Some(call(e)?.gid).filter(|&id| id != UNSET_ID)), "The new group, if it changes."),
+    of(&[FileRename, FileLink], "file.old_path", OptionalPath(|e| member!(e, File.second)), "The name that existed before."),
+    of(&[FileSymlink], "file.target_path", OptionalPath(|e| member!(e, File.second)), "What the symlink holds, unresolved."),
+    of(&[FileOpen], "file.open.access", Word(|e| Some(names::access(call(e)?.amount))), "`read`, `write` or `read_write`."),
+    of(&[FileOpen], "file.open.flags", Number(|e| Some(call(e)?.amount.into())), "`O_*` flags."),
+    of(&[FileWrite], "file.write.bytes", Number(|e| Some(call(e)?.amount.into()).filter(|&bytes| bytes > 0)), "For `write` and `pwrite`, how many."),
+    of(&[FileWrite], "file.write.data", OptionalPath(|e| filled(member!(e, File.second)?)), "The first 256 of them."),
+    of(&[ModuleLoad], "file.hash.sha256", Word(sha256), "Of the module's file."),
+    of(&[ModuleLoad], "file.hash.md5", Word(md5), "With `--hash md5`."),
+    of(&[Mount], "mount.source", OptionalPath(|e| filled(member!(e, Mount.source)?)), "The device or the source path, as given."),
+    of(&[Mount], "mount.type", Bytes(|e| Some(&filled(member!(e, Mount.filesystem)?)?.bytes)), "The filesystem's type."),
+    of(&[Mount], "mount.flags", Number(|e| member!(e, Mount.call).filter(|call| call.is_new_api == 0).map(|call| call.flags.into())), "`MS_*` flags."),
+    of(&[Mount], "mount.call", Word(|e| Some(if member!(e, Mount.call)?.is_new_api != 0 { "move_mount" } else { "mount" })), "`mount`, or `move_mount` for the new API."),
+];

@@ -1,0 +1,75 @@
+//! Writes the maps that decide, in the kernel, what is reported.
+
+use agent_common::path_filter::PathFilter;
+use agent_common::records::ProcessKey;
+use agent_common::settings::{AllowKey, MAX_ALLOWED_BYTES};
+use aya::Ebpf;
+use aya::maps::lpm_trie::Key;
+use aya::maps::{Array, HashMap, LpmTrie, Map, MapError};
+
+use super::readings::Plain;
+use super::{Error, Sensor};
+
+fn change(
+    map: Option<&mut Map>,
+    name: &'static str,
+    write: impl FnOnce(&mut Map) -> Result<(), MapError>,
+) -> Result<(), Error> {
+    map.ok_or(MapError::KeyNotFound).and_then(write).map_err(|source| Error::Map { name, source })
+}
+
+pub fn set_path_filter(ebpf: &mut Ebpf, filter: &PathFilter) -> Result<(), Error> {
+    change(ebpf.map_mut("PATH_FILTER"), "PATH_FILTER", |map| {
+        Array::<_, Plain<PathFilter>>::try_from(map)?.set(0, Plain(*filter), 0)
+    })
+}
+
+impl Sensor {
+    fn change(
+        &mut self,
+        name: &'static str,
+        write: impl FnOnce(&mut Map) -> Result<(), MapError>,
+    ) -> Result<(), Error> {
+        change(self.maps.get_mut(name), name, write)
+    }
+
+    pub fn follow(&mut self, pid: u32) -> Result<(), Error> {
+        self.change("FOLLOWED", |map| HashMap::<_, u32, u8>::try_from(map)?.insert(pid, 1, 0))
+    }
+
+    /// Replaces what execs are checked against. An entry that stays is never absent in between.
+    pub fn set_allowed(&mut self, keys: &[AllowKey]) -> Result<(), Error> {
+        self.change("ALLOWED", |map| {
+            let mut trie = LpmTrie::<_, Plain<AllowKey>, u8>::try_from(map)?;
+            for old in trie.keys().collect::<Result<Vec<_>, _>>()? {
+                if !keys.contains(&old.data().0) {
+                    trie.remove(&old)?;
+                }
+            }
+            let bits = |key: &AllowKey| {
+                ((size_of::<AllowKey>() - MAX_ALLOWED_BYTES) as u32 + key.length) * 8
+            };
+            keys.iter().try_for_each(|key| trie.insert(&Key::new(bits(key), Plain(*key)), 1, 0))
+        })?;
+        self.change("ALLOWED_COUNT", |map| {
+            Array::<_, u64>::try_from(map)?.set(0, keys.len() as u64, 0)
+        })
+    }
+
+    /// Replaces the set of running processes that the allowlists cover.
+    pub fn set_muted(&mut self, processes: Vec<ProcessKey>) -> Result<(), Error> {
+        self.change("MUTED", |map| {
+            let mut muted = HashMap::<_, u32, Plain<ProcessKey>>::try_from(map)?;
+            let stale: Vec<u32> = muted
+                .keys()
+                .flatten()
+                .filter(|&pid| processes.iter().all(|key| key.pid != pid))
+                .collect();
+            for pid in stale {
+                // The kernel may have evicted it since.
+                let _ = muted.remove(&pid);
+            }
+            processes.iter().try_for_each(|&key| muted.insert(key.pid, Plain(key), 0))
+        })
+    }
+}
