@@ -68,7 +68,7 @@ fn measure_in(folder: &Path, options: &Options) -> Result<Results> {
     let latency = {
         // The kernel's statistics slow every program down, so they are on for this pass alone.
         let _statistics = aya::sys::enable_stats(aya::sys::Stats::RunTime)?;
-        let agent = Agent::start(&options.agent, folder)?;
+        let agent = Agent::start(options, folder)?;
         pass(&workload, Some(&agent))?;
         agent.latency()?
     };
@@ -76,7 +76,7 @@ fn measure_in(folder: &Path, options: &Options) -> Result<Results> {
     for round in 1..=options.rounds {
         eprintln!("Round {round} of {}", options.rounds);
         let bare = pass(&workload, None)?;
-        let agent = Agent::start(&options.agent, folder)?;
+        let agent = Agent::start(options, folder)?;
         rounds.push(Round {
             bare,
             watched: pass(&workload, Some(&agent))?,

@@ -31,6 +31,9 @@ struct Options {
     unit: Unit,
     #[arg(long)]
     rounds: usize,
+    /// For `agent run`
+    #[arg(last = true, default_values = subject::DEFAULT_FLAGS)]
+    flags: Vec<String>,
 }
 
 fn main() -> ExitCode {

@@ -4,7 +4,6 @@ use serde_json::Value;
 
 use crate::driver::{Results, Round};
 use crate::meter::Cost;
-use crate::subject::FLAGS;
 use crate::workload::OPERATIONS;
 use crate::{Options, Unit};
 
@@ -159,8 +158,13 @@ fn hooks(unit: Unit, latency: &[Value]) -> String {
                 table.push([name, whole(count)].into_iter().chain(figures).collect());
             }
         }
-        // The kernel counts a program, and `file_open`'s does the work of `file_create` too.
-        if calls >= 100.0 && !["file_open", "file_create"].contains(&name) {
+        // The kernel counts a program, and `file_open`'s may do the work of `file_create` too.
+        let is_shared = latency
+            .iter()
+            .filter(|other| other["attach"] == row["attach"] && other["kernel"] == row["kernel"])
+            .count()
+            > 1;
+        if calls >= 100.0 && !is_shared {
             let (ours, kernels) = (time / calls, number(&row["kernel"]["average_us"]));
             let counts = [name.into(), whole(calls), whole(number(&row["kernel"]["count"]))];
             checks.push(
@@ -213,7 +217,7 @@ pub fn markdown(options: &Options, results: &Results) -> String {
         rustix::system::uname().release().to_string_lossy(),
         if uses_lsm { "BPF LSM" } else { "kprobes" },
         options.place,
-        FLAGS.join(" "),
+        options.flags.join(" "),
         results.rounds.len(),
         operations(options.unit, &results.rounds),
         hooks(options.unit, &results.latency),

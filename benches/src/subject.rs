@@ -1,6 +1,7 @@
 //! The agent under measurement.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::time::Duration;
@@ -9,7 +10,9 @@ use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-pub const FLAGS: [&str; 6] = [
+use crate::Options;
+
+pub const DEFAULT_FLAGS: [&str; 6] = [
     "--events",
     "default,exit,file_unlink",
     "--watch-open",
@@ -38,11 +41,12 @@ fn number_after(text: &str, key: &str) -> Option<u64> {
 }
 
 impl Agent {
-    pub fn start(binary: &Path, folder: &Path) -> Result<Self> {
+    pub fn start(options: &Options, folder: &Path) -> Result<Self> {
+        let binary = options.agent.as_path();
         let state_dir = folder.join("state");
         let output = PathBuf::from(format!("/dev/shm/agent-bench-{}.jsonl", std::process::id()));
         let mut command = Command::new(binary);
-        command.arg("run").args(FLAGS).args([
+        command.arg("run").args(&options.flags).args([
             "--output",
             &format!("file:{}", output.display()),
             "--state-dir",
@@ -89,8 +93,9 @@ impl Agent {
     pub fn written(&self, event: &str) -> Result<u64> {
         let (action, own) =
             (format!("\"action\":\"{event}\""), format!("\"pid\":{},", std::process::id()));
-        let text = fs::read_to_string(&self.output)?;
-        Ok(text.lines().filter(|line| line.contains(&action) && line.contains(&own)).count() as u64)
+        // Line by line: a heap that grew here would make this process's forks dearer.
+        let lines = BufReader::new(fs::File::open(&self.output)?).lines().map_while(Result::ok);
+        Ok(lines.filter(|line| line.contains(&action) && line.contains(&own)).count() as u64)
     }
 
     pub fn clear_output(&self) -> Result<()> {

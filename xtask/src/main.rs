@@ -61,6 +61,9 @@ enum Task {
         /// How often to alternate between no agent and the agent
         #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
         rounds: u32,
+        /// Flags for `agent run`, instead of the default events and two watched paths
+        #[arg(last = true)]
+        flags: Vec<String>,
     },
 }
 
@@ -72,9 +75,9 @@ fn main() -> ExitCode {
         Task::Run { vm: true, args } => run::demo(&args),
         Task::Test { filter, boot } => test::run(filter.as_deref(), &boot),
         Task::Vm { boot, command } => run::shell(boot, &command),
-        Task::Bench { native: true, rounds, .. } => run::bench_natively(rounds),
-        Task::Bench { boot, rounds, .. } => {
-            boot.iter().try_for_each(|&boot| run::bench(boot, rounds))
+        Task::Bench { native: true, rounds, flags, .. } => run::bench_natively(rounds, &flags),
+        Task::Bench { boot, rounds, flags, .. } => {
+            boot.iter().try_for_each(|&boot| run::bench(boot, rounds, &flags))
         }
     };
     match result {

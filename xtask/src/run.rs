@@ -38,23 +38,26 @@ pub fn shell(boot: Boot, command: &[String]) -> Result<()> {
     Job { boot, mode, programs: &[build::agent()?], script: &script }.run()
 }
 
-pub fn bench(boot: Boot, rounds: u32) -> Result<()> {
+pub fn bench(boot: Boot, rounds: u32, flags: &[String]) -> Result<()> {
     let (mode, unit) = if has_kvm() {
         (Mode::Batch, "nanoseconds")
     } else {
         (Mode::CountInstructions, "instructions")
     };
-    let script =
-        format!("benches --agent /opt/bin/agent --place guest --unit {unit} --rounds {rounds}");
+    let script = format!(
+        "benches --agent /opt/bin/agent --place guest --unit {unit} --rounds {rounds} -- {}",
+        quoted(flags)
+    );
     Job { boot, mode, programs: &[build::agent()?, build::package("benches")?], script: &script }
         .run()
 }
 
-pub fn bench_natively(rounds: u32) -> Result<()> {
+pub fn bench_natively(rounds: u32, flags: &[String]) -> Result<()> {
     let (agent, benches) = (build::agent()?, build::package("benches")?);
     as_root(benches)
         .arg("--agent")
         .arg(agent)
-        .args(["--place", "host", "--unit", "nanoseconds", "--rounds", &rounds.to_string()])
+        .args(["--place", "host", "--unit", "nanoseconds", "--rounds", &rounds.to_string(), "--"])
+        .args(flags)
         .run()
 }
