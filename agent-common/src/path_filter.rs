@@ -1,8 +1,10 @@
 //! Rules paths out, one name at a time from the leaf up, without ever building the path.
 //!
 //! It is a bit-parallel automaton: each bit of the state is a place in some pattern. Names are
-//! told apart by a hash of their length and first eight bytes, so it can over-match, and the agent
-//! checks the whole path of what gets through. It never misses.
+//! told apart by a hash of their length and first eight bytes, without regard to case, so it can
+//! over-match, and the agent checks the whole path of what gets through. It never misses.
+//!
+//! Setting more bits, in any field, only lets more paths through.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -15,6 +17,8 @@ pub const SHORT_NAME: u32 = 31;
 pub struct PathFilter {
     /// The states to start in.
     pub opens: u64,
+    /// For a file that is opened for writing. It includes `opens`.
+    pub write_opens: u64,
     pub writes: u64,
     /// Places of a `**`.
     pub loops: u64,
@@ -37,6 +41,8 @@ pub fn length_slot_of(length: u32) -> usize {
 /// `first_bytes` may hold anything after the name's end.
 #[inline(always)]
 pub fn slot_of(length: u32, first_bytes: u64) -> usize {
+    const LOWER_CASE: u64 = 0x2020_2020_2020_2020;
+    let first_bytes = first_bytes | LOWER_CASE;
     let known = match length {
         1..8 => first_bytes << (64 - 8 * length),
         8..=SHORT_NAME => first_bytes,

@@ -160,6 +160,7 @@ impl Watches {
         let (mut watches, next_place) =
             (Self { opens: or_all(opens), writes: or_all(writes), ..Self::default() }, &mut 0);
         watches.filter.opens = compile(&mut watches.filter, next_place, &watches.opens)?;
+        watches.filter.write_opens = watches.filter.opens;
         watches.filter.writes = compile(&mut watches.filter, next_place, &watches.writes)?;
         Ok(watches)
     }

@@ -2,6 +2,7 @@
 
 use agent_common::hooks::Hook;
 use agent_common::kind::Kind;
+use agent_common::path_filter::PathFilter;
 use agent_common::payloads::FileCall;
 
 use super::file::send;
@@ -19,6 +20,7 @@ programs! {
     security FileWrite "file_write" => write;
 }
 
+const FMODE_WRITE: u32 = 2;
 const FMODE_CREATED: u32 = 1 << 20;
 const MAY_WRITE: u64 = 2;
 const WRITTEN_BYTES_KEPT: usize = 256;
@@ -67,7 +69,10 @@ fn open<const TYPED: bool>(call: Call<TYPED>) -> Option<Hook> {
 #[inline(always)]
 fn report_open<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     let file = call.pointer(0)?;
-    if !may_match(file.at(fact!(FilePath)), |filter| filter.opens)? {
+    let is_for_writing = file.get::<u32>(fact!(FileMode)) & FMODE_WRITE != 0;
+    let start =
+        |filter: &PathFilter| if is_for_writing { filter.write_opens } else { filter.opens };
+    if !may_match(file.at(fact!(FilePath)), start)? {
         return None;
     }
     let location = outer_location(file)?;
