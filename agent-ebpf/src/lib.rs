@@ -17,6 +17,7 @@ mod descriptors;
 mod draft;
 mod event;
 mod hooks;
+mod identify;
 mod inode;
 mod kernel;
 mod maps;

@@ -14,6 +14,7 @@ use crate::control::{Question, client};
 use crate::daemon::{self, canary};
 use crate::diagnostics::{self, reason};
 use crate::latency::{Report, render, trace};
+use crate::rules::commands;
 use crate::{doctor, rootkit};
 
 const FAILURE: u8 = 1;
@@ -35,11 +36,16 @@ enum Command {
         #[arg(long, value_name = "FILE")]
         config: Option<PathBuf>,
         #[command(flatten)]
-        options: Options,
+        options: Box<Options>,
         /// Watch only this command and its descendants, and exit with its status
         #[arg(last = true, value_name = "COMMAND")]
         command: Vec<OsString>,
     },
+    /// Check, list and test Sigma rules. It needs no root
+    #[command(subcommand)]
+    Rules(commands::Command),
+    /// Run rules over recorded events, and print their alerts. It needs no root
+    Replay(commands::Replay),
     /// Show the running agent's hooks, counters and losses. Exits 0 only when it is ready
     Status(Listing),
     /// Show what each hook costs
@@ -123,6 +129,8 @@ enum Error {
     #[error(transparent)]
     Run(#[from] daemon::Error),
     #[error(transparent)]
+    Rules(#[from] commands::Error),
+    #[error(transparent)]
     Ask(#[from] client::Error),
     #[error("the agent was restarted during the interval; measure again")]
     Restarted,
@@ -136,7 +144,8 @@ pub fn main() -> ExitCode {
     let code = execute(Cli::parse().command).unwrap_or_else(|error| {
         log::error!("{error}");
         match error {
-            Error::Config(_) | Error::Trace(_) => BAD_INPUT,
+            Error::Rules(commands::Error::Output(_)) => FAILURE,
+            Error::Config(_) | Error::Trace(_) | Error::Rules(_) => BAD_INPUT,
             Error::Run(error) => error.exit_code(),
             Error::Ask(_) | Error::Restarted | Error::Output(_) => FAILURE,
         }
@@ -153,6 +162,15 @@ fn execute(command: Command) -> Result<u8, Error> {
             }
             Ok(daemon::run(&config, &command)?)
         }
+        Command::Rules(command) => {
+            let mut text = Vec::new();
+            let is_good = command.run(&mut text)?;
+            print(&String::from_utf8_lossy(&text)).map(|()| if is_good { 0 } else { FAILURE })
+        }
+        Command::Replay(replay) => match replay.run(&mut io::stdout().lock()) {
+            Err(commands::Error::Output(error)) if error.kind() == ErrorKind::BrokenPipe => Ok(0),
+            other => Ok(other.map(|()| 0)?),
+        },
         Command::Status(Listing { json, which }) => {
             let status: Status = client::ask(&which.state_dir()?, Question::Status)?;
             print_listing(&status, json, status.ready)

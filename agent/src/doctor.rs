@@ -11,7 +11,6 @@ use crate::control::status::{Coverage, Problem};
 use crate::daemon::coverage::Verdict;
 use crate::daemon::{Instance, passwd, state_dir};
 use crate::diagnostics::reason;
-use crate::lookup::Lookups;
 use crate::rootkit;
 use crate::sensor::{self, Request};
 
@@ -70,9 +69,7 @@ pub fn examine(state_dir: &Path) -> Diagnosis {
             cause: format!("it can't be tried without {}", first.feature),
             fix: "fix that first".into(),
         }),
-        None => {
-            Instance::start(&request, Vec::new(), Lookups::none(), state_dir).map_err(Problem::from)
-        }
+        None => Instance::trial(&request, state_dir).map_err(Problem::from),
     };
     match started {
         Ok(instance) => checks.extend(checks_of(&instance)),

@@ -18,10 +18,13 @@ mod event;
 mod latency;
 mod lookup;
 mod pattern;
+mod redact;
 mod rootkit;
+mod rules;
 mod sensor;
 mod sink;
 mod table;
 mod text_file;
+mod yaml;
 
 pub use cli::main;

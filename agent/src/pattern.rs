@@ -3,14 +3,14 @@
 use std::path::Path;
 use std::str::FromStr;
 
-use agent_common::kind::Kind;
+use agent_common::kind::{Kind, Kinds};
 use agent_common::path_filter::{PathFilter, length_slot_of, slot_of};
-use zerocopy::FromZeros;
+use zerocopy::{FromZeros, IntoBytes};
 
 use crate::event::{Detail, Event};
 
 /// `*`, `?` and `[a-z]` match within a name, and `**` any number of names.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Pattern(String);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -51,6 +51,36 @@ fn part_of(name: &str) -> Part {
 }
 
 impl Pattern {
+    pub fn everything() -> Self {
+        Self("**".into())
+    }
+
+    /// Matches at least the paths that are these texts with anything between them, in any case.
+    pub fn covering(texts: &[&[u8]]) -> Self {
+        // No path has a zero byte.
+        let joined = texts.join(&0);
+        let names = joined.split(|&byte| byte == b'/').filter(|name| !name.is_empty());
+        let names = names.map(|name| match str::from_utf8(name) {
+            _ if name.contains(&0) => "**",
+            Ok(name) if name.is_ascii() && part_of(name) == Part::Name => name,
+            _ => "*",
+        });
+        // A path that was cut has no leading slash.
+        let start = if joined.starts_with(b"/") { "" } else { "**" };
+        Self([start].into_iter().chain(names).collect::<Vec<_>>().join("/"))
+    }
+
+    pub fn fixed_names(&self) -> impl Iterator<Item = &str> {
+        self.0.split('/').filter(|name| !name.is_empty() && part_of(name) == Part::Name)
+    }
+
+    /// A wider one, of the one shape that all such have.
+    fn widened(&self) -> Self {
+        self.fixed_names()
+            .last()
+            .map_or_else(Self::everything, |name| Self(format!("**/{name}/**")))
+    }
+
     /// Leaf first, with each run of `**` as one.
     fn names(&self) -> Vec<&str> {
         let mut names: Vec<&str> = self.0.rsplit('/').filter(|name| !name.is_empty()).collect();
@@ -88,12 +118,18 @@ impl Pattern {
 )]
 pub struct TooVaried;
 
-#[derive(Clone)]
-pub struct Watches {
-    opens: Vec<Pattern>,
-    writes: Vec<Pattern>,
-    pub filter: Box<PathFilter>,
+/// What the kernel is to report.
+#[derive(Clone, Debug, Default)]
+pub struct Paths {
+    pub opens: Vec<Pattern>,
+    /// Only when they are opened for writing.
+    pub write_opens: Vec<Pattern>,
+    pub writes: Vec<Pattern>,
 }
+
+/// The paths whose events are written.
+#[derive(Clone, Default)]
+pub struct Watches(Paths);
 
 /// Adds patterns to the filter from `next_place` on, and returns the state to start in.
 ///
@@ -150,26 +186,60 @@ fn first_bytes(name: &str) -> u64 {
     u64::from_le_bytes(bytes)
 }
 
+impl Paths {
+    fn lists(&self) -> [&Vec<Pattern>; 3] {
+        [&self.opens, &self.write_opens, &self.writes]
+    }
+
+    fn filter_with(
+        &self,
+        more: &Self,
+        change: fn(&Pattern) -> Pattern,
+    ) -> Result<Box<PathFilter>, TooVaried> {
+        let (mut filter, next_place) = (Box::new(PathFilter::new_zeroed()), &mut 0);
+        let mut starts = [0; 3];
+        for ((own, more), start) in self.lists().into_iter().zip(more.lists()).zip(&mut starts) {
+            let patterns: Vec<_> = own.iter().cloned().chain(more.iter().map(change)).collect();
+            *start = compile(&mut filter, next_place, &patterns)?;
+        }
+        (filter.opens, filter.write_opens, filter.writes) =
+            (starts[0], starts[0] | starts[1], starts[2]);
+        Ok(filter)
+    }
+}
+
 impl Watches {
-    /// With no patterns for a kind, every path is watched.
-    pub fn new(opens: &[Pattern], writes: &[Pattern]) -> Result<Self, TooVaried> {
+    /// If one of `events` has no patterns, every path is watched.
+    pub fn new(events: Kinds, opens: &[Pattern], writes: &[Pattern]) -> Result<Self, TooVaried> {
         opens.iter().chain(writes).for_each(Pattern::warn_of_symlink);
-        let or_all = |patterns: &[Pattern]| {
-            if patterns.is_empty() { vec![Pattern("**".into())] } else { patterns.to_vec() }
+        let or_all = |kind, patterns: &[Pattern]| match patterns {
+            [] if events.contains(kind) => vec![Pattern::everything()],
+            _ => patterns.to_vec(),
         };
-        let (mut watches, next_place) =
-            (Self { opens: or_all(opens), writes: or_all(writes), ..Self::default() }, &mut 0);
-        watches.filter.opens = compile(&mut watches.filter, next_place, &watches.opens)?;
-        watches.filter.write_opens = watches.filter.opens;
-        watches.filter.writes = compile(&mut watches.filter, next_place, &watches.writes)?;
-        Ok(watches)
+        let (opens, writes) = (or_all(Kind::FileOpen, opens), or_all(Kind::FileWrite, writes));
+        let paths = Paths { opens, writes, write_opens: Vec::new() };
+        paths.filter_with(&Paths::default(), Pattern::clone).map(|_| Self(paths))
+    }
+
+    /// For these paths and those that rules need. Where they don't all fit, it lets more through.
+    pub fn filter(&self, of_rules: &Paths) -> Box<PathFilter> {
+        let exact = self.0.filter_with(of_rules, Pattern::clone);
+        let wider = exact.or_else(|_| {
+            log::warn!("the paths in the rules have too many shapes for the kernel's filter, so more opens reach the agent");
+            self.0.filter_with(of_rules, Pattern::widened)
+        });
+        wider.unwrap_or_else(|_| {
+            let mut everything = Box::new(PathFilter::new_zeroed());
+            everything.as_mut_bytes().fill(u8::MAX);
+            everything
+        })
     }
 
     /// False for an open or a write that only the kernel's filter took for a match.
     pub fn admit(&self, event: &Event) -> bool {
         let (patterns, path) = match (event.kind, &event.detail) {
-            (Kind::FileOpen, Detail::File { path, .. }) => (&self.opens, path),
-            (Kind::FileWrite, Detail::File { path, .. }) => (&self.writes, path),
+            (Kind::FileOpen, Detail::File { path, .. }) => (&self.0.opens, path),
+            (Kind::FileWrite, Detail::File { path, .. }) => (&self.0.writes, path),
             _ => return true,
         };
         // A cut path can't be ruled out.
@@ -177,22 +247,18 @@ impl Watches {
     }
 }
 
-/// Watches nothing.
-impl Default for Watches {
-    fn default() -> Self {
-        Self { opens: Vec::new(), writes: Vec::new(), filter: Box::new(PathFilter::new_zeroed()) }
-    }
-}
-
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use proptest::prelude::*;
 
     use super::*;
 
-    /// As the kernel runs it.
     fn passes(filter: &PathFilter, path: &str) -> bool {
-        let mut state = filter.opens;
+        passes_from(filter, filter.opens, path)
+    }
+
+    /// As the kernel runs it.
+    pub fn passes_from(filter: &PathFilter, mut state: u64, path: &str) -> bool {
         for name in path.rsplit('/').filter(|name| !name.is_empty()) {
             state = filter.step(state, name.len() as u32, || first_bytes(name));
             if let Some(verdict) = filter.decided(state) {
@@ -204,6 +270,7 @@ mod tests {
 
     fn watching(patterns: &[impl AsRef<str>]) -> Result<Watches, TooVaried> {
         Watches::new(
+            Kinds::default(),
             &patterns.iter().map(|text| text.as_ref().parse().unwrap()).collect::<Vec<_>>(),
             &[],
         )
@@ -222,8 +289,12 @@ mod tests {
             ("/srv/web/key", true),
             ("/srv/web/old/key", false),
         ] {
-            let exact = watches.opens.iter().any(|pattern| pattern.matches(path.as_bytes()));
-            assert_eq!((passes(&watches.filter, path), exact), (expected, expected), "{path}");
+            let exact = watches.0.opens.iter().any(|pattern| pattern.matches(path.as_bytes()));
+            assert_eq!(
+                (passes(&watches.filter(&Paths::default()), path), exact),
+                (expected, expected),
+                "{path}"
+            );
         }
     }
 
@@ -234,6 +305,17 @@ mod tests {
                 .is_ok()
         );
         assert!(watching(&(1..20).map(|depth| "/d".repeat(depth)).collect::<Vec<_>>()).is_err());
+    }
+
+    #[test]
+    fn the_paths_of_rules_are_widened_until_they_fit() {
+        let paths: Vec<_> = (1..20).map(|depth| format!("{}/key", "/d".repeat(depth))).collect();
+        let opens = paths.iter().map(|path| path.parse().unwrap()).collect();
+        let of_rules = Paths { opens, ..Paths::default() };
+        let widened = Watches::default().filter(&of_rules);
+        let crowded = watching(&["/x".repeat(62)]).unwrap().filter(&of_rules);
+        assert!(paths.iter().all(|path| passes(&widened, path) && passes(&crowded, path)));
+        assert!(!passes(&widened, "/d/other"));
     }
 
     #[test]
@@ -257,8 +339,8 @@ mod tests {
             paths in prop::collection::vec(path_of(&["a", "b", "bc", "a-name-that-is-longer-than-a-dentry-holds"]), 20),
         ) {
             let watches = watching(&patterns).unwrap();
-            for path in paths.iter().filter(|path| watches.opens.iter().any(|pattern| pattern.matches(path.as_bytes()))) {
-                prop_assert!(passes(&watches.filter, path), "{path}");
+            for path in paths.iter().filter(|path| watches.0.opens.iter().any(|pattern| pattern.matches(path.as_bytes()))) {
+                prop_assert!(passes(&watches.filter(&Paths::default()), path), "{path}");
             }
         }
     }

@@ -7,39 +7,72 @@ use std::path::{Path, PathBuf};
 use crate::diagnostics::reason;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("{}: cannot read it: {}; check the path and its permissions", path.display(), reason(source))]
-    Unreadable { path: PathBuf, source: io::Error },
-    #[error("{}: larger than the limit of {} KiB; check that it is the right file", path.display(), limit / 1024)]
-    TooLarge { path: PathBuf, limit: u64 },
-    #[error("{}:{line}: not UTF-8 or UTF-16 text; save it as UTF-8", path.display())]
-    Encoding { path: PathBuf, line: usize },
+#[error("{}{}: {}; {}", path.display(), fault.line().map(|line| format!(":{line}")).unwrap_or_default(), fault, fault.fix())]
+pub struct Error {
+    path: PathBuf,
+    pub fault: Fault,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("cannot read it: {}", reason(.0))]
+    Unreadable(io::Error),
+    #[error("larger than the limit of {} KiB", limit / 1024)]
+    TooLarge { limit: u64 },
+    #[error("not UTF-8 or UTF-16 text")]
+    Encoding { line: usize },
+}
+
+impl Fault {
+    pub fn line(&self) -> Option<usize> {
+        if let Self::Encoding { line } = *self { Some(line) } else { None }
+    }
+
+    pub fn fix(&self) -> &'static str {
+        match self {
+            Self::Unreadable(_) => "check the path and its permissions",
+            Self::TooLarge { .. } => "check that it is the right file",
+            Self::Encoding { .. } => "save it as UTF-8",
+        }
+    }
 }
 
 pub fn read(path: &Path, limit: u64) -> Result<String, Error> {
-    let mut bytes = Vec::new();
+    let (mut bytes, failed) = (Vec::new(), |fault| Error { path: path.into(), fault });
     File::open(path)
         .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
-        .map_err(|source| Error::Unreadable { path: path.into(), source })?;
+        .map_err(|source| failed(Fault::Unreadable(source)))?;
     if bytes.len() as u64 > limit {
-        return Err(Error::TooLarge { path: path.into(), limit });
+        return Err(failed(Fault::TooLarge { limit }));
     }
-    decode(&bytes).map_err(|line| Error::Encoding { path: path.into(), line })
+    decode(&bytes).map_err(|line| failed(Fault::Encoding { line }))
+}
+
+fn utf16_order(start: &[u8]) -> Option<fn([u8; 2]) -> u16> {
+    match start {
+        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => Some(u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => Some(u16::from_be_bytes),
+        _ => None,
+    }
+}
+
+pub fn is_utf16(start: &[u8]) -> bool {
+    utf16_order(start).is_some()
 }
 
 /// The text, or the line on which decoding failed.
-fn decode(bytes: &[u8]) -> Result<String, usize> {
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => decode_utf16(bytes, u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => decode_utf16(bytes, u16::from_be_bytes)?,
-        _ => match str::from_utf8(bytes) {
+pub fn decode(bytes: &[u8]) -> Result<String, usize> {
+    let text = match utf16_order(bytes) {
+        Some(order) => decode_utf16(bytes, order)?,
+        None => match str::from_utf8(bytes) {
             Ok(text) => text.to_owned(),
             Err(error) => {
                 return Err(bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count());
             }
         },
     };
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    // Files that were joined with `cat` each bring their mark.
+    Ok(text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n"))
 }
 
 fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, usize> {

@@ -9,15 +9,16 @@ use std::time::Duration;
 use agent_common::kind::{Kind, Kinds};
 use serde::Deserialize;
 
-pub use self::values::Interval;
 use self::values::{
     Count, EventName, RingSize, comma_list, default_events, events_help, list, parsed,
 };
+pub use self::values::{FoldWindow, Interval};
 use crate::allowlist::{Allowlist, CommandLine, Executable};
 use crate::lookup::Digests;
 use crate::pattern::Pattern;
+use crate::redact::Redaction;
 use crate::sink::{Destination, Format};
-use crate::text_file;
+use crate::{rules, text_file, yaml};
 
 const FORMAT_VERSION: u32 = 1;
 const MAX_FILE_BYTES: u64 = 1024 * 1024;
@@ -31,6 +32,8 @@ pub enum Error {
     File(#[from] text_file::Error),
     #[error("{place}: {cause}; correct or remove that line")]
     Invalid { place: String, cause: String },
+    #[error("{}:{}: {}; {}", path.display(), error.line, error.cause, error.fix)]
+    Yaml { path: PathBuf, error: yaml::Error },
     #[error("{}: config version {found} is not one that this agent reads; use version {FORMAT_VERSION}, or upgrade the agent", path.display())]
     Version { path: PathBuf, found: u32 },
 }
@@ -45,6 +48,36 @@ pub struct Options {
     #[arg(long, value_name = "KIND,...", value_delimiter = ',', help = events_help())]
     #[serde(deserialize_with = "comma_list")]
     events: Vec<EventName>,
+
+    /// A Sigma rule file, or a folder of them. Repeat it for several. Changes apply at once
+    #[arg(long, value_name = "PATH")]
+    #[serde(deserialize_with = "list")]
+    rules: Vec<PathBuf>,
+
+    /// Leave the built-in rules out
+    #[arg(long)]
+    #[serde(alias = "no_builtin_rules")]
+    no_builtin_rules: bool,
+
+    /// Turn off the rule with this id, name or title
+    #[arg(long, value_name = "RULE")]
+    #[serde(alias = "disable_rule", deserialize_with = "list")]
+    disable_rule: Vec<String>,
+
+    /// Kill the process that fires the rule with this id, name or title
+    #[arg(long, value_name = "RULE")]
+    #[serde(deserialize_with = "list")]
+    kill: Vec<String>,
+
+    /// Fold repeats of an alert within this time into a count, or `off` [default: 60s]
+    #[arg(long, value_name = "TIME")]
+    #[serde(deserialize_with = "parsed")]
+    fold: Option<FoldWindow>,
+
+    /// Hide parts of arguments from every sink: `secrets` for the usual ones, or a regular expression
+    #[arg(long, value_name = "WHAT", allow_hyphen_values = true)]
+    #[serde(deserialize_with = "list")]
+    redact: Vec<Redaction>,
 
     /// Where events go: `stdout` or `file:PATH`. Repeat it for several [default: stdout]
     #[arg(long, value_name = "SINK")]
@@ -107,6 +140,9 @@ pub struct Options {
 #[derive(Debug, PartialEq)]
 pub struct Config {
     pub events: Kinds,
+    pub rules: rules::Options,
+    pub fold_window: Duration,
+    pub redactions: Vec<Redaction>,
     pub outputs: Vec<Destination>,
     pub format: Option<Format>,
     pub state_dir: PathBuf,
@@ -123,6 +159,14 @@ pub struct Config {
 impl Options {
     pub fn with_state_dir(state_dir: Option<PathBuf>) -> Self {
         Self { state_dir, ..Self::default() }
+    }
+
+    pub fn with_rules(
+        rules: Vec<PathBuf>,
+        no_builtin_rules: bool,
+        disable_rule: Vec<String>,
+    ) -> Self {
+        Self { rules, no_builtin_rules, disable_rule, ..Self::default() }
     }
 
     /// Fills in what these flags leave open from the config file, then from the defaults.
@@ -148,7 +192,21 @@ impl Options {
             .map(|&(kind, _)| kind)
             .collect();
         let named = events.unwrap_or(vec![EventName(default_events())]);
+        let digests = self.hash.or(file.hash).unwrap_or_default();
         Ok(Config {
+            rules: rules::Options {
+                paths: first_filled([self.rules, file.rules]).unwrap_or_default(),
+                without_builtin: self.no_builtin_rules || file.no_builtin_rules,
+                disabled: first_filled([self.disable_rule, file.disable_rule]).unwrap_or_default(),
+                kill: first_filled([self.kill, file.kill]).unwrap_or_default(),
+                digests,
+            },
+            fold_window: self
+                .fold
+                .or(file.fold)
+                .map_or(rules::DEFAULT_FOLD_WINDOW, |window| window.0),
+            // A flag must not uncover what the file hides.
+            redactions: [self.redact, file.redact].concat(),
             events: named.iter().fold(implied, |events: Kinds, name| events.union(name.0)),
             watch_open,
             watch_write,
@@ -157,7 +215,7 @@ impl Options {
                 first_filled([self.allow_command, file.allow_command]).unwrap_or_default(),
             ),
             rate_limit: self.rate_limit.or(file.rate_limit).map(|limit| limit.0),
-            digests: self.hash.or(file.hash).unwrap_or_default(),
+            digests,
             rootkit_interval: self
                 .rootkit_interval
                 .or(file.rootkit_interval)
@@ -171,6 +229,9 @@ impl Options {
     }
 
     fn parse(text: &str, path: &Path) -> Result<Self, Error> {
+        // For its limits.
+        yaml::documents(text).map_err(|error| Error::Yaml { path: path.into(), error })?;
+        let text = &as_one_document(text);
         let parsed: Option<Self> = serde_saphyr::from_str(text).map_err(|error| {
             let place = match error.location() {
                 Some(location) => format!("{}:{}", path.display(), location.line()),
@@ -187,6 +248,14 @@ impl Options {
             Some(found) => Err(Error::Version { path: path.into(), found }),
         }
     }
+}
+
+/// Takes out the marks between documents, so that their keys add up and keep their lines.
+fn as_one_document(text: &str) -> String {
+    let is_mark = |line: &str| {
+        ["---", "..."].contains(&line.split('#').next().unwrap_or_default().trim_end())
+    };
+    text.lines().flat_map(|line| [if is_mark(line) { "" } else { line }, "\n"]).collect()
 }
 
 fn first_filled<T>(lists: [Vec<T>; 2]) -> Option<Vec<T>> {
@@ -215,6 +284,15 @@ mod tests {
         let example = manual.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
         let expected = Config {
             events: Kinds::of(&[Kind::Exec, Kind::Connect, Kind::ModuleLoad, Kind::FileOpen]),
+            rules: rules::Options {
+                paths: vec!["/etc/agent/rules".into()],
+                without_builtin: false,
+                disabled: vec!["bpf-program-from-temporary-folder".into()],
+                kill: vec!["reverse-shell".into()],
+                digests: Digests::Md5,
+            },
+            fold_window: Duration::from_secs(30),
+            redactions: vec!["secrets".parse().unwrap()],
             outputs: vec![Destination::Stdout, Destination::File("/var/log/agent.jsonl".into())],
             format: Some(Format::Json),
             state_dir: "/run/agent".into(),
@@ -241,6 +319,15 @@ mod tests {
                 Options::default().resolve(None).unwrap()
             );
         }
+    }
+
+    #[test]
+    fn several_documents_add_up() {
+        let parted = "---\r\nevents: [exec]\r\n--- # more\r\nfold: off\r\n...\r\n---\r\n";
+        let config = resolve(Options::default(), parted).unwrap();
+        assert_eq!((config.events, config.fold_window), (Kinds::of(&[Kind::Exec]), Duration::ZERO));
+        assert!(error_of("fold: 1s\n---\nfold: 2s").starts_with("agent.yaml:3: duplicate"));
+        assert!(error_of(&format!("events: {}", "[".repeat(40))).starts_with("agent.yaml:1: "));
     }
 
     #[test]

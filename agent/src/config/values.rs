@@ -23,13 +23,13 @@ pub fn default_events() -> Kinds {
 
 pub fn events_help() -> String {
     format!(
-        "The events to report. `default` stands for {}. `all` adds {}",
+        "The events to report. `default` stands for {}. `all` adds {}. `none` leaves only alerts",
         names_of(Shown::ByDefault),
         names_of(Shown::OnRequest)
     )
 }
 
-/// One event, or `default` or `all`.
+/// One event, or `default`, `all` or `none`.
 #[derive(Clone, Copy, Debug)]
 pub struct EventName(pub Kinds);
 
@@ -39,12 +39,13 @@ impl FromStr for EventName {
     fn from_str(name: &str) -> Result<Self, String> {
         let kinds = match name.trim() {
             "all" => Some(Kind::events().collect()),
+            "none" => Some(Kinds::default()),
             "default" => Some(default_events()),
             name => Kind::events().find(|kind| kind.name() == name).map(|kind| Kinds::of(&[kind])),
         };
         kinds.map(Self).ok_or_else(|| {
             format!(
-                "unknown event `{name}`, expected all, default, {}, {}",
+                "unknown event `{name}`, expected all, default, none, {}, {}",
                 names_of(Shown::ByDefault),
                 names_of(Shown::OnRequest)
             )
@@ -77,6 +78,21 @@ impl FromStr for Interval {
         let seconds = text.parse().ok().or(with_unit).filter(|&seconds| seconds > 0.0);
         let time = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         time.map(Self).ok_or_else(|| format!("bad time `{text}`, expected one such as 10s or 5m"))
+    }
+}
+
+/// A time, or `off` for none.
+#[derive(Clone, Copy, Debug)]
+pub struct FoldWindow(pub Duration);
+
+impl FromStr for FoldWindow {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text {
+            "off" | "0" | "0s" => Ok(Self(Duration::ZERO)),
+            _ => text.parse().map(|Interval(time)| Self(time)).map_err(|error| error + ", or off"),
+        }
     }
 }
 
@@ -114,7 +130,7 @@ struct Items<T> {
     item: PhantomData<T>,
 }
 
-impl<'de, T: FromStr<Err = String>> de::Visitor<'de> for Items<T> {
+impl<'de, T: FromStr<Err: fmt::Display>> de::Visitor<'de> for Items<T> {
     type Value = Vec<T>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
@@ -141,25 +157,25 @@ impl<'de, T: FromStr<Err = String>> de::Visitor<'de> for Items<T> {
 
 struct Parsed<T>(T);
 
-impl<'de, T: FromStr<Err = String>> Deserialize<'de> for Parsed<T> {
+impl<'de, T: FromStr<Err: fmt::Display>> Deserialize<'de> for Parsed<T> {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         String::deserialize(input)?.parse().map(Self).map_err(de::Error::custom)
     }
 }
 
-pub fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(
+pub fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: fmt::Display>>(
     input: D,
 ) -> Result<Option<T>, D::Error> {
     Parsed::deserialize(input).map(|parsed| Some(parsed.0))
 }
 
-pub fn list<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(
+pub fn list<'de, D: Deserializer<'de>, T: FromStr<Err: fmt::Display>>(
     input: D,
 ) -> Result<Vec<T>, D::Error> {
     input.deserialize_any(Items { split_at_commas: false, item: PhantomData })
 }
 
-pub fn comma_list<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(
+pub fn comma_list<'de, D: Deserializer<'de>, T: FromStr<Err: fmt::Display>>(
     input: D,
 ) -> Result<Vec<T>, D::Error> {
     input.deserialize_any(Items { split_at_commas: true, item: PhantomData })

@@ -6,6 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::enrich::Statistics;
+use crate::rules;
 use crate::sensor::{self, Refusal};
 use crate::table::Table;
 
@@ -14,7 +15,7 @@ pub const FORMAT_VERSION: u32 = 1;
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
     pub format_version: u32,
-    /// Every event that was asked for can be seen.
+    /// Every event that was asked for, or that a rule needs, can be seen.
     pub ready: bool,
     pub version: String,
     pub pid: u32,
@@ -27,8 +28,9 @@ pub struct Status {
     pub problems: Vec<Problem>,
     pub hooks: Vec<HookStatus>,
     pub events: Vec<EventStatus>,
+    pub rules: RulesStatus,
     pub sinks: Vec<SinkStatus>,
-    /// By kind: lost records that aren't reported as events, but that enrichment needs.
+    /// By kind: lost records that aren't reported as events, but that enrichment or rules need.
     pub lost_state_records: BTreeMap<String, u64>,
     pub enrichment: Statistics,
     /// Events that went out without the digest or the device strings that were sought for them.
@@ -117,6 +119,55 @@ pub struct SinkStatus {
     /// By event.
     pub delivered: BTreeMap<String, u64>,
     pub dropped: BTreeMap<String, u64>,
+    pub alerts_delivered: u64,
+    pub alerts_dropped: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RulesStatus {
+    /// SHA-256 over the text of the rules in force, as `agent rules list --json` gives it.
+    pub hash: String,
+    pub active: usize,
+    pub skipped: usize,
+    pub reloads: u64,
+    /// The events that they need.
+    pub events: BTreeMap<String, Coverage>,
+    /// Of those, how many never reached them.
+    pub events_lost: u64,
+    #[serde(flatten)]
+    pub statistics: rules::Statistics,
+    /// With several sinks, for the one that lost most.
+    pub alerts_delivered: u64,
+    pub alerts_dropped: u64,
+}
+
+impl fmt::Display for RulesStatus {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Self {
+            hash,
+            active,
+            skipped,
+            reloads,
+            events_lost,
+            alerts_delivered,
+            alerts_dropped,
+            ..
+        } = self;
+        let rules::Statistics { matches, folded, kills, failed_kills, correlation_evictions } =
+            self.statistics;
+        writeln!(
+            out,
+            "Rules: {active} active, {skipped} skipped, {reloads} reloads, hash {hash:.12}"
+        )?;
+        writeln!(
+            out,
+            "Alerts: {matches} matches, {folded} folded, {alerts_delivered} delivered, {alerts_dropped} dropped, {kills} kills, {failed_kills} failed kills"
+        )?;
+        writeln!(
+            out,
+            "Unseen by rules: {events_lost} events lost, {correlation_evictions} forgotten by correlations"
+        )
+    }
 }
 
 impl fmt::Display for Status {
@@ -169,7 +220,7 @@ impl fmt::Display for Status {
                 dropped,
             ]);
         }
-        write!(out, "\n{}\n{}\n{}\n", events.plain(), hooks.plain(), sinks.plain())?;
+        write!(out, "\n{}\n{}\n{}\n{}", events.plain(), hooks.plain(), sinks.plain(), self.rules)?;
 
         let cache = &self.enrichment;
         let lost_records = self.lost_state_records.values().sum::<u64>() + cache.unreadable_records;

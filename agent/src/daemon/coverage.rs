@@ -32,7 +32,9 @@ fn verdict(kind: Kind, hooks: &[HookState], canary_events: &[(Kind, Outcome)]) -
     let unavailable = |cause: String, fix: String| {
         let problem = Problem {
             cause: format!("{name} events can't be seen: {cause}"),
-            fix: format!("{fix}, or leave {name} out of --events"),
+            fix: format!(
+                "{fix}, or leave {name} out of --events and turn off the rules that need it"
+            ),
         };
         Verdict { kind, coverage: Coverage::Unavailable, problem: Some(problem) }
     };

@@ -10,11 +10,13 @@ use rustix::process::Signal;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::signal::unix::{self, SignalKind};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep_until};
 
 use super::command::Watched;
+use super::coverage;
 use super::instance::Instance;
+use super::reload;
 use super::review::Review;
 use crate::clock;
 use crate::control::server::Server;
@@ -37,6 +39,8 @@ pub struct EventLoop {
     pub sink_closed: Arc<Notify>,
     pub command: Option<Watched>,
     pub patrol: Option<Patrol>,
+    pub rootkit_interval: Duration,
+    pub reloads: mpsc::Receiver<reload::Outcome>,
 }
 
 impl EventLoop {
@@ -48,17 +52,28 @@ impl EventLoop {
         instance.stream.drain();
         // A closed pipe has had its one line.
         if !all_sinks_closed(instance) && review.tell_losses(instance) {
-            instance.stream.router.sinks.iter_mut().for_each(Sink::finish);
+            instance.stream.router.outputs.sinks.iter_mut().for_each(Sink::finish);
         }
         code
     }
 
     async fn turn(&mut self, review: &mut Review) -> io::Result<u8> {
-        let Self { server, instance, stop, sink_closed, command, patrol } = self;
+        let Self {
+            server,
+            instance,
+            stop,
+            sink_closed,
+            command,
+            patrol,
+            rootkit_interval,
+            reloads,
+        } = self;
+        keep_patrol(patrol, instance, *rootkit_interval)?;
         let ring = watch(&instance.stream.ring)?;
         let looked_up = instance.stream.router.lookups.answered.clone();
         let mut read_at = Some(Instant::now());
         loop {
+            let window_end = instance.stream.router.detector.due_ns().and_then(instant_of);
             tokio::select! {
                 ready = ring.readable() => {
                     ready?.clear_ready();
@@ -82,6 +97,16 @@ impl EventLoop {
                     report_round(instance, round);
                     read_at = Some(Instant::now());
                 }
+                () = at(window_end) => {
+                    instance.stream.end_windows();
+                    review.note_activity();
+                    read_at = Some(Instant::now());
+                }
+                Some(outcome) = reloads.recv() => {
+                    apply_reload(instance, outcome);
+                    keep_patrol(patrol, instance, *rootkit_interval)?;
+                    read_at = Some(Instant::now());
+                }
                 () = at(review.due) => review.run(instance),
                 Some(repair) = review.repairs.recv() => {
                     Review::apply(instance, repair);
@@ -102,11 +127,52 @@ impl EventLoop {
     }
 }
 
-/// Tells when a BPF ring has records.
-fn watch(ring: &impl AsFd) -> io::Result<AsyncFd<OwnedFd>> {
+/// Tells when there is something to read, as in a BPF ring.
+pub fn watch(ring: &impl AsFd) -> io::Result<AsyncFd<OwnedFd>> {
     let descriptor = ring.as_fd().try_clone_to_owned()?;
     // SAFETY: the `AsyncFd` owns the descriptor, and nothing replaces it.
     Ok(unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?)
+}
+
+fn instant_of(monotonic_ns: u64) -> Option<Instant> {
+    Instant::now()
+        .checked_add(Duration::from_nanos(monotonic_ns.saturating_sub(clock::monotonic_ns())))
+}
+
+/// The checks are of the host, not of a command.
+fn keep_patrol(
+    patrol: &mut Option<Patrol>,
+    instance: &mut Instance,
+    interval: Duration,
+) -> io::Result<()> {
+    if instance.follows_command || !instance.stream.router.needed().contains(Kind::Rootkit) {
+        (*patrol, instance.rootkit_problems) = (None, Vec::new());
+    } else if patrol.is_none() {
+        *patrol = Some(Patrol::start(instance.sensor.peeker.clone(), interval)?);
+    }
+    Ok(())
+}
+
+fn apply_reload(instance: &mut Instance, outcome: reload::Outcome) {
+    let switched = outcome.and_then(|rules| {
+        instance.switch_rules(rules).map_err(|error| Problem {
+            cause: format!(
+                "the new rules can't get their events, so the earlier ones stay in force: {error}"
+            ),
+            fix: format!("{}, then send SIGHUP", error.fix()),
+        })
+    });
+    match &switched {
+        Ok(()) => {
+            instance.reloads += 1;
+            coverage::problems(&instance.verdicts)
+                .iter()
+                .for_each(|problem| log::warn!("{problem}"));
+            log::info!("reloaded: {}", instance.stream.router.detector.rules());
+        }
+        Err(problem) => log::warn!("{problem}"),
+    }
+    instance.reload_problem = switched.err();
 }
 
 async fn at(moment: Option<Instant>) {
@@ -117,7 +183,7 @@ async fn at(moment: Option<Instant>) {
 }
 
 fn all_sinks_closed(instance: &Instance) -> bool {
-    instance.stream.router.sinks.iter().all(Sink::is_closed)
+    instance.stream.router.outputs.sinks.iter().all(Sink::is_closed)
 }
 
 fn report_round(instance: &mut Instance, round: Round) {

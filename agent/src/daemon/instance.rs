@@ -2,12 +2,15 @@
 
 use std::fs::{self, File};
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
 use aya::maps::{MapData, RingBuf};
 
 use super::canary;
 use super::coverage::{self, Verdict};
+use super::outputs::Outputs;
 use super::router::Router;
 use super::stream::Stream;
 use crate::allowlist::Allowlist;
@@ -19,8 +22,9 @@ use crate::enrich::Enricher;
 use crate::event::Host;
 use crate::event::decode::{self, Running};
 use crate::lookup::Lookups;
-use crate::sensor::{self, Refusal, Request, Sensor};
-use crate::sink::Sink;
+use crate::pattern::Watches;
+use crate::rules::{Detector, RuleSet};
+use crate::sensor::{self, Killer, Refusal, Request, Sensor};
 
 /// The inode number of the initial pid namespace, the same on every kernel.
 const HOST_PID_NAMESPACE: u32 = 0xefff_fffc;
@@ -37,14 +41,30 @@ pub struct Instance {
     pub allowlist: Allowlist,
     /// The rootkit checks that couldn't run the last time.
     pub rootkit_problems: Vec<Problem>,
+    /// Why the rules on disk aren't the ones in force.
+    pub reload_problem: Option<Problem>,
+    pub reloads: u64,
     pub started_ns: u64,
+    state_dir: PathBuf,
 }
 
 impl Instance {
+    /// One with no rules and no sinks, for the verdicts of its self-test.
+    pub fn trial(request: &Request, state_dir: &Path) -> Result<Self, sensor::Error> {
+        let detector = Detector::new(Arc::default(), Duration::ZERO);
+        let router = Router::new(
+            request.events,
+            Watches::default(),
+            Lookups::none(),
+            detector,
+            Outputs::default(),
+        );
+        Self::start(request, router, state_dir)
+    }
+
     pub fn start(
         request: &Request,
-        sinks: Vec<Sink>,
-        lookups: Lookups,
+        mut router: Router,
         state_dir: &Path,
     ) -> Result<Self, sensor::Error> {
         let started_ns = clock::monotonic_ns();
@@ -60,7 +80,9 @@ impl Instance {
         if request.follow {
             sensor.follow(own_pid)?;
         }
-        let router = Router::new(request, sinks, lookups, own_pid);
+        let own_namespace = (!sees_all_processes).then_some(own.origin.pid_namespace);
+        router.own_pid = own_pid;
+        router.outputs.killer = sensor.identify.take().map(|it| Killer::new(it, own_namespace));
         let mut instance = Self {
             sensor,
             stream: new_stream(ring, running, router),
@@ -69,29 +91,56 @@ impl Instance {
             sees_all_processes,
             allowlist: Allowlist::default(),
             rootkit_problems: Vec::new(),
+            reload_problem: None,
+            reloads: 0,
             started_ns,
+            state_dir: state_dir.into(),
         };
-        instance.test_self(state_dir);
-        instance.sensor.detach_stand_ins();
+        instance.test_self();
         return_freed_memory();
         Ok(instance)
     }
 
-    fn test_self(&mut self, state_dir: &Path) {
+    /// Every event is judged by the old rules or by the new ones. The kernel reports what either
+    /// needs until the switch, and on failure the old ones stay.
+    pub fn switch_rules(&mut self, rules: RuleSet) -> Result<(), sensor::Error> {
+        let Self { sensor, stream, .. } = self;
+        let (before, after) =
+            (stream.router.needed(), stream.router.reported.union(rules.needs.kinds));
+        let filter = stream.router.watches.filter(&rules.needs.paths);
+        sensor.attach_for(after, &mut || stream.catch_up())?;
+        sensor.widen_path_filter(&filter)?;
+        stream.catch_up();
+        stream.router.detector.switch_to(Arc::new(rules));
+        if let Err(error) = sensor.narrow_path_filter(filter) {
+            log::warn!("{error}; the kernel goes on reporting the paths of the earlier rules too");
+        }
+        sensor.keep_only(after, &mut || stream.catch_up());
+        self.verdicts.retain(|verdict| after.contains(verdict.kind));
+        if before.union(after) != before {
+            self.test_self();
+        }
+        return_freed_memory();
+        Ok(())
+    }
+
+    fn test_self(&mut self) {
         let mut seen = Vec::new();
         for _ in 0..SELF_TEST_ATTEMPTS {
             self.stream.catch_up();
             self.stream.router.canary_events = Some(seen);
-            if let Err(error) = canary::run(state_dir) {
+            if let Err(error) = canary::run(&self.state_dir) {
                 log::warn!("the self-test cannot run the agent's own binary: {}", reason(&error));
             }
             self.stream.catch_up();
             seen = self.stream.router.canary_events.take().unwrap_or_default();
-            self.verdicts = coverage::assess(self.stream.router.wanted, &self.sensor.hooks, &seen);
+            self.verdicts =
+                coverage::assess(self.stream.router.needed(), &self.sensor.hooks, &seen);
             if self.verdicts.iter().all(|verdict| verdict.problem.is_none()) {
                 break;
             }
         }
+        self.sensor.detach_stand_ins();
     }
 
     /// It also covers, or stops covering, the processes that are running.
@@ -139,8 +188,8 @@ fn describe_host() -> Host {
     }
 }
 
-/// Parsing the kernel's BTF took tens of megabytes, which glibc would keep.
-fn return_freed_memory() {
+/// Parsing the kernel's BTF or many rules takes tens of megabytes, which glibc would keep.
+pub fn return_freed_memory() {
     #[cfg(target_env = "gnu")]
     // SAFETY: the call has no preconditions.
     unsafe {

@@ -5,30 +5,36 @@ mod command;
 pub mod coverage;
 mod event_loop;
 mod instance;
+mod outputs;
 pub mod passwd;
+mod reload;
 mod reports;
 mod review;
 mod router;
 pub mod state_dir;
 mod stream;
+mod watch;
 
 use std::ffi::OsString;
 use std::io;
 use std::sync::Arc;
 
-use agent_common::kind::Kind;
+use agent_common::kind::Kinds;
 use tokio::sync::Notify;
 
 use self::command::Watched;
 use self::event_loop::{EventLoop, StopSignals, forward_debug_log};
 pub use self::instance::Instance;
+use self::outputs::Outputs;
+use self::router::Router;
 use crate::allowlist;
 use crate::config::Config;
 use crate::control::server::{self, Server};
-use crate::diagnostics::reason;
+use crate::diagnostics::{counted, reason};
 use crate::lookup::Lookups;
 use crate::pattern::{self, Watches};
-use crate::rootkit::patrol::Patrol;
+use crate::redact::Redactor;
+use crate::rules::Detector;
 use crate::sensor::{self, Request};
 use crate::sink::{self, Sink};
 
@@ -38,6 +44,9 @@ pub enum Error {
     Sensor(#[from] sensor::Error),
     #[error(transparent)]
     Patterns(#[from] pattern::TooVaried),
+    /// Each has been reported with its place.
+    #[error("{} in the rules", counted(*.0, "error"))]
+    Rules(usize),
     #[error(transparent)]
     Allowlist(#[from] allowlist::Error),
     #[error(transparent)]
@@ -56,7 +65,7 @@ impl Error {
     pub fn exit_code(&self) -> u8 {
         match self {
             Self::Command(error) => error.exit_code(),
-            Self::Patterns(_) | Self::Allowlist(_) => 2,
+            Self::Patterns(_) | Self::Rules(_) | Self::Allowlist(_) => 2,
             _ => 1,
         }
     }
@@ -64,38 +73,53 @@ impl Error {
 
 /// Returns the exit code. With a command, watches only that and returns its code.
 pub fn run(config: &Config, command: &[OsString]) -> Result<u8, Error> {
-    let watches = Watches::new(&config.watch_open, &config.watch_write)?;
+    let watches = Watches::new(config.events, &config.watch_open, &config.watch_write)?;
     config.allowlist.check_size()?;
+    let (loaded, watch) = reload::load_watched(&config.rules);
+    if !loaded.report(false) {
+        return Err(Error::Rules(loaded.errors().count()));
+    }
+    if !loaded.remarks.is_empty() {
+        log::warn!(
+            "the rules have {}; `agent rules check` shows them",
+            counted(loaded.remarks.len(), "warning")
+        );
+    }
+    let rules = Arc::new(loaded.set);
     sensor::check_privileges()?;
     let _lock = state_dir::lock(&config.state_dir)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
         let stop = StopSignals::listen()?;
+        let reloads = reload::start(config.rules.clone(), (rules.digest.clone(), watch))?;
         let sink_closed = Arc::new(Notify::new());
         let sinks = config
             .outputs
             .iter()
             .map(|output| Sink::open(output, config.format, sink_closed.clone()));
         let request = Request {
-            events: config.events,
+            events: config.events.union(rules.needs.kinds),
             follow: !command.is_empty(),
             ring_bytes: config.ring_bytes,
             rate_limit: config.rate_limit,
-            watches,
+            filter: watches.filter(&rules.needs.paths),
+            may_kill: !config.rules.kill.is_empty(),
         };
-        let lookups = Lookups::start(config.digests, config.events)?;
-        let mut instance = Instance::start(
-            &request,
-            sinks.collect::<Result<_, _>>()?,
+        // A reload may come to need any event.
+        let foreseen = if config.rules.paths.is_empty() { request.events } else { Kinds::ALL };
+        let lookups = Lookups::start(config.digests, foreseen)?;
+        let (sinks, redactor) =
+            (sinks.collect::<Result<_, _>>()?, Redactor::new(&config.redactions));
+        let outputs = Outputs { sinks, redactor, killer: None };
+        let router = Router::new(
+            config.events,
+            watches,
             lookups,
-            &config.state_dir,
-        )?;
+            Detector::new(rules, config.fold_window),
+            outputs,
+        );
+        let mut instance = Instance::start(&request, router, &config.state_dir)?;
         instance.set_allowlist(config.allowlist.clone())?;
-        // The checks are of the host, not of a command.
-        let has_patrol = config.events.contains(Kind::Rootkit) && command.is_empty();
-        let patrol = has_patrol
-            .then(|| Patrol::start(instance.sensor.peeker.clone(), config.rootkit_interval))
-            .transpose()?;
         if config.verbose {
             forward_debug_log(&mut instance)?;
         }
@@ -106,7 +130,19 @@ pub fn run(config: &Config, command: &[OsString]) -> Result<u8, Error> {
             .map(|(program, args)| Watched::spawn(program, args))
             .transpose()?;
 
-        Ok(EventLoop { instance, server, stop, sink_closed, command, patrol }.run().await?)
+        let (patrol, rootkit_interval) = (None, config.rootkit_interval);
+        Ok(EventLoop {
+            instance,
+            server,
+            stop,
+            sink_closed,
+            command,
+            patrol,
+            rootkit_interval,
+            reloads,
+        }
+        .run()
+        .await?)
     })
 }
 
@@ -116,6 +152,10 @@ fn announce(instance: &Instance) {
         log::warn!("{problem}");
     }
     let attached = instance.sensor.hooks.iter().filter(|state| state.attached.is_some()).count();
+    let rules = instance.stream.router.detector.rules();
+    if !rules.rules.is_empty() {
+        log::info!("{rules}");
+    }
     match &instance.sensor.lsm {
         Ok(()) => log::info!("{state}: {attached} hooks, through the BPF LSM"),
         Err(refusal) => log::info!("{state}: {attached} hooks, through kprobes, because {refusal}"),

@@ -6,10 +6,12 @@ use agent_common::settings::Counters;
 use super::coverage::{self, Verdict};
 use super::instance::Instance;
 use crate::clock::{self, SECOND_NS};
-use crate::control::status::{self, Drops, EventStatus, HookStatus, SinkStatus, Status};
+use crate::control::status::{
+    self, Drops, EventStatus, HookStatus, RulesStatus, SinkStatus, Status,
+};
 use crate::latency::{Distribution, HookTimes, KernelRuns, Report};
 use crate::sensor::{Error, HookState, host};
-use crate::sink::{Sink, Tally};
+use crate::sink::{ALERTS, Sink, Tally};
 
 /// What became of the records of one kind.
 #[derive(Clone, Copy)]
@@ -24,15 +26,13 @@ impl Instance {
     /// By kind.
     pub fn accounts(&self) -> Result<[Account; Kind::COUNT], Error> {
         // The sinks first, so that they can't be ahead of the kernel's count.
-        let sinks: Vec<_> = self.stream.router.sinks.iter().map(Sink::tallies).collect();
+        let sinks: Vec<_> = self.stream.router.outputs.sinks.iter().map(Sink::tallies).collect();
         let counters = self.sensor.counters()?;
         Ok(std::array::from_fn(|kind| {
             let Counters { produced, ring_full, no_space, rate_limited, allowlisted } =
                 counters[kind];
             let counts = self.stream.router.counts[kind];
-            let tallies = sinks.iter().map(|tallies| tallies[kind]);
-            let worst =
-                tallies.max_by_key(|tally| (tally.dropped, tally.queued)).unwrap_or_default();
+            let worst = worst(sinks.iter().map(|tallies| tallies[kind]));
             Account {
                 produced: (produced + counts.made)
                     .saturating_sub(counts.withheld + counts.allowlisted),
@@ -67,7 +67,7 @@ impl Instance {
                 allowlisted,
             }
         };
-        let unreported = Kind::ALL.iter().filter(|&&kind| !router.wanted.contains(kind));
+        let unreported = Kind::ALL.iter().filter(|&&kind| !router.reported.contains(kind));
         let lost =
             unreported.map(|&kind| (kind.name().into(), accounts[kind as usize].drops.total()));
         Ok(Status {
@@ -79,14 +79,51 @@ impl Instance {
             kernel: host::kernel_release(),
             scope: if self.follows_command { "command" } else { "host" }.into(),
             bpf_lsm: self.sensor.lsm.is_ok(),
-            problems: [coverage::problems(&self.verdicts), self.rootkit_problems.clone()].concat(),
+            problems: [
+                coverage::problems(&self.verdicts),
+                self.rootkit_problems.clone(),
+                Vec::from_iter(self.reload_problem.clone()),
+            ]
+            .concat(),
+            rules: self.rules_status(&accounts),
             lookups_missed: router.lookups.missed,
             hooks: self.sensor.hooks.iter().map(hook_status).collect(),
-            events: self.verdicts.iter().map(event).collect(),
-            sinks: router.sinks.iter().map(|sink| self.sink_status(sink)).collect(),
+            events: self
+                .verdicts
+                .iter()
+                .filter(|it| router.reported.contains(it.kind))
+                .map(event)
+                .collect(),
+            sinks: router.outputs.sinks.iter().map(|sink| self.sink_status(sink)).collect(),
             lost_state_records: lost.filter(|&(_, count)| count > 0).collect(),
             enrichment: self.stream.enricher.statistics(),
         })
+    }
+
+    /// For the sink that lost most.
+    pub fn alerts(&self) -> Tally {
+        worst(self.stream.router.outputs.sinks.iter().map(|sink| sink.tallies()[ALERTS]))
+    }
+
+    fn rules_status(&self, accounts: &[Account; Kind::COUNT]) -> RulesStatus {
+        let detector = &self.stream.router.detector;
+        let (rules, alerts) = (detector.rules(), self.alerts());
+        let (active, skipped) = rules.counts();
+        let needed =
+            self.verdicts.iter().filter(|verdict| rules.needs.kinds.contains(verdict.kind));
+        // What a sink drops, the rules have seen.
+        let unseen = |kind: Kind| Drops { sink: 0, ..accounts[kind as usize].drops }.total();
+        RulesStatus {
+            hash: rules.digest.clone(),
+            active,
+            skipped,
+            reloads: self.reloads,
+            events: needed.map(|verdict| (verdict.kind.name().into(), verdict.coverage)).collect(),
+            events_lost: rules.needs.kinds.iter().map(unseen).sum(),
+            statistics: detector.statistics(),
+            alerts_delivered: alerts.delivered,
+            alerts_dropped: alerts.dropped,
+        }
     }
 
     fn uptime_ns(&self) -> u64 {
@@ -98,7 +135,7 @@ impl Instance {
         let by_event = |count: fn(Tally) -> u64| {
             self.stream
                 .router
-                .wanted
+                .reported
                 .iter()
                 .map(|kind| (kind.name().into(), count(reading.tallies[kind as usize])))
                 .collect()
@@ -107,6 +144,8 @@ impl Instance {
             sink: sink.destination.to_string(),
             delivered: by_event(|tally| tally.delivered),
             dropped: by_event(|tally| tally.dropped),
+            alerts_delivered: reading.tallies[ALERTS].delivered,
+            alerts_dropped: reading.tallies[ALERTS].dropped,
             failure: reading.failure,
         }
     }
@@ -123,7 +162,12 @@ impl Instance {
             })
         };
         let mut hook_to_sink = Distribution::default();
-        self.stream.router.sinks.iter().for_each(|sink| hook_to_sink.add(&sink.reading().delay));
+        self.stream
+            .router
+            .outputs
+            .sinks
+            .iter()
+            .for_each(|sink| hook_to_sink.add(&sink.reading().delay));
         Ok(Report {
             started_ns: self.started_ns,
             span_ns: self.uptime_ns(),
@@ -138,6 +182,10 @@ impl Instance {
             hook_to_sink: Some(hook_to_sink),
         })
     }
+}
+
+fn worst(tallies: impl Iterator<Item = Tally>) -> Tally {
+    tallies.max_by_key(|tally| (tally.dropped, tally.queued)).unwrap_or_default()
 }
 
 fn hook_status(state: &HookState) -> HookStatus {

@@ -12,6 +12,7 @@ use super::instance::{Instance, read_snapshot};
 use crate::clock;
 use crate::event::LossSummary;
 use crate::event::decode::Running;
+use crate::sink::ROWS;
 
 /// From the first activity to the review.
 const DELAY: Duration = Duration::from_secs(1);
@@ -24,8 +25,8 @@ type Repair = (Vec<Running>, u64);
 pub struct Review {
     pub due: Option<Instant>,
     quiet_until: Instant,
-    /// By kind.
-    losses_told: [u64; Kind::COUNT],
+    /// By kind, and then for alerts.
+    losses_told: [u64; ROWS],
     /// Misses and lost exits at the last repair.
     damage_repaired: u64,
     repairer: Option<thread::JoinHandle<()>>,
@@ -39,7 +40,7 @@ impl Review {
         Self {
             due: None,
             quiet_until: Instant::now(),
-            losses_told: [0; Kind::COUNT],
+            losses_told: [0; ROWS],
             damage_repaired: 0,
             repairer: None,
             sender,
@@ -67,8 +68,11 @@ impl Review {
             return false;
         };
         let mut summary = LossSummary { wall_ns: clock::wall_ns(), lost: Vec::new() };
-        for ((&kind, account), told) in Kind::ALL.iter().zip(accounts).zip(&mut self.losses_told) {
-            let new = account.drops.total().saturating_sub(*told);
+        let of_events =
+            Kind::ALL.iter().zip(accounts).map(|(kind, it)| (kind.name(), it.drops.total()));
+        let lost = of_events.chain([("alert", instance.alerts().dropped)]);
+        for ((kind, total), told) in lost.zip(&mut self.losses_told) {
+            let new = total.saturating_sub(*told);
             *told += new;
             summary.lost.extend((new > 0).then_some((kind, new)));
         }
@@ -79,7 +83,7 @@ impl Review {
             "lost {}; raise --ring-size, report fewer --events, or speed up the output",
             summary.by_kind()
         );
-        instance.stream.router.sinks.iter_mut().for_each(|sink| sink.losses(&summary));
+        instance.stream.router.outputs.sinks.iter_mut().for_each(|sink| sink.losses(&summary));
         true
     }
 

@@ -1,19 +1,19 @@
-//! Decides where a whole event goes.
+//! Decides where a whole event goes: to the rules, to the sinks, or nowhere.
 
 use agent_common::kind::{Kind, Kinds};
 use agent_common::records::flag;
 
+use super::outputs::Outputs;
 use crate::event::{Event, Outcome};
 use crate::lookup::Lookups;
 use crate::pattern::Watches;
-use crate::sensor::Request;
-use crate::sink::Sink;
+use crate::rules::Detector;
 
 /// What corrects the kernel's count of the events of one kind.
 #[derive(Clone, Copy, Default)]
 pub struct Counts {
     /// Never asked for: the agent's own, its canary's, kernel threads' exits, and paths that only
-    /// the kernel's rough filter took for a match.
+    /// a rule or the kernel's rough filter took for a match.
     pub withheld: u64,
     /// Execs and exits, which reach the agent even for an allowlisted process.
     pub allowlisted: u64,
@@ -22,12 +22,14 @@ pub struct Counts {
 }
 
 pub struct Router {
-    pub wanted: Kinds,
-    watches: Watches,
+    /// The events that are written. The rules may need others.
+    pub reported: Kinds,
+    pub watches: Watches,
     pub lookups: Lookups,
-    pub sinks: Vec<Sink>,
+    pub detector: Detector<Event>,
+    pub outputs: Outputs,
     /// The agent's pid as the hooks see it.
-    own_pid: u32,
+    pub own_pid: u32,
     /// While the self-test runs: the kind and outcome of each event of the agent's children.
     pub canary_events: Option<Vec<(Kind, Outcome)>>,
     /// By kind.
@@ -35,22 +37,30 @@ pub struct Router {
     pub saw_module_load: bool,
 }
 
-fn write(sinks: &mut [Sink]) -> impl FnMut(&Event) {
-    |event| sinks.iter_mut().for_each(|sink| sink.event(event))
-}
-
 impl Router {
-    pub fn new(request: &Request, sinks: Vec<Sink>, lookups: Lookups, own_pid: u32) -> Self {
+    pub fn new(
+        reported: Kinds,
+        watches: Watches,
+        lookups: Lookups,
+        detector: Detector<Event>,
+        outputs: Outputs,
+    ) -> Self {
         Self {
-            wanted: request.events,
-            watches: request.watches.clone(),
+            reported,
+            watches,
             lookups,
-            sinks,
-            own_pid,
+            detector,
+            outputs,
+            own_pid: 0,
             canary_events: None,
             counts: [Counts::default(); Kind::COUNT],
             saw_module_load: false,
         }
+    }
+
+    /// The events that are written, and those that rules need.
+    pub fn needed(&self) -> Kinds {
+        self.reported.union(self.detector.rules().needs.kinds)
     }
 
     pub fn route(&mut self, event: &Event) {
@@ -61,12 +71,13 @@ impl Router {
         let is_own = is_canary || event.actor.process.key.pid == self.own_pid;
         self.saw_module_load |= event.kind == Kind::ModuleLoad;
         let counts = &mut self.counts[event.kind as usize];
-        if is_own || event.flags & flag::KERNEL_THREAD != 0 || !self.watches.admit(event) {
+        if is_own || event.flags & flag::KERNEL_THREAD != 0 {
             counts.withheld += 1;
         } else if event.flags & flag::ALLOWLISTED != 0 {
             counts.allowlisted += 1;
-        } else if self.wanted.contains(event.kind) {
-            self.lookups.pass(event, &mut write(&mut self.sinks));
+        } else if self.needed().contains(event.kind) {
+            let (lookups, mut deliver) = self.after_lookups();
+            lookups.pass(event, &mut deliver);
         }
     }
 
@@ -75,12 +86,32 @@ impl Router {
         self.route(event);
     }
 
-    /// Writes the events whose look-ups are done or overdue.
-    pub fn release(&mut self, now_ns: u64) {
-        self.lookups.release(now_ns, &mut write(&mut self.sinks));
+    /// The look-ups, and what takes the events that leave them.
+    fn after_lookups(&mut self) -> (&mut Lookups, impl FnMut(&Event)) {
+        let Self { reported, watches, lookups, detector, outputs, counts, .. } = self;
+        let deliver = |event: &Event| {
+            if reported.contains(event.kind) && watches.admit(event) {
+                outputs.event(event);
+            } else {
+                counts[event.kind as usize].withheld += 1;
+            }
+            detector.take(event, outputs);
+        };
+        (lookups, deliver)
     }
 
-    pub fn finish_lookups(&mut self) {
-        self.lookups.finish(&mut write(&mut self.sinks));
+    /// Delivers the events whose look-ups are done or overdue.
+    pub fn release(&mut self, now_ns: u64) {
+        let (lookups, mut deliver) = self.after_lookups();
+        lookups.release(now_ns, &mut deliver);
+    }
+
+    /// Delivers whatever is held: events, and the counts of repeated alerts.
+    pub fn finish(&mut self) {
+        {
+            let (lookups, mut deliver) = self.after_lookups();
+            lookups.finish(&mut deliver);
+        }
+        self.detector.end_repeats(u64::MAX, &mut self.outputs);
     }
 }

@@ -42,7 +42,7 @@ impl Stream {
             self.enricher.expire(if emptied { now_ns } else { read_up_to_ns }, emit);
         }
         self.router.release(clock::monotonic_ns());
-        self.router.sinks.iter_mut().for_each(Sink::flush);
+        self.router.outputs.sinks.iter_mut().for_each(Sink::flush);
         emptied || read_up_to_ns > until_ns
     }
 
@@ -57,11 +57,18 @@ impl Stream {
         while !self.pump(now_ns) {}
     }
 
+    /// Ends the windows of correlations and of repeats that are over.
+    pub fn end_windows(&mut self) {
+        let now_ns = clock::monotonic_ns();
+        self.catch_up();
+        self.router.detector.advance(now_ns, &mut self.router.outputs);
+    }
+
     /// Catches up, and gives up on results that haven't come.
     pub fn drain(&mut self) {
         self.catch_up();
         self.enricher.expire(u64::MAX, &mut |event| self.router.route(event));
-        self.router.finish_lookups();
-        self.router.sinks.iter_mut().for_each(Sink::finish);
+        self.router.finish();
+        self.router.outputs.sinks.iter_mut().for_each(Sink::finish);
     }
 }

@@ -7,15 +7,19 @@ use std::net::IpAddr;
 use agent_common::kind::Kind;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use serde_json::Value;
 
 use super::escape::{append, json_string};
-use super::fields::{ACTOR_FIELDS, ANCESTOR_FIELDS, Field, Getter, event_fields};
+use super::fields::{
+    ACTOR_FIELDS, ALERT_FIELDS, ANCESTOR_FIELDS, Field, Getter, HOST_OBJECTS, event_fields,
+};
 use super::timestamp::Timestamps;
-use super::{Actor, Args, Event, FORMAT_VERSION, LossSummary, Process, Text};
+use super::{Actor, Alert, Args, Event, FORMAT_VERSION, LossSummary, Process, Text};
 
 /// The one object that both an actor's fields and an event's fields go into.
 const SHARED_OBJECT: &str = "process";
-const HOST_OBJECTS: [&str; 3] = ["host", "agent", "ecs"];
+/// Every event starts with its time, so the first of these in a line is ours.
+const KIND_MEMBER: &[u8] = br#""kind":"event""#;
 const CACHED_ACTORS: usize = 128;
 /// A longer rendering isn't kept, which caps the cache.
 const MAX_CACHED_BYTES: usize = 8 * 1024;
@@ -85,6 +89,7 @@ pub struct JsonWriter {
     actor: Plan<Actor>,
     /// For an event of no process.
     host: Vec<Node<Actor>>,
+    alert: Vec<Node<Alert>>,
     rendered: Vec<RenderedActor>,
     of_events: Members,
     of_actors: Members,
@@ -101,6 +106,7 @@ impl JsonWriter {
                 .into_iter()
                 .filter(|node| HOST_OBJECTS.contains(&node.name))
                 .collect(),
+            alert: nest(ALERT_FIELDS),
             rendered: vec![RenderedActor::default(); CACHED_ACTORS],
             of_events: Members::default(),
             of_actors: Members::default(),
@@ -122,6 +128,38 @@ impl JsonWriter {
         out.extend_from_slice(b"}\n");
     }
 
+    /// The event's line, with another `event.kind` and the alert's own members.
+    pub fn alert(&mut self, out: &mut Vec<u8>, event: &Event, alert: &Alert) {
+        let start = out.len();
+        self.event(out, event);
+        if let Some(offset) = memchr::memmem::find(&out[start..], KIND_MEMBER) {
+            let members = format!(r#""kind":"alert","severity":{}"#, alert.rule.severity());
+            out.splice(start + offset..start + offset + KIND_MEMBER.len(), members.bytes());
+        }
+        out.truncate(out.len() - b"}\n".len());
+        out.push(b',');
+        self.of_events.write(out, &self.alert, alert);
+        close(out, b'}');
+        out.push(b'\n');
+    }
+
+    /// As [`Self::alert`], for an event that is JSON already.
+    pub fn recorded_alert(&mut self, event: &Value, alert: &Alert) -> Value {
+        let mut members = vec![b'{'];
+        self.of_events.write(&mut members, &self.alert, alert);
+        close(&mut members, b'}');
+        let mut line = event.as_object().cloned().unwrap_or_default();
+        line.shift_remove("event.kind");
+        let mut about = line.get("event").and_then(Value::as_object).cloned().unwrap_or_default();
+        about.extend([
+            ("kind".into(), "alert".into()),
+            ("severity".into(), alert.rule.severity().into()),
+        ]);
+        line.insert("event".into(), about.into());
+        line.extend(serde_json::from_slice::<serde_json::Map<_, _>>(&members).unwrap_or_default());
+        line.into()
+    }
+
     fn actor(&mut self, out: &mut Vec<u8>, actor: &Actor) {
         let cached = &mut self.rendered[actor.serial as usize % CACHED_ACTORS];
         if cached.serial == Some(actor.serial) {
@@ -139,7 +177,7 @@ impl JsonWriter {
 
     pub fn losses(&mut self, out: &mut Vec<u8>, summary: &LossSummary) {
         let lost: serde_json::Map<_, _> =
-            summary.lost.iter().map(|&(kind, count)| (kind.name().into(), count.into())).collect();
+            summary.lost.iter().map(|&(kind, count)| (kind.into(), count.into())).collect();
         let line = serde_json::json!({
             "@timestamp": String::from_utf8_lossy(&self.of_events.timestamps.format(summary.wall_ns)),
             "event": { "kind": "event", "action": "events_lost" },
@@ -217,8 +255,8 @@ fn args(out: &mut Vec<u8>, name: &str, args: &Args) {
     mark_if_truncated(out, name, &args.text);
 }
 
-fn ip(out: &mut Vec<u8>, address: IpAddr) {
-    quoted(out, |out| match address {
+pub fn address(out: &mut Vec<u8>, address: IpAddr) {
+    match address {
         // `Display` would cost more than the rest of the event.
         IpAddr::V4(address) => {
             for octet in address.octets() {
@@ -228,7 +266,7 @@ fn ip(out: &mut Vec<u8>, address: IpAddr) {
             out.pop();
         }
         IpAddr::V6(address) => append(out, format_args!("{address}")),
-    });
+    }
 }
 
 /// Writes the members of objects.
@@ -277,7 +315,7 @@ impl Members {
             Getter::Made(get) => word(out, get(subject)?.as_bytes()),
             Getter::MadeList(get) => {
                 let items = Some(get(subject)).filter(|items| !items.is_empty())?;
-                list(out, items, |out, item| word(out, item.as_bytes()));
+                list(out, items, |out, item| _ = json_string(out, item.as_bytes()));
             }
             Getter::Bytes(get) => bytes(out, node.name, get(subject)?),
             Getter::Path(get) => match get(subject) {
@@ -286,7 +324,7 @@ impl Members {
             },
             Getter::OptionalPath(get) => path(out, node.name, get(subject)?),
             Getter::Args(get) => args(out, node.name, get(subject)?),
-            Getter::Ip(get) => ip(out, get(subject)?),
+            Getter::Ip(get) => get(subject).map(|ip| quoted(out, |out| address(out, ip)))?,
             Getter::Time(get) => word(out, &self.timestamps.format(get(subject))),
             Getter::Ancestors(get) => {
                 let members = self.ancestor.clone();

@@ -1,26 +1,28 @@
 //! Events: decoded from ring records, and written as JSON or as text. Nothing here does I/O.
 
+mod alert;
 pub mod decode;
 mod describe;
 mod detail;
 pub mod dns;
 mod escape;
-mod fields;
+pub mod fields;
 #[cfg(test)]
 pub mod fixtures;
 pub mod json;
-mod names;
+pub mod names;
 mod process;
 #[cfg(test)]
-mod reference;
+pub mod reference;
 pub mod text;
-mod timestamp;
+pub mod timestamp;
 
 use std::rc::Rc;
 use std::sync::Arc;
 
 use agent_common::kind::Kind;
 
+pub use self::alert::{Alert, Level, Response, RuleInfo};
 pub use self::detail::{Detail, Ends, ExecContext, Finding, Found, Stream};
 pub use self::process::{Actor, Ancestors, Args, Cgroup, Container, Host, Process, Program};
 
@@ -91,7 +93,8 @@ pub struct Event {
 /// Tells readers of the stream what they have missed since the last such summary.
 pub struct LossSummary {
     pub wall_ns: i64,
-    pub lost: Vec<(Kind, u64)>,
+    /// By the name of the kind of record, or `alert`.
+    pub lost: Vec<(&'static str, u64)>,
 }
 
 impl LossSummary {
@@ -99,7 +102,7 @@ impl LossSummary {
     pub fn by_kind(&self) -> String {
         self.lost
             .iter()
-            .map(|(kind, count)| format!("{} {count}", kind.name()))
+            .map(|(kind, count)| format!("{kind} {count}"))
             .collect::<Vec<_>>()
             .join(", ")
     }

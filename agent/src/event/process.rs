@@ -45,7 +45,7 @@ pub struct Program {
     pub socket_holder: Option<(u32, u32)>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Process {
     pub key: ProcessKey,
     pub entity_id: String,
@@ -88,7 +88,7 @@ pub struct Host {
 }
 
 /// A process in its circumstances. Events share one until something about it changes.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Actor {
     /// Unique to this value, so that its rendering can be cached.
     pub serial: u64,

@@ -8,8 +8,10 @@ use agent_common::kind::{Kind, Kinds};
 use serde_json::{Map, Value, json};
 
 use super::FORMAT_VERSION;
-use super::fields::{ACTOR_FIELDS, ANCESTOR_FIELDS, Field, Getter, event_fields};
+use super::fields::{ACTOR_FIELDS, ALERT_FIELDS, ANCESTOR_FIELDS, Field, Getter, event_fields};
 use super::json::{Content, Node, nest};
+
+const SEVERITY: &str = "The level as a number: 0, 21, 47, 73 or 99.";
 
 fn type_name<S>(getter: &Getter<S>) -> &'static str {
     match getter {
@@ -58,7 +60,11 @@ fn markdown() -> String {
             field.doc
         );
     }
-    text
+    text + &format!(
+        "\n## Alerts\n\nAn [alert](rules.md#alerts) has its event's fields, and these.\n\n{COLUMNS}\
+         | `event.severity` | number | {SEVERITY} |\n{}",
+        rows("", ALERT_FIELDS)
+    )
 }
 
 fn closed_object() -> Value {
@@ -122,25 +128,32 @@ fn schema() -> String {
     ]));
     add_members(&mut root, &nest(event_fields()));
     add_members(&mut root, &nest(ACTOR_FIELDS));
+    add_members(&mut root, &nest(ALERT_FIELDS));
+    root["properties"]["event"]["properties"]["severity"] =
+        json!({ "type": "integer", "description": SEVERITY });
     root["properties"]["lost"] = json!({
         "type": "object",
         "additionalProperties": { "type": "integer" },
-        "description": "In `events_lost`: how many records of each kind were lost since the last one.",
+        "description": "In `events_lost`: how many records of each kind, and alerts, were lost since the last one.",
     });
     format!("{root:#}\n")
 }
 
+/// Of a generated file in `docs`.
+pub fn assert_current(name: &str, generated: &str) {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs").join(name);
+    if env::var_os("AGENT_UPDATE_DOCS").is_some() {
+        fs::write(&path, generated).unwrap();
+    }
+    let committed = fs::read_to_string(path).unwrap_or_default();
+    assert!(
+        committed == generated,
+        "docs/{name} is stale; rerun this test with AGENT_UPDATE_DOCS=1"
+    );
+}
+
 #[test]
 fn the_committed_reference_and_schema_are_current() {
-    let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs");
-    for (name, generated) in [("fields.md", markdown()), ("event.schema.json", schema())] {
-        if env::var_os("AGENT_UPDATE_DOCS").is_some() {
-            fs::write(docs.join(name), &generated).unwrap();
-        }
-        let committed = fs::read_to_string(docs.join(name)).unwrap_or_default();
-        assert!(
-            committed == generated,
-            "docs/{name} is stale; rerun this test with AGENT_UPDATE_DOCS=1"
-        );
-    }
+    assert_current("fields.md", &markdown());
+    assert_current("event.schema.json", &schema());
 }

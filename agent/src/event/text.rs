@@ -6,7 +6,7 @@ use zerocopy::IntoBytes;
 use super::describe::describe;
 use super::escape::{append, terminal_word};
 use super::timestamp::Timestamps;
-use super::{Event, LossSummary, Outcome, names, until_nul};
+use super::{Alert, Event, Level, LossSummary, Outcome, names, until_nul};
 
 const SHORT_CONTAINER_ID: usize = 12;
 
@@ -60,6 +60,23 @@ impl TextWriter {
             _ => Style::Magenta,
         };
         self.start_line(out, event.wall_ns, style, event.kind.name());
+        self.end_line(out, event);
+    }
+
+    pub fn alert(&mut self, out: &mut Vec<u8>, event: &Event, alert: &Alert) {
+        let is_grave = matches!(alert.rule.level, Level::High | Level::Critical);
+        self.start_line(
+            out,
+            event.wall_ns,
+            if is_grave { Style::Red } else { Style::Yellow },
+            "ALERT",
+        );
+        self.styled(out, Style::Bold, |out| append(out, format_args!("{alert}")));
+        append(out, format_args!(": {} ", event.kind.name()));
+        self.end_line(out, event);
+    }
+
+    fn end_line(&self, out: &mut Vec<u8>, event: &Event) {
         if !event.actor.is_nobody() {
             self.actor(out, event);
         }

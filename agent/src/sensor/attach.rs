@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::rc::Rc;
 
-use agent_common::hooks::{Hook, Mechanism};
+use agent_common::hooks::{Hook, Mechanism, Role};
 use agent_common::settings::{PROBE_ERRNO, PROBE_PROTOCOL};
 use aya::programs::{
     BtfTracePoint, FEntry, FExit, KProbe, Lsm, Program, ProgramError, ProgramFd, RawTracePoint,
@@ -11,7 +11,8 @@ use aya::programs::{
 use aya::{Btf, Ebpf};
 use rustix::net::{AddressFamily, Protocol, SocketType};
 
-use super::layout::Candidate;
+use super::Error;
+use super::layout::{Candidate, Layout};
 use super::refusal::Refusal;
 
 /// A program at work. Dropping it detaches the program.
@@ -74,7 +75,38 @@ pub fn probe_lsm(ebpf: &mut Ebpf, btf: &Btf) -> Result<(), Refusal> {
     }
 }
 
-pub fn attach(
+/// Fails if processes can't be tracked. Any other hook that fails is returned with its refusals,
+/// unless it is for a place that this kernel lacks.
+pub fn all(
+    ebpf: &mut Ebpf,
+    btf: &Btf,
+    layout: &Layout,
+    wanted: &[Hook],
+    lsm: &Result<(), Refusal>,
+    meanwhile: &mut dyn FnMut(),
+) -> Result<Vec<HookState>, Error> {
+    let mut hooks: Vec<HookState> = Vec::new();
+    for &hook in wanted {
+        meanwhile();
+        let carrier = hooks
+            .iter()
+            .find(|state| Some(state.hook) == hook.carried_by() && state.attached.is_some());
+        let state = match carrier {
+            Some(carrier) => HookState { hook, ..carrier.clone() },
+            None => attach(ebpf, btf, hook, &layout.candidates[hook as usize], lsm),
+        };
+        match (hook.spec().role, state.failure()) {
+            (Role::Tracking, Some(refusal)) => {
+                return Err(Error::Tracking { hook: hook.name(), refusal: refusal.clone() });
+            }
+            (Role::SourceIfPresent | Role::DetailIfPresent, Some(Refusal::NoSuchPlace(_))) => {}
+            _ => hooks.push(state),
+        }
+    }
+    Ok(hooks)
+}
+
+fn attach(
     ebpf: &mut Ebpf,
     btf: &Btf,
     hook: Hook,

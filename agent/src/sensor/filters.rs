@@ -3,9 +3,10 @@
 use agent_common::path_filter::PathFilter;
 use agent_common::records::ProcessKey;
 use agent_common::settings::{AllowKey, MAX_ALLOWED_BYTES};
-use aya::Ebpf;
 use aya::maps::lpm_trie::Key;
 use aya::maps::{Array, HashMap, LpmTrie, Map, MapError};
+
+use zerocopy::IntoBytes;
 
 use super::readings::Plain;
 use super::{Error, Sensor};
@@ -18,8 +19,8 @@ fn change(
     map.ok_or(MapError::KeyNotFound).and_then(write).map_err(|source| Error::Map { name, source })
 }
 
-pub fn set_path_filter(ebpf: &mut Ebpf, filter: &PathFilter) -> Result<(), Error> {
-    change(ebpf.map_mut("PATH_FILTER"), "PATH_FILTER", |map| {
+pub fn set_path_filter(map: Option<&mut Map>, filter: &PathFilter) -> Result<(), Error> {
+    change(map, "PATH_FILTER", |map| {
         Array::<_, Plain<PathFilter>>::try_from(map)?.set(0, Plain(*filter), 0)
     })
 }
@@ -31,6 +32,20 @@ impl Sensor {
         write: impl FnOnce(&mut Map) -> Result<(), MapError>,
     ) -> Result<(), Error> {
         change(self.maps.get_mut(name), name, write)
+    }
+
+    /// Lets these paths through as well. The kernel may read the filter while it is written, but
+    /// this only sets bits, so at no moment does it let fewer through.
+    pub fn widen_path_filter(&mut self, more: &PathFilter) -> Result<(), Error> {
+        let bytes = self.request.filter.as_mut_bytes().iter_mut();
+        bytes.zip(more.as_bytes()).for_each(|(own, more)| *own |= more);
+        set_path_filter(self.maps.get_mut("PATH_FILTER"), &self.request.filter)
+    }
+
+    /// To a filter that it was widened by, which only clears bits.
+    pub fn narrow_path_filter(&mut self, filter: Box<PathFilter>) -> Result<(), Error> {
+        self.request.filter = filter;
+        set_path_filter(self.maps.get_mut("PATH_FILTER"), &self.request.filter)
     }
 
     pub fn follow(&mut self, pid: u32) -> Result<(), Error> {

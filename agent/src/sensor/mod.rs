@@ -3,8 +3,10 @@
 
 mod attach;
 mod btf;
+mod change;
 mod filters;
 pub mod host;
+mod killer;
 mod layout;
 mod peek;
 mod readings;
@@ -13,24 +15,26 @@ mod syscall;
 
 use std::collections::HashMap;
 use std::fs::File;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::{fs, io};
 
-use agent_common::hooks::{Hook, Role};
-use agent_common::kind::{Kind, Kinds};
+use agent_common::hooks::Hook;
+use agent_common::kind::Kinds;
+use agent_common::path_filter::PathFilter;
 use agent_common::settings::{MAX_FOLLOWED, SLOT_ATTEMPTS, SLOTS_PER_CPU};
 use aya::maps::{Map, MapData, MapError, RingBuf};
 use aya::programs::{Iter, ProgramFd};
 use aya::{Btf, Ebpf, EbpfError, EbpfLoader};
-use zerocopy::IntoBytes;
+use zerocopy::{FromZeros, IntoBytes};
 
 pub use self::attach::HookState;
 use self::attach::program;
+pub use self::killer::Killer;
 use self::layout::Layout;
 pub use self::peek::Peeker;
 pub use self::refusal::Refusal;
 use crate::diagnostics::reason;
-use crate::pattern::Watches;
 
 const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 
@@ -55,6 +59,8 @@ pub enum Error {
     Tracking { hook: &'static str, refusal: Refusal },
     #[error("cannot list the running processes: {0}")]
     Snapshot(Refusal),
+    #[error("cannot tell processes apart for --kill: {0}")]
+    Identify(Refusal),
     #[error("cannot use the BPF map {name}: {source}")]
     Map { name: &'static str, source: MapError },
 }
@@ -67,9 +73,10 @@ impl Error {
                 "mount sysfs at /sys, and use Linux 6.1 or later built with CONFIG_DEBUG_INFO_BTF=y"
                     .into()
             }
-            Self::Maps(refusal) | Self::Tracking { refusal, .. } | Self::Snapshot(refusal) => {
-                refusal.fix()
-            }
+            Self::Maps(refusal)
+            | Self::Tracking { refusal, .. }
+            | Self::Snapshot(refusal)
+            | Self::Identify(refusal) => refusal.fix(),
             Self::Map { .. } => {
                 "check that the host has memory to spare, or lower --ring-size".into()
             }
@@ -77,13 +84,15 @@ impl Error {
     }
 }
 
+#[derive(Clone)]
 pub struct Request {
     pub events: Kinds,
     /// Watch only the processes given to [`Sensor::follow`], and their descendants.
     pub follow: bool,
     pub ring_bytes: u32,
     pub rate_limit: Option<u32>,
-    pub watches: Watches,
+    pub filter: Box<PathFilter>,
+    pub may_kill: bool,
 }
 
 impl Request {
@@ -94,7 +103,8 @@ impl Request {
             follow: true,
             ring_bytes: 1 << 20,
             rate_limit: None,
-            watches: Watches::default(),
+            filter: Box::new(PathFilter::new_zeroed()),
+            may_kill: false,
         }
     }
 }
@@ -102,7 +112,13 @@ impl Request {
 /// Dropping it detaches every hook.
 pub struct Sensor {
     maps: HashMap<String, Map>,
+    ring: OwnedFd,
+    request: Request,
     snapshot: ProgramFd,
+    /// For a [`Killer`], if the request was for one.
+    pub identify: Option<ProgramFd>,
+    /// Hooks that this kernel has no place or no need for.
+    passed_over: Vec<Hook>,
     /// Whether LSM programs were seen to run.
     pub lsm: Result<(), Refusal>,
     pub hooks: Vec<HookState>,
@@ -127,21 +143,31 @@ fn read_btf() -> Result<(Layout, Btf), Error> {
     Ok((layout, Btf::parse(&bytes, Default::default()).map_err(|_| Error::BadBtf)?))
 }
 
-fn create_maps(layout: &Layout, request: &Request) -> Result<Ebpf, Refusal> {
+fn hooks_for(events: Kinds) -> impl Iterator<Item = Hook> {
+    Hook::ALL.iter().copied().filter(move |hook| hook.spec().serves.intersects(events))
+}
+
+/// `hooks` are those that this copy of the object is for.
+fn create_maps(
+    layout: &Layout,
+    request: &Request,
+    hooks: &[Hook],
+    ring_bytes: u32,
+) -> Result<Ebpf, Refusal> {
     let cpus = aya::util::nr_cpus()
         .map_err(|(path, error)| Refusal::Other(format!("{path}: {}", reason(&error))))?;
     let own_slots = cpus as u32 * SLOTS_PER_CPU;
     let mut settings = layout.settings;
     settings.ring_bytes = request.ring_bytes;
     settings.rate_limit = request.rate_limit.unwrap_or(u32::MAX);
-    settings.opens_report_creates = request.events.contains(Kind::FileCreate).into();
+    settings.opens_report_creates = hooks.contains(&Hook::FileCreate).into();
     settings.follow = request.follow.into();
     let log_level = if log::max_level() >= log::Level::Debug { u8::MAX } else { 0 };
     let loaded = EbpfLoader::new()
         .btf(None)
         .override_global("SETTINGS", settings.as_bytes(), true)
         .override_global(aya_log::LEVEL, &log_level, true)
-        .map_max_entries("EVENTS", request.ring_bytes)
+        .map_max_entries("EVENTS", ring_bytes)
         .map_max_entries("FOLLOWED", if request.follow { MAX_FOLLOWED } else { 1 })
         .map_max_entries("SMALL_SLOTS", own_slots + SLOT_ATTEMPTS)
         .map_max_entries("LARGE_SLOTS", own_slots + SPARE_LARGE_SLOTS)
@@ -158,35 +184,22 @@ impl Sensor {
     /// Fails if processes can't be tracked. Any other hook that fails is left in [`Self::hooks`].
     pub fn start(request: &Request) -> Result<(Self, RingBuf<MapData>), Error> {
         let (layout, btf) = read_btf()?;
-        let mut ebpf = create_maps(&layout, request).map_err(Error::Maps)?;
+        let wanted: Vec<Hook> = hooks_for(request.events).collect();
+        let mut ebpf =
+            create_maps(&layout, request, &wanted, request.ring_bytes).map_err(Error::Maps)?;
         let lsm = attach::probe_lsm(&mut ebpf, &btf);
-
-        filters::set_path_filter(&mut ebpf, &request.watches.filter)?;
-
-        let mut hooks: Vec<HookState> = Vec::new();
-        for &hook in Hook::ALL.iter().filter(|hook| hook.spec().serves.intersects(request.events)) {
-            let carrier = hooks
-                .iter()
-                .find(|state| Some(state.hook) == hook.carried_by() && state.attached.is_some());
-            let state = match carrier {
-                Some(carrier) => HookState { hook, ..carrier.clone() },
-                None => {
-                    attach::attach(&mut ebpf, &btf, hook, &layout.candidates[hook as usize], &lsm)
-                }
-            };
-            match (hook.spec().role, state.failure()) {
-                (Role::Tracking, Some(refusal)) => {
-                    return Err(Error::Tracking { hook: hook.name(), refusal: refusal.clone() });
-                }
-                (Role::SourceIfPresent | Role::DetailIfPresent, Some(Refusal::NoSuchPlace(_))) => {}
-                _ => hooks.push(state),
-            }
-        }
-        let mut load_snapshot = || {
-            program::<Iter>(&mut ebpf, "snapshot")?.load("task", &btf)?;
-            attach::descriptor(&ebpf, "snapshot")
+        filters::set_path_filter(ebpf.map_mut("PATH_FILTER"), &request.filter)?;
+        let hooks = attach::all(&mut ebpf, &btf, &layout, &wanted, &lsm, &mut || {})?;
+        let mut load_iterator = |name| {
+            program::<Iter>(&mut ebpf, name)?.load("task", &btf)?;
+            attach::descriptor(&ebpf, name)
         };
-        let snapshot = load_snapshot().map_err(Error::Snapshot)?;
+        let snapshot = load_iterator("snapshot").map_err(Error::Snapshot)?;
+        let identify = request
+            .may_kill
+            .then(|| load_iterator("identify"))
+            .transpose()
+            .map_err(Error::Identify)?;
         let ring = ebpf.take_map("EVENTS").ok_or(MapError::KeyNotFound).and_then(RingBuf::try_from);
         let ring = ring.map_err(|source| Error::Map { name: "EVENTS", source })?;
         let (peeker, timing_cost_ns) =
@@ -198,7 +211,24 @@ impl Sensor {
             .into_iter()
             .filter_map(|name| ebpf.take_map(&name).map(|map| (name, map)))
             .collect();
-        Ok((Self { maps, snapshot, lsm, hooks, peeker, debug_log, timing_cost_ns }, ring))
+        let shared_ring = ring.as_fd().try_clone_to_owned();
+        let sensor = Self {
+            ring: shared_ring.map_err(|error| Error::Maps(Refusal::from_call("dup", &error)))?,
+            request: request.clone(),
+            passed_over: wanted
+                .into_iter()
+                .filter(|&hook| hooks.iter().all(|it| it.hook != hook))
+                .collect(),
+            maps,
+            snapshot,
+            identify,
+            lsm,
+            hooks,
+            peeker,
+            debug_log,
+            timing_cost_ns,
+        };
+        Ok((sensor, ring))
     }
 
     /// Detaches the hooks that the self-test has shown to be needless.
@@ -206,12 +236,15 @@ impl Sensor {
         let has_reported = |hook| self.run_times(hook, true).is_ok_and(|times| times.count() > 0);
         let is_needless =
             |hook: Hook| hook.stands_in_for().is_some_and(has_reported) && !has_reported(hook);
-        self.hooks = self.hooks.iter().filter(|state| !is_needless(state.hook)).cloned().collect();
+        let needless: Vec<Hook> =
+            self.hooks.iter().map(|it| it.hook).filter(|&it| is_needless(it)).collect();
+        self.hooks.retain(|state| !needless.contains(&state.hook));
+        self.passed_over.extend(needless);
     }
 
     /// A file that lists the running processes as snapshot records. Reading it can block.
     pub fn snapshot(&self) -> Result<File, Error> {
-        syscall::open_iterator(&self.snapshot)
+        syscall::open_iterator(&self.snapshot, None)
             .map_err(|error| Error::Snapshot(Refusal::from_call("bpf(2)", &error)))
     }
 }
@@ -238,8 +271,8 @@ mod tests {
                 .alternatives()
                 .map(move |(mechanism, _)| attach::program_name(hook, mechanism))
         };
-        let others =
-            ["lsm_probe", "peek", "peek_lister", "snapshot", "timing_cost"].map(String::from);
+        let others = ["identify", "lsm_probe", "peek", "peek_lister", "snapshot", "timing_cost"]
+            .map(String::from);
         assert_eq!(programs, Hook::ALL.iter().flat_map(of_hook).chain(others).collect());
     }
 }

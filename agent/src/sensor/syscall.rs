@@ -58,13 +58,19 @@ pub fn test_run(program: &ProgramFd, args: [u64; 2]) -> io::Result<u32> {
     }
 }
 
-/// Reading the file runs the iterator program.
-pub fn open_iterator(program: &ProgramFd) -> io::Result<File> {
-    // SAFETY: neither call takes an address, and each returns a new descriptor.
+/// Reading the file runs the iterator program, over every task or those of one process.
+pub fn open_iterator(program: &ProgramFd, pid: Option<u32>) -> io::Result<File> {
+    // `bpf_iter_link_info.task`: a thread, a process, or a pidfd. All zero stands for every task.
+    let which = [0, pid.unwrap_or(0), 0_u32];
+    // SAFETY: `which` outlives the call, which only reads it. Each call returns a new descriptor.
     unsafe {
         let (link, _) = bpf(bpf_cmd::BPF_LINK_CREATE, |attributes| {
             attributes.link_create.__bindgen_anon_1.prog_fd = number(program);
             attributes.link_create.attach_type = bpf_attach_type::BPF_TRACE_ITER as u32;
+            attributes.link_create.__bindgen_anon_3.__bindgen_anon_1.iter_info =
+                which.as_ptr() as u64;
+            attributes.link_create.__bindgen_anon_3.__bindgen_anon_1.iter_info_len =
+                size_of_val(&which) as u32;
         })?;
         let link = OwnedFd::from_raw_fd(link);
         let (file, _) = bpf(bpf_cmd::BPF_ITER_CREATE, |attributes| {

@@ -12,15 +12,14 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::{env, fmt, thread};
 
-use agent_common::kind::Kind;
 use tokio::sync::Notify;
 
-pub use self::queue::Tally;
+pub use self::queue::{ALERTS, ROWS, Tally};
 use self::queue::{Batch, Mark, Queue};
 use crate::diagnostics::reason;
 use crate::event::json::JsonWriter;
 use crate::event::text::TextWriter;
-use crate::event::{Event, LossSummary};
+use crate::event::{Alert, Event, LossSummary};
 use crate::latency::Distribution;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
@@ -97,8 +96,8 @@ pub struct Sink {
 
 /// A sink's figures at one moment.
 pub struct Reading {
-    /// By kind.
-    pub tallies: [Tally; Kind::COUNT],
+    /// By kind, and then [`ALERTS`].
+    pub tallies: [Tally; ROWS],
     pub delay: Distribution,
     /// Why it can't write, while that lasts.
     pub failure: Option<String>,
@@ -134,11 +133,20 @@ impl Sink {
             Renderer::Json(writer) => writer.event(&mut self.batch.bytes, event),
             Renderer::Text(writer) => writer.event(&mut self.batch.bytes, event),
         }
-        self.batch.marks.push(Mark {
-            kind: event.kind,
-            time_ns: event.time_ns,
-            end: self.batch.bytes.len(),
-        });
+        self.mark(event.kind as usize, event);
+    }
+
+    pub fn alert(&mut self, event: &Event, alert: &Alert) {
+        match &mut self.renderer {
+            Renderer::Json(writer) => writer.alert(&mut self.batch.bytes, event, alert),
+            Renderer::Text(writer) => writer.alert(&mut self.batch.bytes, event, alert),
+        }
+        self.mark(ALERTS, event);
+    }
+
+    #[inline]
+    fn mark(&mut self, row: usize, event: &Event) {
+        self.batch.marks.push(Mark { row, time_ns: event.time_ns, end: self.batch.bytes.len() });
         if self.batch.is_full() {
             self.flush();
         }
@@ -168,8 +176,8 @@ impl Sink {
         self.queue.is_closed()
     }
 
-    /// By kind.
-    pub fn tallies(&self) -> [Tally; Kind::COUNT] {
+    /// By kind, and then [`ALERTS`].
+    pub fn tallies(&self) -> [Tally; ROWS] {
         self.queue.tallies()
     }
 

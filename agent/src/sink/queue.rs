@@ -10,8 +10,14 @@ use agent_common::kind::Kind;
 use super::Reading;
 use crate::latency::Distribution;
 
+/// Tallies are by kind of record, and then one for alerts.
+pub const ALERTS: usize = Kind::COUNT;
+pub const ROWS: usize = ALERTS + 1;
+
 const BATCH_BYTES: usize = 60 * 1024;
 const MAX_QUEUED_BYTES: usize = 2 << 20;
+/// Only alerts may take this much more, so that a flood of events can't push them out.
+const ALERT_HEADROOM: usize = 1 << 20;
 const MAX_SPARE_BATCHES: usize = 4;
 /// How long a full queue may hold the event loop up. The ring absorbs that; a sink that is slower
 /// loses events until it moves again.
@@ -22,7 +28,8 @@ const LAST_PATIENCE: Duration = Duration::from_secs(2);
 /// An event in a batch.
 #[derive(Clone, Copy)]
 pub struct Mark {
-    pub kind: Kind,
+    /// Its kind, or [`ALERTS`].
+    pub row: usize,
     pub time_ns: u64,
     pub end: usize,
 }
@@ -36,6 +43,20 @@ pub struct Batch {
 impl Batch {
     pub fn is_full(&self) -> bool {
         self.bytes.len() >= BATCH_BYTES
+    }
+
+    /// Moves the alerts into a batch of their own, and leaves only the marks of the rest.
+    fn split_off_alerts(&mut self) -> Self {
+        let (mut alerts, mut start) = (Self::default(), 0);
+        for &mark in &self.marks {
+            if mark.row == ALERTS {
+                alerts.bytes.extend_from_slice(&self.bytes[start..mark.end]);
+                alerts.marks.push(Mark { end: alerts.bytes.len(), ..mark });
+            }
+            start = mark.end;
+        }
+        self.marks.retain(|mark| mark.row != ALERTS);
+        alerts
     }
 
     fn clear(&mut self) {
@@ -65,7 +86,7 @@ struct State {
     /// What was queued has been counted as dropped.
     abandoned: bool,
     failure: Option<String>,
-    tallies: [Tally; Kind::COUNT],
+    tallies: [Tally; ROWS],
     delay_buckets: Vec<u64>,
     delay_total_ns: u64,
     delay_max_ns: u64,
@@ -87,7 +108,7 @@ impl Default for Queue {
             closed: false,
             abandoned: false,
             failure: None,
-            tallies: [Tally::default(); Kind::COUNT],
+            tallies: [Tally::default(); ROWS],
             delay_buckets: vec![0; ALL_BUCKETS],
             delay_total_ns: 0,
             delay_max_ns: 0,
@@ -119,15 +140,23 @@ impl Queue {
         let state = self.lock();
         let patience = if state.stalled { Duration::ZERO } else { PATIENCE };
         let (mut state, has_room) = self.wait_below(state, MAX_QUEUED_BYTES, patience);
-        if !has_room || state.closed {
+        let taken = if has_room && !state.closed {
+            std::mem::replace(batch, state.spare.pop().unwrap_or_default())
+        } else {
             state.stalled = !has_room;
-            batch.marks.iter().for_each(|mark| state.tallies[mark.kind as usize].dropped += 1);
-            return batch.clear();
-        }
-        batch.marks.iter().for_each(|mark| state.tallies[mark.kind as usize].queued += 1);
-        state.queued_bytes += batch.bytes.capacity();
-        let empty = state.spare.pop().unwrap_or_default();
-        state.waiting.push_back(std::mem::replace(batch, empty));
+            let has_headroom =
+                !state.closed && state.queued_bytes < MAX_QUEUED_BYTES + ALERT_HEADROOM;
+            let alerts = if has_headroom { batch.split_off_alerts() } else { Batch::default() };
+            batch.marks.iter().for_each(|mark| state.tallies[mark.row].dropped += 1);
+            batch.clear();
+            if alerts.marks.is_empty() {
+                return;
+            }
+            alerts
+        };
+        taken.marks.iter().for_each(|mark| state.tallies[mark.row].queued += 1);
+        state.queued_bytes += taken.bytes.capacity();
+        state.waiting.push_back(taken);
         drop(state);
         self.has_work.notify_one();
     }
@@ -147,13 +176,17 @@ impl Queue {
         let mut guard = self.lock();
         let state = &mut *guard;
         for mark in &batch.marks {
-            let tally = &mut state.tallies[mark.kind as usize];
+            let tally = &mut state.tallies[mark.row];
             tally.queued = tally.queued.saturating_sub(1);
             if mark.end > written {
                 tally.dropped += 1;
                 continue;
             }
             tally.delivered += 1;
+            if mark.row == ALERTS {
+                // One that ends a window is late on purpose.
+                continue;
+            }
             let delay_ns = now_ns.saturating_sub(mark.time_ns);
             state.delay_buckets[bucket_of(delay_ns)] += 1;
             state.delay_total_ns = state.delay_total_ns.wrapping_add(delay_ns);
@@ -192,7 +225,7 @@ impl Queue {
         }
     }
 
-    pub fn tallies(&self) -> [Tally; Kind::COUNT] {
+    pub fn tallies(&self) -> [Tally; ROWS] {
         self.lock().tallies
     }
 
@@ -210,7 +243,7 @@ mod tests {
     use super::*;
 
     fn two_execs() -> Batch {
-        let mark = |end| Mark { kind: Kind::Exec, time_ns: 100, end };
+        let mark = |end| Mark { row: Kind::Exec as usize, time_ns: 100, end };
         Batch { bytes: vec![b'x'; BATCH_BYTES], marks: vec![mark(10), mark(BATCH_BYTES)] }
     }
 
@@ -224,6 +257,19 @@ mod tests {
             Tally { delivered: 0, dropped: 200 - queued, queued }
         );
         assert!(queue.reading().failure.is_some());
+    }
+
+    #[test]
+    fn alerts_get_into_a_queue_that_is_full_of_events() {
+        let queue = Queue::default();
+        (0..100).for_each(|_| queue.hand_over(&mut two_execs()));
+        let mark = |row, end| Mark { row, time_ns: 0, end };
+        let marks =
+            vec![mark(Kind::Bind as usize, 5), mark(ALERTS, 11), mark(Kind::Bind as usize, 16)];
+        queue.hand_over(&mut Batch { bytes: b"bind\nalert\nbind\n".into(), marks });
+        assert_eq!(queue.lock().waiting.back().unwrap().bytes, b"alert\n");
+        let tallies = queue.tallies();
+        assert_eq!((tallies[ALERTS].queued, tallies[Kind::Bind as usize].dropped), (1, 2));
     }
 
     #[test]

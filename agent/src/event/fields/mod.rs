@@ -1,6 +1,7 @@
-//! The one table of event fields. The JSON writer, the schema and the reference all read it.
+//! The one table of event fields. The JSON writer, the rules, the schema and the reference all read it.
 
 mod of_actor;
+mod of_alert;
 mod of_event;
 mod of_files;
 mod of_kernel;
@@ -13,7 +14,11 @@ use std::rc::Rc;
 use agent_common::kind::{Kind, Kinds};
 
 pub use self::of_actor::{ACTOR_FIELDS, ANCESTOR_FIELDS};
+pub use self::of_alert::ALERT_FIELDS;
 use super::{Actor, Args, Event, Process, Text};
+
+/// The objects of [`ACTOR_FIELDS`] that an event of no process has too.
+pub const HOST_OBJECTS: [&str; 3] = ["host", "agent", "ecs"];
 
 /// A field's getter. Its variant is the field's type; `None` leaves the field out.
 pub enum Getter<S> {
@@ -27,7 +32,7 @@ pub enum Getter<S> {
     Words(fn(&S) -> &[&str]),
     /// Text of our own that is made on demand, for rare fields.
     Made(fn(&S) -> Option<String>),
-    /// As `Made`, for a list. An empty one is left out.
+    /// A list of any text, made on demand. An empty one is left out.
     MadeList(fn(&S) -> Vec<String>),
     /// Bytes from outside. If they aren't UTF-8, `NAME_base64` has them exactly.
     Bytes(fn(&S) -> Option<&[u8]>),

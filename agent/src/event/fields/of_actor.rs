@@ -66,6 +66,7 @@ pub static ACTOR_FIELDS: &[ActorField] = &[
     field("process.parent.name", Bytes(|a| Some(&parent_program(a)?.name)), "Likewise."),
     field("process.parent.executable", OptionalPath(|a| a.parent()?.executable()), "Likewise."),
     field("process.parent.script", OptionalPath(|a| parent_program(a)?.script.as_ref()), "Likewise."),
+    field("process.parent.invoked_as", OptionalPath(|a| parent_program(a).and_then(|p| p.invoked_as.as_ref().filter(|&name| Some(name) != p.executable.as_ref()))), "Likewise, if it differs from the executable."),
     field("process.parent.args", Args(|a| Some(&parent_program(a)?.args)), "Likewise."),
     field("process.ancestors", Ancestors(|a| &a.ancestors), "The parent first, then up to 15 more, living or not."),
     field("user.id", Id(|a| Some(a.context.uid)), "The real uid, as the host sees it."),

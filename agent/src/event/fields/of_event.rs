@@ -22,7 +22,7 @@ fn errno(event: &Event) -> Option<i32> {
 #[rustfmt::skip]
 pub static FIELDS: &[Field<Event>] = &[
     field("@timestamp", Time(|e| e.wall_ns), "When the hook ran, in UTC."),
-    field("event.kind", Word(|_| Some("event")), "Always `event`."),
+    field("event.kind", Word(|_| Some("event")), "`event`, or `alert` for a copy that a rule has raised."),
     field("event.action", Word(|e| Some(e.kind.name())), "The name that `--events` takes."),
     field("event.category", Words(|e| classes(e.kind).0), "As ECS defines it."),
     field("event.type", Words(|e| classes(e.kind).1), "As ECS defines it."),

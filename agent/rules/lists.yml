@@ -1,0 +1,41 @@
+# Lists that the built-in rules share. A user's own `vars` of the same name add to them.
+# Those that raise an alert are file names. Those that make an exception are whole resolved paths.
+name: builtin
+vars:
+  agent_shells: [sh, bash, dash, ash, zsh, ksh, mksh, csh, tcsh, fish]
+  agent_interpreters: [python, python2, python3, 'python3.*', perl, ruby, php, node, lua]
+  agent_relays: [nc, ncat, netcat, nc.openbsd, nc.traditional, socat, telnet]
+  # Programs that only pass a file's content on.
+  agent_copiers: [cat, tac, head, tail, less, more, cp, dd, tar, zip, gzip, base64, xxd, od, strings,
+    grep, awk, sed, cut, tr, curl, wget, scp]
+  agent_temporary_folders: [/tmp/, /var/tmp/, /dev/shm/, /run/shm/, /dev/mqueue/]
+
+  # They, and what they start, may change the system.
+  agent_package_managers: [/usr/bin/dpkg, /usr/bin/apt, /usr/bin/apt-get, /usr/bin/rpm, /usr/bin/dnf,
+    /usr/bin/dnf-3, /usr/bin/dnf5, /usr/bin/microdnf, /usr/bin/yum, /usr/bin/zypper, /usr/bin/pacman,
+    /sbin/apk, /usr/sbin/apk, /usr/lib/snapd/snapd, /usr/bin/cloud-init]
+  # They unpack images. Containers descend from them, so what they start gets no exception.
+  agent_image_tools: [/usr/bin/dockerd, /usr/sbin/dockerd, /usr/bin/containerd, /usr/local/bin/containerd,
+    /usr/bin/podman, /usr/bin/buildah, /usr/bin/crio]
+  agent_container_runtimes: [/usr/bin/runc, /usr/sbin/runc, /usr/local/bin/runc, /usr/local/sbin/runc,
+    /usr/bin/crun, /usr/local/bin/crun, /usr/bin/conmon, /usr/libexec/podman/conmon,
+    /usr/bin/containerd-shim-runc-v2, /usr/local/bin/containerd-shim-runc-v2,
+    '/var/lib/rancher/*/bin/runc', '/var/lib/rancher/*/bin/containerd-shim-runc-v2']
+  # A runtime runs from a sealed copy of itself: in memory, or on a mount that is attached nowhere.
+  agent_runtime_copies: ['/memfd:runc_cloned:*', '/memfd:crun_cloned:*', /, /runc, /crun]
+  agent_init: [/usr/lib/systemd/systemd, /lib/systemd/systemd, /usr/lib/systemd/systemd-executor]
+  agent_kernel_tuners: [/usr/lib/systemd/systemd-sysctl, /lib/systemd/systemd-sysctl, /usr/sbin/tuned,
+    /usr/share/apport/apport]
+  agent_account_tools: [/usr/sbin/useradd, /usr/sbin/usermod, /usr/sbin/userdel, /usr/sbin/groupadd,
+    /usr/sbin/groupmod, /usr/sbin/groupdel, /usr/sbin/chpasswd, /usr/sbin/newusers, /usr/sbin/vipw,
+    /usr/sbin/pwconv, /usr/sbin/grpconv, /usr/sbin/pwck, /usr/sbin/grpck, /usr/bin/passwd,
+    /usr/bin/gpasswd, /usr/bin/chage, /usr/bin/chfn, /usr/bin/chsh, /usr/bin/systemd-sysusers,
+    /usr/bin/systemd-firstboot, /bin/systemd-sysusers]
+  agent_setuid_programs: [/usr/bin/sudo, /usr/bin/su, /usr/bin/doas, /usr/bin/pkexec, /usr/bin/passwd,
+    /usr/bin/gpasswd, /usr/bin/chfn, /usr/bin/chsh, /usr/bin/newgrp, /usr/bin/mount, /usr/bin/umount,
+    /usr/bin/fusermount, /usr/bin/fusermount3, /usr/bin/newuidmap, /usr/bin/newgidmap, /usr/bin/crontab,
+    /usr/bin/at, /usr/bin/ping, /usr/sbin/unix_chkpwd, /usr/sbin/exim4, /usr/lib/openssh/ssh-keysign,
+    /usr/lib/snapd/snap-confine, '/usr/lib*/polkit*/polkit-agent-helper-1',
+    '/usr/lib*/dbus*/dbus-daemon-launch-helper']
+  agent_debuggers: [/usr/bin/gdb, /usr/bin/gdbserver, /usr/libexec/gdb, '/usr/lib/llvm-*/bin/lldb-server',
+    /usr/bin/lldb-server, /usr/bin/ltrace, /usr/bin/rr, /usr/sbin/criu]

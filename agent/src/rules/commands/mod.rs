@@ -1,0 +1,143 @@
+//! `agent rules` and `agent replay`. None of them needs root.
+
+mod cases;
+mod listing;
+mod replay;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub use self::replay::Replay;
+use super::remarks::Remarks;
+use super::{Loaded, RuleSet, files, load};
+use crate::config::{self, Config, Options};
+use crate::diagnostics::{counted, reason};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Config(#[from] config::Error),
+    /// Each has been reported with its place.
+    #[error("{} in the {}", counted(*.0, "error"), .1)]
+    Invalid(usize, &'static str),
+    #[error("cannot write to standard output: {}; check where it leads", reason(.0))]
+    Output(#[from] io::Error),
+}
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Report every error in rule files. Exits 0 if there is none
+    Check(Chosen),
+    /// List the rules at the paths, or else the built-in ones, and say why any is skipped
+    List {
+        #[command(flatten)]
+        chosen: Chosen,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Run the cases in NAME.test.yml against the rules in NAME.yml. Exits 1 if one fails
+    Test(Chosen),
+    /// List the fields that rules can use
+    Fields {
+        /// A log source's category, such as process_creation or file_open
+        category: Option<String>,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Chosen {
+    /// Rule files, or folders of them
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    #[command(flatten)]
+    others: Others,
+}
+
+/// The flags of `agent run` that decide which other rules there are.
+#[derive(clap::Args)]
+struct Others {
+    /// Leave the built-in rules out
+    #[arg(long)]
+    no_builtin_rules: bool,
+    /// Turn off the rule with this id, name or title
+    #[arg(long, value_name = "RULE")]
+    disable_rule: Vec<String>,
+    /// Take the rules and their settings from this config file. Flags win over it
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl Others {
+    fn resolve(self, paths: Vec<PathBuf>) -> Result<Config, config::Error> {
+        Options::with_rules(paths, self.no_builtin_rules, self.disable_rule)
+            .resolve(self.config.as_deref())
+    }
+}
+
+/// Reports what is wrong.
+fn valid(loaded: Loaded, with_warnings: bool) -> Result<Arc<RuleSet>, Error> {
+    match loaded.report(with_warnings) {
+        true => Ok(Arc::new(loaded.set)),
+        false => Err(Error::Invalid(loaded.errors().count(), "rules")),
+    }
+}
+
+/// Reports them, and fails if any is an error.
+fn report(remarks: Remarks, what: &'static str) -> Result<(), Error> {
+    let errors = remarks.errors;
+    remarks.sorted().iter().for_each(super::Remark::log);
+    if errors == 0 { Ok(()) } else { Err(Error::Invalid(errors, what)) }
+}
+
+impl Command {
+    /// True if all is well.
+    pub fn run(self, out: &mut impl Write) -> Result<bool, Error> {
+        match self {
+            Self::Check(Chosen { paths, others }) => {
+                let options = others.resolve(paths)?.rules;
+                let loaded = load(&options);
+                let warnings = loaded.remarks.len();
+                let set = valid(loaded, true)?;
+                listing::summary(out, &set, options.paths.is_empty(), warnings)?;
+            }
+            Self::List { chosen: Chosen { paths, others }, json } => {
+                let options = others.resolve(paths)?.rules;
+                listing::rules(
+                    out,
+                    &*valid(load(&options), false)?,
+                    options.paths.is_empty(),
+                    json,
+                )?;
+            }
+            Self::Test(Chosen { paths, others }) => {
+                let mut options = others.resolve(paths)?.rules;
+                let mut remarks = Remarks::default();
+                let suites = cases::find(&mut options.paths);
+                let set = valid(load(&options), false)?;
+                let suites = cases::read(&suites, &set, &mut remarks);
+                if suites.is_empty() && remarks.errors == 0 {
+                    let place = files::whole(
+                        options.paths.first().map_or("agent rules test".as_ref(), |it| it),
+                    );
+                    remarks.add(
+                        place,
+                        true,
+                        "no test cases",
+                        "write NAME.test.yml beside the rule's NAME.yml",
+                    );
+                }
+                report(remarks, "test cases")?;
+                return Ok(cases::run(out, &suites, &set)?);
+            }
+            Self::Fields { category } => {
+                let mut remarks = Remarks::default();
+                remarks.enter(&"agent rules fields".into());
+                listing::fields(out, category.as_deref(), &mut remarks)?;
+                report(remarks, "command")?;
+            }
+        }
+        Ok(true)
+    }
+}

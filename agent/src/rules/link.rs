@@ -1,0 +1,316 @@
+//! Joins drafts into a rule set: filters to their rules, rules to their correlations, and each
+//! rule to the kinds of event that can match it.
+
+use std::collections::HashMap;
+
+use agent_common::kind::{Kind, Kinds};
+
+use super::Options;
+use super::field::FieldId;
+use super::matching::{Expression, Index, add_paths};
+use super::parse::{Body, Draft, Filter, correlation, field_named};
+use super::remarks::{Place, Remarks, suggest};
+use super::set::{Correlation, Feed, Plan, Rule, RuleSet};
+use crate::lookup::Digests;
+
+const MAX_CHAIN: usize = 8;
+pub const TURNED_OFF: &str = "--disable-rule names it";
+
+struct Linker<'a> {
+    set: RuleSet,
+    /// By rule. A correlation's is taken out once it is linked.
+    bodies: Vec<Body>,
+    /// By id or name, in lower case. The rules of a collection may share one.
+    by_handle: HashMap<String, (Place, Vec<usize>)>,
+    /// By rule: for a detection, what remains of it for each kind that can match.
+    by_kind: Vec<Vec<(Kind, Expression)>>,
+    remarks: &'a mut Remarks,
+}
+
+pub fn link(drafts: Vec<Draft>, options: &Options, remarks: &mut Remarks) -> RuleSet {
+    let mut linker = Linker {
+        set: RuleSet::default(),
+        bodies: Vec::new(),
+        by_handle: HashMap::new(),
+        by_kind: vec![Vec::new(); drafts.len()],
+        remarks,
+    };
+    drafts.into_iter().for_each(|draft| linker.enrol(draft));
+    for rule in linker.chosen("--disable-rule", &options.disabled) {
+        linker.set.rules[rule].skipped = Some(TURNED_OFF.into());
+    }
+    let everyone = 0..linker.bodies.len();
+    everyone.clone().for_each(|rule| linker.specialise(rule));
+    everyone.clone().for_each(|rule| linker.apply_filter(rule));
+    everyone.clone().for_each(|rule| linker.connect(rule, &mut Vec::new()));
+    for rule in linker.chosen("--kill", &options.kill) {
+        linker.arm(rule);
+    }
+    linker.set.plans.resize_with(Kind::COUNT, Plan::default);
+    everyone.for_each(|rule| linker.schedule(rule, options.digests));
+    for plan in &mut linker.set.plans {
+        plan.index = Index::new(plan.rules.iter().map(|(_, expression)| expression));
+    }
+    linker.set
+}
+
+impl Linker<'_> {
+    fn enrol(&mut self, Draft { info, handles, place, label, body }: Draft) {
+        let rule = self.bodies.len();
+        for (line, handle) in &handles {
+            let place = Place { line: *line, ..place.clone() };
+            let (first, rules) =
+                self.by_handle.entry(handle.to_lowercase()).or_insert((place.clone(), Vec::new()));
+            if *first == place {
+                rules.push(rule);
+            } else if rules.last() != Some(&rule) {
+                self.remarks.add(
+                    place,
+                    true,
+                    format_args!("`{handle}` is already used at {first}"),
+                    "change one of them",
+                );
+            }
+        }
+        self.set.rules.push(Rule {
+            handles: handles.into_iter().map(|(_, handle)| handle).collect(),
+            kinds: Kinds::default(),
+            is_filter: matches!(body, Body::Filter(_)),
+            skipped: if let Body::Skipped(reason) = &body { Some(reason.clone()) } else { None },
+            alerts: true,
+            kills: false,
+            feeds: Vec::new(),
+            distinct_by: Vec::new(),
+            info,
+            place,
+            label,
+        });
+        self.bodies.push(body);
+    }
+
+    fn unknown_rule(&mut self, place: Place, name: &str) {
+        let handles = self.set.rules.iter().flat_map(|rule| &rule.handles).map(String::as_str);
+        let fix = suggest(name, handles, || {
+            "load that rule too, or use an id from `agent rules list`".into()
+        });
+        self.remarks.add(place, true, format_args!("no rule has the id or name `{name}`"), fix);
+    }
+
+    /// The rules that a flag names.
+    fn chosen(&mut self, flag: &str, names: &[String]) -> Vec<usize> {
+        let mut chosen = Vec::new();
+        for name in names {
+            let known = chosen.len();
+            chosen.extend(
+                (0..self.bodies.len()).filter(|&rule| self.set.rules[rule].is_called(name)),
+            );
+            if chosen.len() == known {
+                self.unknown_rule(Place { file: flag.into(), line: 0 }, name);
+            }
+        }
+        chosen
+    }
+
+    /// The rules that `name`, at that line of the current file, refers to.
+    fn referred(&mut self, line: usize, name: &str) -> Vec<usize> {
+        let rules = self.by_handle.get(&name.to_lowercase()).map(|(_, rules)| rules.clone());
+        rules.unwrap_or_else(|| {
+            if !self.remarks.is_full() {
+                self.unknown_rule(self.remarks.place(line), name);
+            }
+            Vec::new()
+        })
+    }
+
+    fn specialise(&mut self, rule: usize) {
+        let Body::Detection { kinds, expression } = &self.bodies[rule] else { return };
+        let expression = expression.with_trusted_exceptions(false);
+        let remains =
+            kinds.iter().map(|kind| (kind, expression.given(&|field| field.fixed_by(kind))));
+        self.by_kind[rule] = remains.filter(|(_, remains)| !remains.is(false)).collect();
+        self.set.rules[rule].kinds = self.by_kind[rule].iter().map(|&(kind, _)| kind).collect();
+        if self.by_kind[rule].is_empty() {
+            let fix = "check its `event.*` values, and that one kind of event has all its fields";
+            let place = self.set.rules[rule].place.clone();
+            self.remarks.add(place, true, "no event can match this rule", fix);
+        }
+    }
+
+    fn apply_filter(&mut self, filter: usize) {
+        let Body::Filter(Filter { rules, kinds, keeps }) = &self.bodies[filter] else { return };
+        let (names, kinds, keeps) = (rules.clone(), *kinds, keeps.with_trusted_exceptions(false));
+        if self.set.rules[filter].skipped.is_some() {
+            return;
+        }
+        self.remarks.enter(&self.set.rules[filter].place.file);
+        let mut targets: Vec<usize> =
+            if names.is_none() { (0..self.bodies.len()).collect() } else { Vec::new() };
+        for (line, name) in names.unwrap_or_default() {
+            for rule in self.referred(line, &name) {
+                let Rule { label, kinds: its_kinds, .. } = &self.set.rules[rule];
+                match self.bodies[rule] {
+                    Body::Correlation(_) | Body::Filter(_) => {
+                        self.remarks.error(
+                            line,
+                            format_args!("`{name}` is not a detection rule"),
+                            "filter the rules that it names",
+                        );
+                    }
+                    Body::Detection { .. } if !its_kinds.intersects(kinds) => {
+                        let cause =
+                            format_args!("`{name}` has another log source than this filter");
+                        self.remarks.error(
+                            line,
+                            cause,
+                            format_args!("give the filter the category {label}, or none"),
+                        );
+                    }
+                    _ => targets.push(rule),
+                }
+            }
+        }
+        for kind in kinds.iter() {
+            // Shared, since one filter may serve every rule.
+            let keeps = keeps.given(&|field| field.fixed_by(kind));
+            for &rule in &targets {
+                for (_, expression) in self.by_kind[rule].iter_mut().filter(|(its, _)| *its == kind)
+                {
+                    *expression = Expression::all(vec![expression.clone(), keeps.clone()]);
+                }
+            }
+        }
+    }
+
+    /// Links a correlation after those that feed it. `chain` are the ones that wait for it.
+    fn connect(&mut self, rule: usize, chain: &mut Vec<usize>) {
+        if !matches!(self.bodies[rule], Body::Correlation(_))
+            || self.set.rules[rule].skipped.is_some()
+        {
+            return;
+        }
+        let Body::Correlation(draft) = std::mem::replace(&mut self.bodies[rule], Body::Broken)
+        else {
+            return;
+        };
+        let file = self.set.rules[rule].place.file.clone();
+        let mut inputs = Vec::new();
+        chain.push(rule);
+        for (step, (line, name)) in draft.rules.iter().enumerate() {
+            self.remarks.enter(&file);
+            for input in self.referred(*line, name) {
+                if chain.contains(&input)
+                    || chain.len() > MAX_CHAIN
+                    || self.set.rules[input].is_filter
+                {
+                    let cause = format!(
+                        "`{name}` is a filter, leads back here, or makes a chain of more than {MAX_CHAIN}"
+                    );
+                    self.remarks.add(
+                        Place { file: file.clone(), line: *line },
+                        true,
+                        cause,
+                        "name another rule",
+                    );
+                } else {
+                    self.connect(input, chain);
+                    inputs.push((step, input));
+                }
+            }
+        }
+        chain.pop();
+        self.remarks.enter(&file);
+        self.feed(rule, draft, &inputs);
+    }
+
+    /// `inputs` are the correlation's rules, each with its step.
+    fn feed(&mut self, rule: usize, draft: correlation::Draft, inputs: &[(usize, usize)]) {
+        let rules = &mut self.set.rules;
+        for alias in &draft.aliases {
+            if !draft.rules.iter().any(|(_, name)| *name == alias.rule)
+                && !inputs.iter().any(|&(_, input)| rules[input].is_called(&alias.rule))
+            {
+                let names: Vec<_> = draft.rules.iter().map(|(_, name)| &**name).collect();
+                self.remarks.unknown::<()>(alias.line, "rule", &alias.rule, &names);
+            }
+        }
+        for &(_, input) in inputs {
+            // A user's correlation doesn't silence a built-in rule.
+            rules[input].alerts &=
+                draft.generate || rules[input].info.is_builtin() != rules[rule].info.is_builtin();
+        }
+        if let Some(&(step, _)) = inputs.iter().find(|&&(_, input)| rules[input].skipped.is_some())
+        {
+            rules[rule].skipped = Some(format!("its rule {} is skipped", draft.rules[step].1));
+            return;
+        }
+        let correlation = self.set.correlations.len();
+        for &(step, input) in inputs {
+            let kinds = rules[input].kinds;
+            // A rule with errors has no kinds.
+            let known = if kinds == Kinds::default() { Kinds::ALL } else { kinds };
+            let mut resolve = |(line, name): &(usize, String)| {
+                let alias = draft
+                    .aliases
+                    .iter()
+                    .find(|it| it.name == *name && rules[input].is_called(&it.rule));
+                let (line, name) = alias.map_or((*line, name), |alias| (alias.line, &alias.field));
+                field_named(name, known, line, self.remarks).map(FieldId::single)
+            };
+            let group_by: Vec<_> = draft.group_by.iter().filter_map(&mut resolve).collect();
+            let fields = draft.fields.iter().filter_map(&mut resolve).collect();
+            rules[rule].kinds = rules[rule].kinds.union(kinds);
+            rules[rule].distinct_by.extend(&group_by);
+            rules[input].feeds.push(Feed { correlation, step, group_by, fields });
+        }
+        self.set.correlations.push(Correlation {
+            rule,
+            condition: draft.condition,
+            fingerprint: draft.fingerprint,
+        });
+    }
+
+    fn arm(&mut self, rule: usize) {
+        let rule = &mut self.set.rules[rule];
+        if rule.is_filter || rule.skipped.is_some() {
+            let cause = "--kill names this rule, but it is skipped or a filter";
+            self.remarks.add(rule.place.clone(), true, cause, "take it out of --kill");
+        }
+        // No process dies without a word.
+        (rule.kills, rule.alerts) = (true, true);
+    }
+
+    fn schedule(&mut self, index: usize, digests: Digests) {
+        let rule = &mut self.set.rules[index];
+        if rule.skipped.is_none() && !rule.alerts && rule.feeds.is_empty() {
+            rule.skipped = Some("the correlations that use it are skipped".into());
+        }
+        if rule.skipped.is_some() {
+            return;
+        }
+        let (needs, mut warn) = (&mut self.set.needs, |cause: &str, fix: &str| {
+            self.remarks.add(rule.place.clone(), false, cause, fix);
+        });
+        for (kind, expression) in std::mem::take(&mut self.by_kind[index]) {
+            needs.kinds = needs.kinds.union(Kinds::of(&[kind]));
+            if !add_paths(kind, &expression, &mut needs.paths) {
+                let cause = format!(
+                    "this rule makes the kernel report {} events of every path, which is costly",
+                    kind.name()
+                );
+                warn(&cause, "have it name a whole file or folder in file.path");
+            }
+            expression.for_each_test(&mut |field, _| {
+                if field.is("destination.domain") {
+                    needs.kinds = needs.kinds.union(Kinds::of(&[Kind::Dns]));
+                }
+                let is_md5 =
+                    ["process.hash.md5", "file.hash.md5"].iter().any(|name| field.is(name));
+                let is_digest = field.spec().parts[0].name.contains(".hash.");
+                if (is_md5 && digests != Digests::Md5) || (is_digest && digests == Digests::None) {
+                    warn("this rule reads a digest that events lack", "run with --hash md5");
+                }
+            });
+            self.set.plans[kind as usize].rules.push((index, expression));
+        }
+    }
+}

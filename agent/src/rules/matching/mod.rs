@@ -1,0 +1,13 @@
+//! Compiled detections, and the index that finds the few worth evaluating for an event.
+
+mod expression;
+mod index;
+mod paths;
+mod test;
+mod wildcard;
+
+pub use self::expression::Expression;
+pub use self::index::{Candidates, Index};
+pub use self::paths::add_paths;
+pub use self::test::{Comparison, Test, TimePart, number};
+pub use self::wildcard::{Anchors, Piece, Regexes, Wildcard};

@@ -1,0 +1,148 @@
+//! Text patterns: Sigma's wildcards, and regular expressions of bounded size.
+
+use memchr::memmem;
+use regex_automata::meta::{self, Regex};
+use regex_automata::nfa::thompson::WhichCaptures;
+use regex_automata::util::syntax;
+
+use crate::rules::subject::fold_case;
+
+const MAX_REGEX_TEXT: usize = 8 * 1024;
+const MAX_REGEX_MEMORY: usize = 1 << 20;
+const MAX_MEMORY_OF_ALL: usize = 32 << 20;
+/// For the states that a search works out as it goes.
+const CACHE_BYTES: usize = 128 * 1024;
+
+/// Compiles the regular expressions of one rule set.
+#[derive(Default)]
+pub struct Regexes {
+    memory: usize,
+}
+
+impl Regexes {
+    /// `flags` are as in `(?ims)`. The error is a cause.
+    pub fn compile(&mut self, pattern: &str, flags: &str) -> Result<Regex, String> {
+        if pattern.len() > MAX_REGEX_TEXT {
+            return Err(format!("it is longer than the limit of {} KiB", MAX_REGEX_TEXT >> 10));
+        }
+        if self.memory > MAX_MEMORY_OF_ALL {
+            let limit = MAX_MEMORY_OF_ALL >> 20;
+            return Err(format!("all of them together take more than the limit of {limit} MiB"));
+        }
+        // By bytes where possible: otherwise `.` stops at a byte that isn't UTF-8.
+        let by_characters = !pattern.is_ascii()
+            || [r"\p", r"\P", r"\u", r"\x{"].iter().any(|it| pattern.contains(it));
+        let syntax = syntax::Config::new()
+            .utf8(false)
+            .unicode(by_characters)
+            .case_insensitive(flags.contains('i'))
+            .multi_line(flags.contains('m'))
+            .dot_matches_new_line(flags.contains('s'));
+        let config = meta::Config::new()
+            .utf8_empty(false)
+            .which_captures(WhichCaptures::Implicit)
+            .nfa_size_limit(Some(MAX_REGEX_MEMORY))
+            .hybrid_cache_capacity(CACHE_BYTES);
+        let built = Regex::builder().syntax(syntax).configure(config).build(pattern);
+        self.memory += built.as_ref().map_or(0, Regex::memory_usage);
+        built.map_err(|error| match error.syntax_error() {
+            // The lines before the last quote the pattern.
+            Some(error) => error.to_string().rsplit("error: ").take(1).collect(),
+            None => {
+                self.memory += MAX_REGEX_MEMORY;
+                format!("it compiles to more than the limit of {} MiB", MAX_REGEX_MEMORY >> 20)
+            }
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Piece {
+    Text(Vec<u8>),
+    AnyCharacter,
+    AnyText,
+}
+
+/// Whether a pattern must reach the start and the end of the value.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Anchors {
+    pub start: bool,
+    pub end: bool,
+}
+
+impl Anchors {
+    pub const BOTH: Self = Self { start: true, end: true };
+    pub const NONE: Self = Self { start: false, end: false };
+
+    pub fn matches(self, value: &[u8], text: &[u8]) -> bool {
+        match (self.start, self.end) {
+            (true, true) => value == text,
+            (true, false) => value.starts_with(text),
+            (false, true) => value.ends_with(text),
+            (false, false) => memmem::find(value, text).is_some(),
+        }
+    }
+}
+
+pub struct Wildcard {
+    /// What stands between the wildcards. The first starts the value and the last ends it, so
+    /// either may be empty. In lower case, unless `is_cased`.
+    pub texts: Box<[Box<[u8]>]>,
+    pub is_cased: bool,
+    /// For a pattern with `?`, which `texts` takes for a `*`.
+    exact: Option<Box<Regex>>,
+}
+
+impl Wildcard {
+    /// Matches exactly that.
+    pub fn word(word: &str) -> Self {
+        Self { texts: [word.as_bytes().into()].into(), is_cased: true, exact: None }
+    }
+
+    pub fn new(
+        pieces: &[Piece],
+        anchors: Anchors,
+        is_cased: bool,
+        regexes: &mut Regexes,
+    ) -> Result<Self, String> {
+        let open = |is_anchored: bool| (!is_anchored).then_some(&Piece::AnyText);
+        let (mut texts, mut last, mut exact) = (Vec::new(), Vec::new(), String::from("^"));
+        let needs_regex = pieces.contains(&Piece::AnyCharacter);
+        for piece in open(anchors.start).into_iter().chain(pieces).chain(open(anchors.end)) {
+            let start = last.len();
+            match piece {
+                Piece::Text(text) if is_cased => last.extend_from_slice(text),
+                Piece::Text(text) => fold_case(text, &mut last),
+                _ if last.is_empty() && !texts.is_empty() => {}
+                _ => texts.push(std::mem::take(&mut last).into()),
+            }
+            match piece {
+                _ if !needs_regex => {}
+                Piece::Text(_) => {
+                    exact.extend(last[start..].iter().map(|byte| format!(r"\x{byte:02x}")))
+                }
+                Piece::AnyText => exact += ".*",
+                // A character of UTF-8, or a byte that can't start one.
+                Piece::AnyCharacter => exact += r"(?:(?u:.)|[\x80-\xc1\xf5-\xff])",
+            }
+        }
+        texts.push(last.into());
+        let exact = needs_regex.then(|| regexes.compile(&(exact + "$"), "s")).transpose()?;
+        Ok(Self { texts: texts.into(), is_cased, exact: exact.map(Box::new) })
+    }
+
+    /// Of a value in lower case, unless `is_cased`.
+    pub fn matches(&self, value: &[u8]) -> bool {
+        let (first, middle, last) = match &self.texts[..] {
+            [first, middle @ .., last] => (first, middle, last),
+            only => return only.iter().any(|only| **only == *value),
+        };
+        let between = value.strip_prefix(&**first).and_then(|rest| rest.strip_suffix(&**last));
+        let after = |rest: &'_ [u8], text: &[u8]| Some(memmem::find(rest, text)? + text.len());
+        between
+            .and_then(|rest| {
+                middle.iter().try_fold(rest, |rest, text| rest.get(after(rest, text)?..))
+            })
+            .is_some_and(|_| self.exact.as_ref().is_none_or(|exact| exact.is_match(value)))
+    }
+}

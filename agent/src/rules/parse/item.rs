@@ -1,0 +1,356 @@
+//! One line of a selection: a field, its modifiers and its values.
+
+use std::net::IpAddr;
+
+use agent_common::kind::{Kind, Kinds};
+use ipnet::{IpNet, Ipv4Net};
+use rsigma_parser::Modifier;
+
+use super::{Compiler, encoding};
+use crate::rules::field::{EVERY_TEXT, FieldId, Type};
+use crate::rules::matching::{
+    Anchors, Comparison, Expression, Piece, Test, TimePart, Wildcard, number,
+};
+use crate::rules::remarks::{Remarks, suggest};
+use crate::yaml::{Node, Value};
+
+const MODIFIERS: [&str; 31] = [
+    "contains",
+    "startswith",
+    "endswith",
+    "all",
+    "cased",
+    "exists",
+    "neq",
+    "re",
+    "i",
+    "m",
+    "s",
+    "cidr",
+    "gt",
+    "gte",
+    "lt",
+    "lte",
+    "base64",
+    "base64offset",
+    "utf16le",
+    "utf16be",
+    "utf16",
+    "wide",
+    "windash",
+    "expand",
+    "fieldref",
+    "minute",
+    "hour",
+    "day",
+    "week",
+    "month",
+    "year",
+];
+
+/// A cause and a fix.
+type Refusal = (String, &'static str);
+
+/// How the values are read.
+#[derive(Clone, Copy, PartialEq)]
+enum Reading {
+    Text,
+    Regex,
+    Network,
+    Exists,
+    Field,
+    Number,
+}
+
+struct Modifiers {
+    reading: Reading,
+    anchors: Option<Anchors>,
+    comparison: Option<Comparison>,
+    part: Option<TimePart>,
+    regex_flags: String,
+    /// In their order.
+    encodings: Vec<Modifier>,
+    all: bool,
+    is_cased: bool,
+    is_negated: bool,
+}
+
+impl Modifiers {
+    /// `None` if they contradict each other.
+    fn new(list: &[Modifier]) -> Option<Self> {
+        use Modifier::*;
+        let (mut readings, mut anchors, mut comparisons, mut parts) =
+            (vec![], vec![], vec![], vec![]);
+        let (mut regex_flags, mut encodings) = (String::new(), Vec::new());
+        for &modifier in list {
+            match modifier {
+                Re => readings.push(Reading::Regex),
+                Cidr => readings.push(Reading::Network),
+                Exists => readings.push(Reading::Exists),
+                FieldRef => readings.push(Reading::Field),
+                Contains => anchors.push(Anchors::NONE),
+                StartsWith => anchors.push(Anchors { start: true, end: false }),
+                EndsWith => anchors.push(Anchors { start: false, end: true }),
+                Gt => comparisons.push(Comparison::Greater),
+                Gte => comparisons.push(Comparison::AtLeast),
+                Lt => comparisons.push(Comparison::Less),
+                Lte => comparisons.push(Comparison::AtMost),
+                Minute => parts.push(TimePart::Minute),
+                Hour => parts.push(TimePart::Hour),
+                Day => parts.push(TimePart::Day),
+                Week => parts.push(TimePart::Week),
+                Month => parts.push(TimePart::Month),
+                Year => parts.push(TimePart::Year),
+                IgnoreCase => regex_flags.push('i'),
+                Multiline => regex_flags.push('m'),
+                DotAll => regex_flags.push('s'),
+                Base64 | Base64Offset | Wide | Utf16be | Utf16 | WindAsh | Expand => {
+                    encodings.push(modifier)
+                }
+                All | Cased | Neq => {}
+            }
+        }
+        let is_numeric = !comparisons.is_empty() || !parts.is_empty();
+        let reading = readings.first().copied().unwrap_or(if is_numeric {
+            Reading::Number
+        } else {
+            Reading::Text
+        });
+        let is_consistent = [readings.len(), anchors.len() + comparisons.len(), parts.len()]
+            .iter()
+            .all(|&it| it <= 1)
+            && (anchors.is_empty() || matches!(reading, Reading::Text | Reading::Field))
+            && (comparisons.is_empty() || matches!(reading, Reading::Number | Reading::Field))
+            && (parts.is_empty() || reading == Reading::Number)
+            && (regex_flags.is_empty() || reading == Reading::Regex)
+            && (encodings.is_empty() || reading == Reading::Text);
+        is_consistent.then_some(Self {
+            anchors: anchors.pop(),
+            comparison: comparisons.pop(),
+            part: parts.pop(),
+            all: list.contains(&All),
+            is_cased: list.contains(&Cased),
+            is_negated: list.contains(&Neq),
+            reading,
+            regex_flags,
+            encodings,
+        })
+    }
+}
+
+/// The field of that name, if events of those kinds have it.
+pub fn field_named(
+    name: &str,
+    kinds: Kinds,
+    line: usize,
+    remarks: &mut Remarks,
+) -> Option<FieldId> {
+    match FieldId::named(name).filter(|_| !name.starts_with('|')) {
+        Some(field) if field.kinds().intersects(kinds) => Some(field),
+        _ if remarks.is_full() => remarks.refuse(line, "", ""),
+        Some(field) => {
+            let names = |kinds: Kinds| kinds.iter().map(Kind::name).collect::<Vec<_>>().join(", ");
+            let cause = format!("`{name}` is not a field of {} events", names(kinds));
+            remarks.refuse(line, cause, format_args!("use it with {}", names(field.kinds())))
+        }
+        None => {
+            let fix = suggest(name, FieldId::names_for(kinds), || {
+                "`agent rules fields` lists them".into()
+            });
+            remarks.refuse(line, format_args!("unknown field `{name}`"), fix)
+        }
+    }
+}
+
+impl Compiler {
+    /// A key without a field's name is for keywords.
+    pub fn item(&mut self, key: &str, line: usize, node: &Node, kinds: Kinds) -> Expression {
+        self.try_item(key, line, node, kinds).unwrap_or(Expression::Constant(false))
+    }
+
+    fn try_item(
+        &mut self,
+        key: &str,
+        line: usize,
+        node: &Node,
+        kinds: Kinds,
+    ) -> Option<Expression> {
+        let remarks = &mut self.remarks;
+        let mut words = key.split('|');
+        let name = words.next().unwrap_or_default();
+        let field = match name {
+            "" => FieldId::named(EVERY_TEXT),
+            _ => field_named(name, kinds, line, remarks),
+        };
+        let known = |word: &str| {
+            word.parse().ok().or_else(|| remarks.unknown(line, "modifier", word, &MODIFIERS))
+        };
+        let list: Vec<Option<Modifier>> = words.map(known).collect();
+        let mut modifiers = Modifiers::new(&list.into_iter().collect::<Option<Vec<_>>>()?)
+            .or_else(|| {
+                let cause = format!("the modifiers of `{key}` don't go together");
+                remarks.refuse(
+                    line,
+                    cause,
+                    "keep one way to compare, and give i, m and s only to re",
+                )
+            })?;
+        if name.is_empty() && modifiers.reading == Reading::Text {
+            modifiers.anchors.get_or_insert(Anchors::NONE);
+        }
+        if node.items().is_empty() {
+            return remarks.refuse(
+                line,
+                format_args!("`{key}` has an empty list"),
+                "give it a value",
+            );
+        }
+        let (field, mut parts) = (field?, Vec::new());
+        for item in node.items() {
+            let line = if item.is_null() { item.line.min(line.max(node.line)) } else { item.line };
+            match self.value(field, &modifiers, item, kinds) {
+                Ok(part) => parts.push(part),
+                Err((cause, fix)) => self.remarks.error(line, cause, fix),
+            }
+            self.spend(1, line).then_some(())?;
+        }
+        if field.spec().kind == Type::Path
+            && modifiers.reading == Reading::Text
+            && modifiers.anchors.is_none_or(|anchors| anchors.start)
+        {
+            let paths = node.items().iter().filter_map(Node::text).map(str::to_owned);
+            self.paths.push((self.remarks.place(line), paths.collect()));
+        }
+        let joined = if modifiers.all { Expression::all(parts) } else { Expression::any(parts) };
+        Some(if modifiers.is_negated { joined.negated() } else { joined })
+    }
+
+    fn value(
+        &mut self,
+        field: FieldId,
+        modifiers: &Modifiers,
+        node: &Node,
+        kinds: Kinds,
+    ) -> Result<Expression, Refusal> {
+        let Modifiers { reading, anchors, comparison, part, is_cased, .. } = *modifiers;
+        let name = &field.spec().name;
+        let text = match &node.value {
+            Value::Text(text) => text,
+            Value::Null
+                if reading == Reading::Text
+                    && anchors.is_none()
+                    && modifiers.encodings.is_empty() =>
+            {
+                return Ok(Expression::test(field.single(), Test::Null));
+            }
+            Value::Null => {
+                return Err((
+                    "a value is missing".into(),
+                    "give one, or test for null without a modifier",
+                ));
+            }
+            _ => {
+                return Err((
+                    "a value must be text or a number".into(),
+                    "check the indentation, or put it in quotes",
+                ));
+            }
+        };
+        let test = match reading {
+            Reading::Text => return self.text(field, modifiers, text),
+            Reading::Regex => {
+                Test::Regex(self.regexes.compile(text, &modifiers.regex_flags).map_err(
+                    |cause| (format!("bad regular expression: {cause}"), "correct or simplify it"),
+                )?)
+            }
+            Reading::Network => Test::Network(network(text).ok_or_else(|| {
+                (format!("`{text}` is not a network"), "write one such as 10.0.0.0/8 or fd00::/8")
+            })?),
+            Reading::Exists => {
+                let is_wanted = node
+                    .boolean()
+                    .ok_or((format!("`exists` can't be `{text}`"), "write true or false"))?;
+                let exists = Expression::test(field.single(), Test::Exists);
+                return Ok(if is_wanted { exists } else { exists.negated() });
+            }
+            Reading::Field => {
+                let Some(other) =
+                    field_named(text, kinds, node.line, &mut self.remarks).map(FieldId::single)
+                else {
+                    return Ok(Expression::Constant(false));
+                };
+                let like =
+                    Test::LikeField { other, anchors: anchors.unwrap_or(Anchors::BOTH), is_cased };
+                let test =
+                    comparison.map_or(like, |comparison| Test::NumberField { other, comparison });
+                return Ok(Expression::test(field.single(), test));
+            }
+            Reading::Number if part.is_some() && field.spec().kind != Type::Time => {
+                return Err((
+                    format!("`{name}` is not a time"),
+                    "use this modifier with @timestamp",
+                ));
+            }
+            Reading::Number => Test::Number {
+                to: number(text.as_bytes())
+                    .ok_or((format!("`{text}` is not a number"), "write one"))?,
+                comparison: comparison.unwrap_or(Comparison::Equal),
+                part,
+            },
+        };
+        Ok(Expression::test(field, test))
+    }
+
+    fn text(
+        &mut self,
+        field: FieldId,
+        modifiers: &Modifiers,
+        text: &str,
+    ) -> Result<Expression, Refusal> {
+        let mut tests = Vec::new();
+        for mut pieces in encoding::variants(text, &modifiers.encodings, &self.placeholders)? {
+            if let ([Piece::Text(whole)], None) = (&mut pieces[..], modifiers.anchors) {
+                *whole = as_events_have_it(field, &String::from_utf8_lossy(whole))?.into_bytes();
+            }
+            let anchors = modifiers.anchors.unwrap_or(Anchors::BOTH);
+            let pattern = Wildcard::new(&pieces, anchors, modifiers.is_cased, &mut self.regexes)
+                .map_err(|cause| (format!("bad pattern with `?`: {cause}"), "shorten it"))?;
+            tests.push(Expression::test(field, Test::Text(pattern)));
+        }
+        self.tests += tests.len().saturating_sub(1);
+        Ok(Expression::any(tests))
+    }
+}
+
+/// A number, an address or a flag has one spelling in events.
+fn as_events_have_it(field: FieldId, text: &str) -> Result<String, Refusal> {
+    let (spelling, fix) = match field.spec().kind {
+        Type::Number => (number(text.as_bytes()).map(|it| it.to_string()), "write a number"),
+        Type::Address => {
+            let address = text.parse::<IpAddr>().ok().map(|it| it.to_canonical().to_string());
+            (address, "write an address, or add |cidr for a network")
+        }
+        Type::Flag => (
+            text.to_lowercase().parse::<bool>().ok().map(|it| it.to_string()),
+            "write true or false",
+        ),
+        Type::Text | Type::Path | Type::Time => return Ok(text.into()),
+    };
+    // Beyond 2^53 a number is exact only as it was written.
+    let is_exact = field.spec().kind == Type::Number
+        && text.parse::<i64>().is_ok_and(|it| it.to_string() == text);
+    let spelling = if is_exact { Some(text.into()) } else { spelling };
+    spelling.ok_or_else(|| (format!("`{}` can never be `{text}`", field.spec().name), fix))
+}
+
+/// With IPv4-mapped addresses as IPv4, as in events.
+fn network(text: &str) -> Option<IpNet> {
+    const MAPPED_PREFIX: u8 = 96;
+    let network = text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))?;
+    match (network.addr().to_canonical(), network) {
+        (IpAddr::V4(address), IpNet::V6(written)) if written.prefix_len() >= MAPPED_PREFIX => {
+            Ipv4Net::new(address, written.prefix_len() - MAPPED_PREFIX).ok().map(IpNet::V4)
+        }
+        _ => Some(network),
+    }
+}

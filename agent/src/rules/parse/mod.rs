@@ -1,0 +1,235 @@
+//! Turns Sigma documents into drafts of rules. The grammar of conditions, field names, values and
+//! times is rsigma-parser's; the documents are walked here, so that each error has its line.
+
+mod collection;
+pub mod correlation;
+mod detection;
+mod encoding;
+mod item;
+pub mod source;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use agent_common::kind::Kinds;
+
+pub use self::collection::{expand, is_sigma};
+pub use self::item::field_named;
+use self::source::{Lookup, Source};
+use super::matching::{Expression, Regexes};
+use super::remarks::{Place, Remarks, misspelt};
+use crate::event::{Level, RuleInfo};
+use crate::yaml::Node;
+
+/// The keys of a document. Sigma allows others, so only a near miss is an error.
+const KEYS: [&str; 23] = [
+    "title",
+    "id",
+    "name",
+    "related",
+    "taxonomy",
+    "status",
+    "description",
+    "license",
+    "author",
+    "references",
+    "date",
+    "modified",
+    "logsource",
+    "detection",
+    "fields",
+    "falsepositives",
+    "level",
+    "tags",
+    "scope",
+    "correlation",
+    "filter",
+    "generate",
+    "action",
+];
+const LEVELS: [&str; 5] = ["informational", "low", "medium", "high", "critical"];
+const PLACEHOLDERS_KEY: &str = "vars";
+
+/// A document that has been read, but not yet linked to those that it names.
+pub struct Draft {
+    pub info: Arc<RuleInfo>,
+    /// Its `id` and its `name`, with their lines.
+    pub handles: Vec<(usize, String)>,
+    pub place: Place,
+    /// Its log source or its type, for lists.
+    pub label: String,
+    pub body: Body,
+}
+
+pub enum Body {
+    Detection {
+        kinds: Kinds,
+        expression: Expression,
+    },
+    Correlation(correlation::Draft),
+    Filter(Filter),
+    /// With the reason.
+    Skipped(String),
+    /// Its errors have been reported.
+    Broken,
+}
+
+pub struct Filter {
+    /// With their lines. `None` stands for every rule.
+    pub rules: Option<Vec<(usize, String)>>,
+    pub kinds: Kinds,
+    /// What an event must meet to still match.
+    pub keeps: Expression,
+}
+
+#[derive(Default)]
+pub struct Compiler {
+    pub remarks: Remarks,
+    /// The paths that rules name, to be checked for symlinks: each with the others of its list.
+    pub paths: Vec<(Place, Vec<String>)>,
+    placeholders: HashMap<String, Vec<String>>,
+    regexes: Regexes,
+    tests: usize,
+}
+
+/// Whether it is a pySigma pipeline, which gives the values of placeholders.
+pub fn is_pipeline(document: &Node) -> bool {
+    document.get(PLACEHOLDERS_KEY).is_some() && !is_sigma(document)
+}
+
+/// A cheap test that is true of any file with a pipeline.
+pub fn may_have_pipeline(text: &str) -> bool {
+    text.match_indices(PLACEHOLDERS_KEY).any(|(index, _)| !text[..index].ends_with('_'))
+}
+
+impl Compiler {
+    pub fn read_pipeline(&mut self, document: &Node) {
+        let steps = document.get("transformations").map_or(&[][..], Node::items);
+        let is_known =
+            |step: &Node| step.get("type").and_then(Node::text) == Some("value_placeholders");
+        for step in steps.iter().filter(|step| !is_known(step)) {
+            let cause = "of a pipeline's transformations, only `value_placeholders` is applied";
+            self.remarks.error(step.line, cause, "remove this one");
+        }
+        let Some(variables) = document.get(PLACEHOLDERS_KEY) else { return };
+        for entry in variables.entries().unwrap_or_default() {
+            let values = self.remarks.texts(variables, &entry.key);
+            let known = self.placeholders.entry(entry.key.clone()).or_default();
+            known.extend(values.into_iter().map(|(_, value)| value.to_owned()));
+        }
+    }
+
+    pub fn draft(&mut self, document: &Node, origin: &Arc<str>) -> Option<Draft> {
+        let Some(entries) = document.entries() else {
+            let fix = "write a map with title, logsource and detection, and --- between rules";
+            return self.remarks.refuse(document.line, "this is not a Sigma rule", fix);
+        };
+        let errors = self.remarks.errors;
+        for entry in entries.iter().filter(|entry| !KEYS.contains(&&*entry.key)) {
+            if misspelt(&entry.key, KEYS).is_some() {
+                self.remarks.unknown::<()>(entry.line, "key", &entry.key, &KEYS);
+            }
+        }
+        let handle = |key| Some((document.entry(key)?.line, document.get(key)?.text()?.to_owned()));
+        let handles: Vec<_> = ["id", "name"].into_iter().filter_map(handle).collect();
+        let info = Arc::new(self.info(document, handles.first().map(|(_, id)| &**id), origin));
+        let (label, body) = self.body(document).unwrap_or((String::new(), Body::Broken));
+        let body = if self.remarks.errors > errors { Body::Broken } else { body };
+        Some(Draft { info, handles, place: self.remarks.place(document.line), label, body })
+    }
+
+    fn info(&mut self, document: &Node, id: Option<&str>, origin: &Arc<str>) -> RuleInfo {
+        let remarks = &mut self.remarks;
+        let title = remarks.required(document, "title", "one that says what the rule finds");
+        let title = title.and_then(|title| remarks.text(title, "title")).unwrap_or_default().trim();
+        let mut list = |key| -> Vec<String> {
+            remarks.texts(document, key).into_iter().map(|(_, text)| text.trim().into()).collect()
+        };
+        let (references, tags) = (list("references"), list("tags"));
+        let mut joined = |key| Some(list(key).join(", ")).filter(|text| !text.is_empty());
+        let (author, description, license) =
+            (joined("author"), joined("description"), joined("license"));
+        let level = document.entry("level").and_then(|entry| {
+            let word = entry.node.text().unwrap_or_default();
+            let level = word.to_lowercase().parse().ok();
+            level.or_else(|| remarks.unknown(entry.line, "level", word, &LEVELS))
+        });
+        RuleInfo {
+            id: id.unwrap_or(title).into(),
+            title: title.into(),
+            level: level.unwrap_or(Level::Medium),
+            origin: origin.clone(),
+            author,
+            description,
+            license,
+            references,
+            tags,
+        }
+    }
+
+    fn body(&mut self, document: &Node) -> Option<(String, Body)> {
+        let sections = ["detection", "correlation", "filter"].map(|key| document.entry(key));
+        if let Some(second) = sections.iter().flatten().nth(1) {
+            let cause = format!("`{}` can't stand beside another section", second.key);
+            let fix = "indent it if it is a selection, or give it a document of its own";
+            return self.remarks.refuse(second.line, cause, fix);
+        }
+        let [_, correlation, filter] = sections;
+        if let Some(section) = correlation {
+            let draft = correlation::read(document, &section.node, &mut self.remarks)?;
+            return Some((draft.method.as_str().into(), Body::Correlation(draft)));
+        }
+        let source = match filter {
+            Some(_) => source::of_filter(document, &mut self.remarks),
+            None => source::of_rule(document, &mut self.remarks),
+        };
+        let (label, source) = match source {
+            Some(Lookup::Produced(label, source)) => (label, Some(source)),
+            Some(Lookup::Elsewhere(label, reason)) => return Some((label, Body::Skipped(reason))),
+            // Go on, for the errors in the rest.
+            None => (String::new(), None),
+        };
+        let kinds = source.as_ref().map_or(Kinds::ALL, |source| source.kinds);
+        if let Some(section) = filter {
+            return Some(("filter".into(), Body::Filter(self.filter(&section.node, kinds)?)));
+        }
+        let example = "a `detection` with a selection and a condition";
+        let section = self.remarks.required(document, "detection", example)?;
+        let detection = self.detection(section, &[], kinds)?;
+        let Source { kinds, guard } = source?;
+        let expression = Expression::all(vec![detection.expression, guard]);
+        Some((label, Body::Detection { kinds, expression }))
+    }
+
+    fn filter(&mut self, section: &Node, kinds: Kinds) -> Option<Filter> {
+        let example = "`rules`, with the ids or names of the rules to filter, or `any`";
+        let named = self.remarks.required(section, "rules", example).map(|node| {
+            (node.text() == Some("any"), node.line, self.remarks.texts(section, "rules"))
+        });
+        let detection = self.detection(section, &["rules"], kinds);
+        let rules = match named? {
+            (true, ..) => None,
+            (_, line, names) if names.is_empty() => {
+                return self.remarks.refuse(
+                    line,
+                    "`rules` is empty",
+                    "name a rule, or write `any`",
+                );
+            }
+            (.., names) => {
+                Some(names.into_iter().map(|(line, name)| (line, name.into())).collect())
+            }
+        };
+        let detection = detection?;
+        // The specification's example names what to leave out, and pySigma's what to keep.
+        let keeps = if detection.holds_by_default {
+            detection.expression
+        } else {
+            let cause = "this filter leaves out what its condition matches, but pySigma would keep only that";
+            let fix = "write `not selection`, which leaves it out everywhere";
+            self.remarks.warn(detection.condition_line, cause, fix);
+            detection.expression.negated()
+        };
+        Some(Filter { rules, kinds, keeps })
+    }
+}

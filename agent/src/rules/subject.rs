@@ -1,0 +1,178 @@
+//! What rules look at: an event, as a list of values for each field.
+
+use agent_common::kind::Kind;
+
+use super::field::{FieldId, Part, View};
+
+/// A live event or a recorded one.
+pub trait Subject: Clone {
+    fn kind(&self) -> Kind;
+
+    /// On any clock that all subjects of one stream share.
+    fn time_ns(&self) -> u64;
+
+    /// Adds the values of one field of the table. Only [`View::Joined`] and [`View::Truncated`] are
+    /// this method's concern.
+    fn read(&self, part: &Part, values: &mut Values);
+}
+
+/// The values of one field. Numbers, addresses and flags are text too.
+#[derive(Default)]
+pub struct Values {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+    /// The field is there, as an explicit null.
+    pub has_null: bool,
+}
+
+impl Values {
+    pub fn of(texts: &[&str]) -> Self {
+        let mut values = Self::default();
+        texts.iter().for_each(|text| values.push(text.as_bytes()));
+        values
+    }
+
+    pub fn push(&mut self, value: &[u8]) {
+        self.push_with(|out| out.extend_from_slice(value));
+    }
+
+    pub fn push_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        write(&mut self.bytes);
+        self.ends.push(self.bytes.len());
+    }
+
+    pub fn push_flag(&mut self, is_set: bool) {
+        self.push(if is_set { b"true" } else { b"false" });
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ends.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        self.ends.iter().scan(0, |start, &end| self.bytes.get(std::mem::replace(start, end)..end))
+    }
+
+    fn clear(&mut self) {
+        self.bytes.clear();
+        self.ends.clear();
+        self.has_null = false;
+    }
+
+    pub fn fold_into(&self, folded: &mut Self) {
+        folded.clear();
+        self.iter().for_each(|value| folded.push_with(|out| fold_case(value, out)));
+    }
+}
+
+/// Appends the text in lower case. Bytes that aren't UTF-8 stay as they are.
+pub fn fold_case(text: &[u8], out: &mut Vec<u8>) {
+    if text.is_ascii() {
+        return out.extend(text.iter().map(u8::to_ascii_lowercase));
+    }
+    for chunk in text.utf8_chunks() {
+        for lower in chunk.valid().chars().flat_map(char::to_lowercase) {
+            out.extend_from_slice(lower.encode_utf8(&mut [0; 4]).as_bytes());
+        }
+        out.extend_from_slice(chunk.invalid());
+    }
+}
+
+/// Where a test gets the values of its fields.
+pub trait Fields {
+    /// Makes [`Self::get`] valid for that field, in that case.
+    fn load(&mut self, field: FieldId, folded: bool);
+
+    fn get(&self, field: FieldId, folded: bool) -> &Values;
+
+    fn values(&mut self, field: FieldId, folded: bool) -> &Values {
+        self.load(field, folded);
+        self.get(field, folded)
+    }
+}
+
+#[derive(Default)]
+struct Slot {
+    /// As they are, and in lower case; each with the number of the subject that it is from.
+    cases: [(u64, Values); 2],
+}
+
+/// Buffers that serve one subject after another, so that a field is read once and nothing is allocated.
+pub struct Buffers {
+    slots: Vec<Slot>,
+    spare: Values,
+    subjects: u64,
+}
+
+impl Default for Buffers {
+    fn default() -> Self {
+        let slots = FieldId::all().map(|_| Slot::default()).collect();
+        Self { slots, spare: Values::default(), subjects: 0 }
+    }
+}
+
+impl Buffers {
+    pub fn begin<'a, S: Subject>(&'a mut self, subject: &'a S) -> Reading<'a, S> {
+        self.subjects += 1;
+        Reading { subject, buffers: self }
+    }
+}
+
+pub struct Reading<'a, S> {
+    pub subject: &'a S,
+    buffers: &'a mut Buffers,
+}
+
+impl<S: Subject> Fields for Reading<'_, S> {
+    #[inline]
+    fn load(&mut self, field: FieldId, folded: bool) {
+        let Buffers { slots, spare, subjects } = &mut *self.buffers;
+        let [plain, lower] = &mut slots[field.index()].cases;
+        if plain.0 != *subjects {
+            plain.0 = *subjects;
+            read_field(self.subject, field, &mut plain.1, spare);
+        }
+        if folded && lower.0 != *subjects {
+            lower.0 = *subjects;
+            plain.1.fold_into(&mut lower.1);
+        }
+    }
+
+    #[inline]
+    fn get(&self, field: FieldId, folded: bool) -> &Values {
+        &self.buffers.slots[field.index()].cases[usize::from(folded)].1
+    }
+}
+
+fn read_field(subject: &impl Subject, field: FieldId, values: &mut Values, spare: &mut Values) {
+    values.clear();
+    let (spec, kind) = (field.spec(), subject.kind());
+    for part in spec.parts.iter().filter(|part| part.kinds.contains(kind)) {
+        match part.view {
+            View::Plain | View::Joined | View::Truncated => subject.read(part, values),
+            View::Outbound => values.push_flag(kind == Kind::Connect),
+            View::FileName | View::Labelled(_) => {
+                spare.clear();
+                subject.read(part, spare);
+                for whole in spare.iter() {
+                    values.push_with(|out| derive(part.view, whole, out));
+                }
+            }
+        }
+        // JSON leaves a flag out when it is false.
+        if part.is_flag && values.is_empty() {
+            values.push_flag(false);
+        }
+        if spec.takes_first && !values.is_empty() {
+            break;
+        }
+    }
+}
+
+fn derive(view: View, whole: &[u8], out: &mut Vec<u8>) {
+    if let View::Labelled(label) = view {
+        out.extend(label.as_bytes().iter().chain(whole));
+    } else {
+        out.extend_from_slice(whole.rsplit(|&byte| byte == b'/').next().unwrap_or_default());
+    }
+}

@@ -1,0 +1,90 @@
+//! A live event and its recording must look the same to rules, and give the same alert.
+
+use agent_common::kind::Kind;
+use serde_json::json;
+
+use super::*;
+use crate::enrich::Enricher;
+use crate::event::fixtures::{self, CGROUP_ID, DIRECTORY_ID, key};
+use crate::event::json::JsonWriter;
+use crate::event::{Detail, Event, Finding, Host};
+use crate::rules::field::FieldId;
+use crate::rules::subject::{Buffers, Fields};
+
+fn events() -> Vec<Event> {
+    let (mut enricher, mut events) = (Enricher::new(Host::default()), Vec::new());
+    let records = [
+        fixtures::announcement(Kind::Place, DIRECTORY_ID, "/srv"),
+        fixtures::announcement(
+            Kind::Cgroup,
+            CGROUP_ID,
+            &format!("/docker-{}.scope", "a".repeat(64)),
+        ),
+        fixtures::exec(key(7, 1), key(0, 0), "/usr/bin/sh", &["sh", "", "a b"]),
+        fixtures::fork(key(8, 1), key(7, 1)),
+        fixtures::exec(key(8, 2), key(7, 1), "/usr/bin/nc", &[&b"nc"[..], b"\xff\"", b""]),
+        fixtures::create(key(8, 2), b"/tmp/\xfe"),
+        fixtures::connect(key(8, 2), "[::ffff:10.0.0.1]:80"),
+        fixtures::result(8, Kind::Connect, -libc::ECONNREFUSED),
+        // Of a process whose exec was lost.
+        fixtures::exit(key(9, 1), 9),
+    ];
+    records
+        .iter()
+        .for_each(|record| _ = enricher.accept(record, &mut |event| events.push(event.clone())));
+    let finding = Finding { check: "hidden_module", subject: "x".into(), address: None };
+    events.push(enricher.own_event(Kind::Rootkit, 0, Detail::Rootkit(finding)));
+    assert_eq!(events.len(), 6);
+    events
+}
+
+fn line(write: impl FnOnce(&mut JsonWriter, &mut Vec<u8>)) -> Value {
+    let mut line = Vec::new();
+    write(&mut JsonWriter::new(), &mut line);
+    serde_json::from_slice(&line).unwrap()
+}
+
+#[test]
+fn every_field_has_the_same_values() {
+    let (mut of_live, mut of_recorded) = (Buffers::default(), Buffers::default());
+    for event in events() {
+        let recorded = event_at(0, line(|writer, out| writer.event(out, &event)));
+        let (mut live, mut recorded) = (of_live.begin(&event), of_recorded.begin(&recorded));
+        for field in FieldId::all() {
+            let [live, recorded] =
+                [live.values(field, false), recorded.values(field, false)].map(|values| {
+                    (
+                        values.has_null,
+                        values.iter().map(|it| it.escape_ascii().to_string()).collect::<Vec<_>>(),
+                    )
+                });
+            assert_eq!(live, recorded, "{} of {:?}", field.spec().name, event.kind);
+        }
+    }
+}
+
+#[test]
+fn an_alert_is_its_event_with_the_rule() {
+    let about = "author: A \"B\"\nlevel: high\ntags: [attack.credential_access, attack.t1059.004, attack.g0001]\n";
+    let set = valid(&(rule("r", "process_creation", "{Image|endswith: /nc}") + about));
+    let (mut detector, mut alerts) = (Detector::new(set.into(), Duration::ZERO), Vec::new());
+    let events = events();
+    events.iter().for_each(|event| detector.take(event, &mut alerts));
+    let [alert] = &alerts[..] else { panic!("{alerts:?}") };
+
+    let mut expected = line(|writer, out| writer.event(out, &events[1]));
+    let replayed = JsonWriter::new().recorded_alert(&expected, alert);
+    expected["event"]["kind"] = "alert".into();
+    expected["event"]["severity"] = 73.into();
+    expected["rule"] =
+        json!({ "id": "r", "name": "r", "author": "A \"B\"", "level": "high", "ruleset": "r.yml" });
+    expected["tags"] = json!(["attack.credential_access", "attack.t1059.004", "attack.g0001"]);
+    expected["threat"] = json!({
+        "framework": "MITRE ATT&CK",
+        "tactic": { "name": ["credential-access"] },
+        "technique": { "id": ["T1059"], "subtechnique": { "id": ["T1059.004"] } },
+    });
+    expected["alert"] = json!({ "count": 1 });
+    assert_eq!(line(|writer, out| writer.alert(out, &events[1], alert)), expected);
+    assert_eq!(replayed, expected);
+}

@@ -1,0 +1,90 @@
+//! Changes which hooks are attached while the others go on.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::rc::Rc;
+
+use agent_common::hooks::Hook;
+use agent_common::kind::Kinds;
+use aya::Ebpf;
+use aya::maps::Map;
+
+use super::{Error, HookState, Refusal, Sensor, attach, create_maps, read_btf};
+
+/// The least that the kernel takes, for a ring that is replaced at once.
+const STAND_IN_RING_BYTES: u32 = 4096;
+
+fn descriptor(map: &Map) -> Option<BorrowedFd<'_>> {
+    use Map::*;
+    match map {
+        Array(data) | PerCpuArray(data) | HashMap(data) | PerCpuHashMap(data)
+        | LruHashMap(data) | LpmTrie(data) | RingBuf(data) => Some(data.fd().as_fd()),
+        _ => None,
+    }
+}
+
+impl Sensor {
+    /// Attaches the hooks that these events need and that aren't there yet. It takes a while, and
+    /// calls `meanwhile` between its steps.
+    pub fn attach_for(&mut self, events: Kinds, meanwhile: &mut dyn FnMut()) -> Result<(), Error> {
+        let is_settled =
+            |hook| self.passed_over.contains(&hook) || self.hooks.iter().any(|it| it.hook == hook);
+        let missing: Vec<Hook> =
+            super::hooks_for(events).filter(|&hook| !is_settled(hook)).collect();
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let (layout, btf) = read_btf()?;
+        meanwhile();
+        let mut ebpf = create_maps(&layout, &self.request, &missing, STAND_IN_RING_BYTES)
+            .map_err(Error::Maps)?;
+        self.lend_maps(&ebpf).map_err(Error::Maps)?;
+        let attached = attach::all(&mut ebpf, &btf, &layout, &missing, &self.lsm, meanwhile)?;
+        self.passed_over
+            .extend(missing.iter().filter(|&&hook| attached.iter().all(|it| it.hook != hook)));
+        self.hooks.extend(attached);
+        self.hooks.sort_by_key(|state| state.hook as usize);
+        Ok(())
+    }
+
+    /// Makes a second copy of the object use the running maps. Its programs name maps by
+    /// descriptor, and aya shares maps only through bpffs, which may not be mounted.
+    fn lend_maps(&self, ebpf: &Ebpf) -> Result<(), Refusal> {
+        // The settings are each copy's own, and the debug log has been handed over.
+        let is_shared = |name: &str| !name.starts_with(".rodata") && name != "AYA_LOGS";
+        for (name, map) in ebpf.maps().filter(|(name, _)| is_shared(name)) {
+            let running = if name == "EVENTS" {
+                Some(self.ring.as_fd())
+            } else {
+                self.maps.get(name).and_then(descriptor)
+            };
+            let (running, own) = running
+                .zip(descriptor(map))
+                .ok_or_else(|| Refusal::Other(format!("the map {name} can't be shared")))?;
+            // SAFETY: both are open. The second stays open and owned by `ebpf`, now for another map.
+            if unsafe { libc::dup3(running.as_raw_fd(), own.as_raw_fd(), libc::O_CLOEXEC) } < 0 {
+                return Err(Refusal::from_call("dup3", &io::Error::last_os_error()));
+            }
+        }
+        Ok(())
+    }
+
+    /// Detaches the hooks that none of these events needs.
+    pub fn keep_only(&mut self, events: Kinds, meanwhile: &mut dyn FnMut()) {
+        let is_needed = |state: &HookState| state.hook.spec().serves.intersects(events);
+        let programs: Vec<_> = self
+            .hooks
+            .iter()
+            .filter(|it| is_needed(it))
+            .flat_map(|it| it.attached.clone())
+            .collect();
+        // Two hooks in one program go together.
+        let shares = |state: &HookState| {
+            state.attached.iter().any(|own| programs.iter().any(|it| Rc::ptr_eq(it, own)))
+        };
+        for needless in self.hooks.extract_if(.., |state| !is_needed(state) && !shares(state)) {
+            drop(needless);
+            meanwhile();
+        }
+    }
+}

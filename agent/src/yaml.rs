@@ -1,0 +1,270 @@
+//! Reads YAML into a tree that remembers its lines, and refuses files that would exhaust memory.
+
+use std::collections::{HashMap, HashSet};
+use std::hash::{Hash, Hasher};
+
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
+
+pub const MAX_DEPTH: usize = 32;
+/// Both count an alias as what it stands for.
+pub const MAX_VALUES: usize = 200_000;
+pub const MAX_TEXT_BYTES: usize = 8 << 20;
+
+const MERGE_KEY: &str = "<<";
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub line: usize,
+    pub value: Value,
+}
+
+/// A scalar stays as it was written, so `0644` and `1.10` keep their digits.
+#[derive(Clone, Debug, Hash)]
+pub enum Value {
+    Null,
+    Text(String),
+    List(Vec<Node>),
+    Map(Vec<Entry>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub line: usize,
+    pub key: String,
+    pub node: Node,
+}
+
+/// Of the content alone, wherever it stands in its file.
+impl Hash for Node {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.value.hash(state);
+    }
+}
+
+impl Hash for Entry {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.key, &self.node).hash(state);
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Error {
+    pub line: usize,
+    pub cause: String,
+    pub fix: &'static str,
+}
+
+impl Node {
+    pub fn text(&self) -> Option<&str> {
+        if let Value::Text(text) = &self.value { Some(text) } else { None }
+    }
+
+    pub fn boolean(&self) -> Option<bool> {
+        self.text()?.to_ascii_lowercase().parse().ok()
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self.value, Value::Null)
+    }
+
+    pub fn entries(&self) -> Option<&[Entry]> {
+        if let Value::Map(entries) = &self.value { Some(entries) } else { None }
+    }
+
+    pub fn entry(&self, key: &str) -> Option<&Entry> {
+        self.entries()?.iter().find(|entry| entry.key == key)
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Node> {
+        self.entry(key).map(|entry| &entry.node)
+    }
+
+    /// A list's items. Anything else stands for a list of itself.
+    pub fn items(&self) -> &[Node] {
+        if let Value::List(items) = &self.value { items } else { std::slice::from_ref(self) }
+    }
+}
+
+/// What a node takes once its aliases are expanded.
+#[derive(Clone, Copy, Default)]
+struct Size {
+    values: usize,
+    bytes: usize,
+    depth: usize,
+}
+
+/// A list or a map that has begun.
+struct Open {
+    line: usize,
+    is_map: bool,
+    anchor: usize,
+    /// For a map, keys and values in turn.
+    children: Vec<Node>,
+    size: Size,
+}
+
+#[derive(Default)]
+struct Builder {
+    documents: Vec<Node>,
+    open: Vec<Open>,
+    anchors: HashMap<usize, (Node, Size)>,
+    total: Size,
+}
+
+/// The documents of a file, without the empty ones.
+pub fn documents(text: &str) -> Result<Vec<Node>, Error> {
+    let mut builder = Builder::default();
+    for item in Parser::new_from_str(text) {
+        let (event, span) = item.map_err(|error| Error {
+            line: error.marker().line(),
+            cause: format!("not valid YAML: {}", error.info()),
+            fix: "check the indentation, and put values with : # * & or % in single quotes",
+        })?;
+        builder.take(event, span.start.line())?;
+    }
+    Ok(builder.documents)
+}
+
+impl Builder {
+    fn take(&mut self, event: Event, line: usize) -> Result<(), Error> {
+        match event {
+            Event::Scalar { value, style, anchor_id, .. } => {
+                let is_null = matches!(style, ScalarStyle::Plain { .. })
+                    && ["", "~", "null", "Null", "NULL"].contains(&&*value);
+                let size = Size { values: 1, bytes: value.len(), depth: 0 };
+                self.charge(size, line)?;
+                let value = if is_null { Value::Null } else { Value::Text(value.into_owned()) };
+                self.add(Node { line, value }, size, anchor_id);
+            }
+            Event::Alias { anchor_id, .. } => {
+                let (node, size) = self.anchors.get(&anchor_id).cloned().ok_or(Error {
+                    line,
+                    cause: "this alias stands for something that holds it".into(),
+                    fix: "write the values out",
+                })?;
+                self.charge(size, line)?;
+                self.add(node, size, 0);
+            }
+            Event::SequenceStart { anchor_id, .. } => self.begin(line, false, anchor_id)?,
+            Event::MappingStart { anchor_id, .. } => self.begin(line, true, anchor_id)?,
+            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => self.end()?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn charge(&mut self, size: Size, line: usize) -> Result<(), Error> {
+        self.total.values += size.values;
+        self.total.bytes += size.bytes;
+        let (cause, fix) = if self.open.len() + size.depth > MAX_DEPTH {
+            (format!("nested deeper than the limit of {MAX_DEPTH} levels"), "flatten it")
+        } else if self.total.values > MAX_VALUES || self.total.bytes > MAX_TEXT_BYTES {
+            let mebibytes = MAX_TEXT_BYTES >> 20;
+            let cause = format!(
+                "over the limit of {MAX_VALUES} values or {mebibytes} MiB of text, with aliases expanded"
+            );
+            (cause, "use fewer aliases, or split the file")
+        } else {
+            return Ok(());
+        };
+        Err(Error { line, cause, fix })
+    }
+
+    fn begin(&mut self, line: usize, is_map: bool, anchor: usize) -> Result<(), Error> {
+        let size = Size { values: 1, bytes: 0, depth: 1 };
+        self.charge(size, line)?;
+        self.open.push(Open { line, is_map, anchor, children: Vec::new(), size });
+        Ok(())
+    }
+
+    fn end(&mut self) -> Result<(), Error> {
+        let Some(Open { line, is_map, anchor, children, size }) = self.open.pop() else {
+            return Ok(());
+        };
+        let value = if is_map { Value::Map(pair_up(children)?) } else { Value::List(children) };
+        self.add(Node { line, value }, size, anchor);
+        Ok(())
+    }
+
+    fn add(&mut self, node: Node, size: Size, anchor: usize) {
+        if anchor != 0 {
+            self.anchors.insert(anchor, (node.clone(), size));
+        }
+        match self.open.last_mut() {
+            Some(parent) => {
+                parent.children.push(node);
+                parent.size.values += size.values;
+                parent.size.bytes += size.bytes;
+                parent.size.depth = parent.size.depth.max(size.depth + 1);
+            }
+            None => self.documents.extend((!node.is_null()).then_some(node)),
+        }
+    }
+}
+
+fn pair_up(children: Vec<Node>) -> Result<Vec<Entry>, Error> {
+    let (mut entries, mut merged, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+    let mut children = children.into_iter();
+    while let (Some(Node { line, value }), Some(node)) = (children.next(), children.next()) {
+        let refusal = |cause: String, fix| Error { line, cause, fix };
+        let Value::Text(key) = value else {
+            return Err(refusal("a key must be text".into(), "put it in quotes"));
+        };
+        if key == MERGE_KEY {
+            for map in node.items() {
+                let not_a_map = || refusal("<< merges only maps".into(), "give it a map's alias");
+                merged.extend_from_slice(map.entries().ok_or_else(not_a_map)?);
+            }
+        } else if seen.insert(key.clone()) {
+            entries.push(Entry { line, key, node });
+        } else {
+            return Err(refusal(
+                format!("duplicate key `{key}`"),
+                "keep one, or join them in a list",
+            ));
+        }
+    }
+    entries.extend(merged.into_iter().filter(|entry| seen.insert(entry.key.clone())));
+    Ok(entries)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(text: &str) -> (usize, String) {
+        documents(text).map(drop).map_err(|error| (error.line, error.cause)).unwrap_err()
+    }
+
+    #[test]
+    fn values_keep_their_lines_and_their_spelling() {
+        let text = "---\n# nothing\n---\r\nbase: &b {x: 1}\r\nmap:\r\n  <<: *b\r\n  mode: 0644\r\n  none: null\r\n  word: 'null'\r\n---\n";
+        let documents = documents(text).unwrap();
+        let [document] = &documents[..] else { panic!("{documents:?}") };
+        let entries = document.get("map").unwrap().entries().unwrap();
+        let read: Vec<_> =
+            entries.iter().map(|entry| (entry.line, &*entry.key, entry.node.text())).collect();
+        let expected = [
+            (7, "mode", Some("0644")),
+            (8, "none", None),
+            (9, "word", Some("null")),
+            (4, "x", Some("1")),
+        ];
+        assert_eq!(read, expected);
+    }
+
+    #[test]
+    fn bombs_and_deep_nesting_are_refused() {
+        let level = |n: usize| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9));
+        let laughs: String =
+            ["a0: &a0 lol\n".into()].into_iter().chain((1..20).map(level)).collect();
+        assert!(matches!(refusal(&laughs), (7, cause) if cause.contains("200000 values")));
+        let long = format!("a: &a {}\nb: [{}]", "x".repeat(100_000), "*a,".repeat(100));
+        assert!(refusal(&long).1.contains("8 MiB"));
+        assert!(refusal(&"- ".repeat(100_000)).1.contains("32 levels"));
+        let chain: String = (1..50).map(|n| format!("a{n}: &a{n} [*a{}]\n", n - 1)).collect();
+        assert!(refusal(&format!("a0: &a0 x\n{chain}")).1.contains("32 levels"));
+        assert!(refusal("a: &a [*a]").1.contains("alias"));
+        assert_eq!(refusal("a: 1\nb: 2\na: 3"), (3, "duplicate key `a`".into()));
+    }
+}

@@ -1,0 +1,171 @@
+//! `agent rules` and `agent replay`, on files as people save them.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+const RULE: &str = "title: Café\nid: one\nlogsource:\n  category: process_creation\ndetection:\n  \
+                    selection:\n    Image|endswith: /tea\n  condition: selection\n";
+
+struct Folder(TempDir);
+
+impl Folder {
+    fn with(files: &[(&str, &[u8])]) -> Self {
+        let folder = Self(tempfile::tempdir().unwrap());
+        for (name, content) in files {
+            let path = folder.path().join(name);
+            fs::create_dir_all(path.parent().unwrap())
+                .and_then(|()| fs::write(path, content))
+                .unwrap();
+        }
+        folder
+    }
+
+    fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    /// The exit code, the output and the messages.
+    fn agent(&self, line: &str) -> (i32, String, String) {
+        let mut agent = Command::new(env!("CARGO_BIN_EXE_agent"));
+        let output = agent.args(line.split(' ')).current_dir(self.path()).output().unwrap();
+        let [out, messages] =
+            [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+        (output.status.code().unwrap(), out, messages)
+    }
+
+    fn titles(&self, paths: &str) -> Vec<Value> {
+        let (code, out, messages) =
+            self.agent(&format!("rules list --json --no-builtin-rules {paths}"));
+        assert_eq!(code, 0, "{messages}");
+        let listing: Value = serde_json::from_str(&out).unwrap();
+        listing["rules"].as_array().unwrap().iter().map(|rule| rule["name"].clone()).collect()
+    }
+}
+
+fn utf16(text: &str) -> Vec<u8> {
+    format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect()
+}
+
+#[test]
+fn every_way_of_saving_gives_the_same_rule() {
+    let windows = RULE.replace('\n', "\r\n");
+    for (name, content) in [
+        ("r/a.yml", format!("\u{feff}{windows}").into_bytes()),
+        ("r/a.YAML", utf16(&windows)),
+        ("r/deep/er/a.yaml", format!("---\n# first\n---\n{RULE}...\n---\n").into_bytes()),
+    ] {
+        let folder = Folder::with(&[
+            (name, &content),
+            ("r/README.md", b"# Rules"),
+            ("r/a.yml~", b"{"),
+            ("r/._a.yml", b"\0\x05\x16\x07"),
+            ("r/.git/config.yml", b"{"),
+            ("r/compose.yml", b"services: {}"),
+        ]);
+        symlink("..", folder.path().join("r/loop")).unwrap();
+        assert_eq!(folder.titles(&format!("r {name}")), ["Café"], "{name}");
+    }
+    let second = RULE.replace("Café", "Tea").replace("one", "two");
+    let joined = Folder::with(&[("a.yml", format!("{RULE}---\n\u{feff}{second}").as_bytes())]);
+    assert_eq!(joined.titles("a.yml"), ["Café", "Tea"]);
+}
+
+#[test]
+fn check_reports_the_errors_of_every_file() {
+    let folder = Folder::with(&[
+        ("r/a.yml", RULE.replace("Image", "Imagee").as_bytes()),
+        ("r/b.yml", b""),
+        ("r/c.yml", &vec![b'#'; 2 << 20]),
+        ("r/d.yml", b"title: caf\xe9"),
+    ]);
+    let (code, out, messages) = folder.agent("rules check r missing");
+    let places: Vec<_> = messages.lines().map(|line| line.split(": ").nth(2).unwrap()).collect();
+    assert_eq!(
+        places,
+        ["missing", "r/a.yml:7", "r/b.yml:1", "r/c.yml", "r/d.yml:1", "5 errors in the rules"]
+    );
+    assert_eq!((code, &*out), (2, ""));
+}
+
+#[test]
+fn fault_2_a_path_through_a_symlink_is_warned_of() {
+    let folder = Folder::with(&[("real/tea", b"")]);
+    let at = |name| folder.path().canonicalize().unwrap().join(name).display().to_string();
+    symlink("real", at("link")).unwrap();
+    let check = |paths: String| {
+        fs::write(at("a.yml"), RULE.replace("|endswith: /tea", &format!(": [{paths}]"))).unwrap();
+        folder.agent("rules check a.yml")
+    };
+    let (code, _, messages) = check(at("link/t*"));
+    assert!(
+        code == 0 && messages.contains("a.yml:7: ") && messages.contains(&at("real/t*")),
+        "{messages}"
+    );
+    assert_eq!(check(format!("{}, {}", at("link/tea"), at("real/tea"))).2, "");
+}
+
+#[test]
+fn cases_beside_a_rule_pass_fail_or_are_refused() {
+    let with_cases =
+        |cases: &str| Folder::with(&[("a.yml", RULE.as_bytes()), ("a.test.yml", cases.as_bytes())]);
+    let cases = "cases:\n  - {fires: true, event: {Image: /bin/tea}}\n  - {name: milk, fires: false, event: {process: {executable: /milk}}}\n";
+    for path in [".", "a.yml", "a.test.yml"] {
+        let (code, out, _) = with_cases(cases).agent(&format!("rules test {path}"));
+        assert_eq!((code, &*out), (0, "2 cases passed, 0 failed\n"));
+    }
+    let (code, out, _) = with_cases(&cases.replace("/milk", "/tea")).agent("rules test a.yml");
+    assert!(code == 1 && out.starts_with("a.test.yml:3: FAILED milk: Café fires"), "{out}");
+    for (bad, mention) in [
+        (cases.replace("executable", "exectuable"), "process.executable"),
+        (format!("version: 2\n{cases}"), "upgrade"),
+    ] {
+        let (code, _, messages) = with_cases(&bad).agent("rules test a.yml");
+        assert!(code == 2 && messages.contains(mention), "{messages}");
+    }
+    assert_eq!(Folder::with(&[("a.yml", RULE.as_bytes())]).agent("rules test a.yml").0, 2);
+}
+
+#[test]
+fn replay_takes_a_recording_and_names_its_damaged_lines() {
+    let exec = json!({ "@timestamp": "2026-01-31T12:00:00Z", "event": { "kind": "event", "action": "exec" }, "process": { "executable": "/tea" } });
+    let (alert, lost) = (
+        exec.to_string().replace("\"kind\":\"event\"", "\"kind\":\"alert\""),
+        json!({ "event": { "action": "events_lost" } }),
+    );
+    let lines = format!("{exec}\r\n{alert}\r\n\r\n{lost}\r\n{exec}\r\n{exec}");
+    let folder = Folder::with(&[
+        ("a.yml", RULE.as_bytes()),
+        ("plain", lines.as_bytes()),
+        ("wide", &utf16(&lines)),
+        ("cut", format!("{{\"event\n{lines}").as_bytes()),
+    ]);
+    for (recording, expected_code) in [("plain", 0), ("wide", 0), ("cut", 2)] {
+        let (code, out, messages) = folder.agent(&format!("replay --rules a.yml {recording}"));
+        let alerts = out.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        let counts: Vec<_> =
+            alerts.map(|alert| json!([alert["rule"]["id"], alert["alert"]["count"]])).collect();
+        assert_eq!((code, counts), (expected_code, vec![json!(["one", 1]), json!(["one", 2])]));
+        assert_eq!(messages.contains("cut:1: not JSON"), recording == "cut", "{messages}");
+    }
+}
+
+#[test]
+fn the_manuals_examples_load_and_pass_their_cases() {
+    let manual = include_str!("../../docs/rules.md");
+    let examples =
+        manual.split("```yaml\n# ").skip(1).map(|rest| rest.split("```").next().unwrap());
+    let files: Vec<_> = examples
+        .map(|it| it.split_once('\n').unwrap())
+        .map(|(name, text)| (name, text.as_bytes()))
+        .collect();
+    assert_eq!(files.len(), manual.matches("```yaml").count());
+    let folder = Folder::with(&files);
+    let (code, out, messages) = folder.agent("rules check .");
+    assert!(code == 0 && out.ends_with("0 skipped, 0 warnings\n"), "{out}{messages}");
+    assert_eq!(folder.agent("rules test .").0, 0);
+}
