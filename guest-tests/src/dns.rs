@@ -21,18 +21,15 @@ crate::tests! {
 
 const NXDOMAIN: u8 = 3;
 
-/// Asks for the A record of `LABEL.test`.
-fn question(label: &str) -> Vec<u8> {
-    [
-        b"\x12\x34\x01\0\0\x01\0\0\0\0\0\0".as_slice(),
-        &[label.len() as u8],
-        label.as_bytes(),
-        b"\x04test\0\0\x01\0\x01",
-    ]
-    .concat()
+/// Asks for the A record of a name, which is `NAME.test` if it has no dot.
+fn question(name: &str) -> Vec<u8> {
+    let labels = name.split('.').chain((!name.contains('.')).then_some("test"));
+    let name: Vec<u8> =
+        labels.flat_map(|label| [&[label.len() as u8], label.as_bytes()].concat()).collect();
+    [b"\x12\x34\x01\0\0\x01\0\0\0\0\0\0".as_slice(), &name, b"\0\0\x01\0\x01"].concat()
 }
 
-fn answer(label: &str, address: Option<[u8; 4]>) -> Vec<u8> {
+pub fn answer(label: &str, address: Option<[u8; 4]>) -> Vec<u8> {
     let mut message = question(label);
     (message[2], message[3], message[7]) =
         (0x81, 0x80 | if address.is_some() { 0 } else { NXDOMAIN }, address.is_some().into());
@@ -121,7 +118,8 @@ fn an_answer_over_tcp_is_one_event_however_it_is_read() {
     }
 }
 
-fn resolve(reply: &[u8]) {
+/// Reads the reply from a server of this process's own.
+pub fn resolve(reply: &[u8]) {
     let client = UdpSocket::bind("127.0.0.1:0").unwrap();
     ask(&client, "127.0.0.53", reply);
     client.recv_from(&mut [0; 512]).unwrap();

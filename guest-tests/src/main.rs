@@ -4,6 +4,7 @@
 //! `fault_N` in a name is a kind of fault that users of other agents have reported.
 
 mod access;
+mod builtin_rules;
 mod dns;
 mod exec_context;
 mod file_changes;
@@ -18,9 +19,15 @@ mod network;
 mod operating;
 mod other_ways_in;
 mod processes;
+mod quiet;
+mod reloading;
 mod rootkit;
+mod rules;
+mod sigmahq;
 mod support;
 mod system;
+
+use std::path::Path;
 
 use libtest_mimic::{Arguments, Trial};
 
@@ -30,20 +37,23 @@ struct Test {
     body: fn(),
     /// Those that share the agent of `events_of` run first, since starting it takes a while.
     is_alone: bool,
+    /// Files that only some guests are given. In the others the test is reported as ignored.
+    needs: &'static [&'static str],
 }
 
 /// Lists a module's tests. One that is left out is reported as dead code.
 macro_rules! tests {
-    (sharing an agent: [$($sharing:ident,)*] alone: [$($alone:ident,)*]) => {
-        pub const TESTS: &[$crate::Test] = &[$($crate::tests!($sharing, false),)* $($crate::tests!($alone, true),)*];
+    (sharing an agent: [$($sharing:ident,)*] alone: [$($alone:ident $(needs $file:ident)?,)*]) => {
+        pub const TESTS: &[$crate::Test] = &[$($crate::tests!($sharing, false),)* $($crate::tests!($alone, true $(, $file)?),)*];
     };
-    ($test:ident, $is_alone:literal) => {
-        $crate::Test { name: concat!(module_path!(), "::", stringify!($test)), body: $test, is_alone: $is_alone }
+    ($test:ident, $is_alone:literal $(, $file:ident)?) => {
+        $crate::Test { name: concat!(module_path!(), "::", stringify!($test)), body: $test, is_alone: $is_alone, needs: &[$($file)?] }
     };
 }
 use tests;
 
 fn main() {
+    support::imitate::act_if_told();
     let in_guest =
         support::boot_parameters().split_whitespace().any(|parameter| parameter == "agent.guest");
     if !in_guest {
@@ -66,12 +76,18 @@ fn main() {
         latency::TESTS,
         kernels::TESTS,
         operating::TESTS,
+        rules::TESTS,
+        reloading::TESTS,
+        builtin_rules::TESTS,
+        sigmahq::TESTS,
+        quiet::TESTS,
         // Last, since a lockdown can't be lifted.
         rootkit::TESTS,
     ];
     let mut all = all.concat();
     all.sort_by_key(|test| test.is_alone);
-    let trial = |Test { name, body, is_alone }| {
+    let trial = |Test { name, body, is_alone, needs }| {
+        let can_run = in_guest && needs.iter().all(|file| Path::new(file).exists());
         let run = move || {
             if !in_guest {
                 return Err("this is not a guest".into());
@@ -82,13 +98,16 @@ fn main() {
             body();
             Ok(())
         };
-        Trial::test(name.trim_start_matches("guest_tests::"), run).with_ignored_flag(!in_guest)
+        Trial::test(name.trim_start_matches("guest_tests::"), run).with_ignored_flag(!can_run)
     };
     // On the main thread, so that tests can fork.
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
     let conclusion = libtest_mimic::run(&arguments, all.into_iter().map(trial).collect());
     support::stop_shared_agent();
-    if in_guest && !arguments.list && conclusion.num_passed + conclusion.num_failed == 0 {
+    if in_guest
+        && !arguments.list
+        && conclusion.num_passed + conclusion.num_failed + conclusion.num_ignored == 0
+    {
         eprintln!("No test has that in its name.");
         std::process::exit(1);
     }

@@ -34,10 +34,10 @@ fn a_clean_guest_has_no_findings() {
 }
 
 /// The fixture, loaded until this is dropped.
-struct Imitation;
+pub struct Imitation;
 
 impl Imitation {
-    fn load() -> Self {
+    pub fn load() -> Self {
         let symbols = fs::read_to_string("/proc/kallsyms").unwrap();
         let address =
             |name: &str| &symbols.lines().find(|line| line.ends_with(name)).unwrap()[..16];

@@ -80,26 +80,28 @@ fn namespace_changes_have_the_new_namespace() {
     events.one(pid, "setsid").has(json!({ "process.uts_name": "inner", "host.name": "guest" }));
 }
 
-fn a_bpf_program_has_its_name_and_result() {
+/// The whole program has two instructions. Returns a descriptor, or -1.
+pub fn load_bpf(instructions: u64) -> i64 {
     const SOCKET_FILTER: u64 = 1;
     // `r0 = 0; exit`
     let code: [u64; 2] = [0xb7, 0x95];
-    let load = |instructions: u64| {
-        let name = u64::from_ne_bytes(*b"tiny\0\0\0\0");
-        let attributes = [
-            SOCKET_FILTER | instructions << 32,
-            code.as_ptr() as u64,
-            c"MIT".as_ptr() as u64,
-            0,
-            0,
-            0,
-            name,
-            0,
-        ];
-        // SAFETY: these are the first fields of `union bpf_attr`, and what they point to outlives the call.
-        unsafe { libc::syscall(libc::SYS_bpf, 5, &attributes, size_of_val(&attributes)) }
-    };
-    let (events, pid) = events_of(|| in_child(|| assert!(load(2) >= 0 && load(1) < 0)));
+    let name = u64::from_ne_bytes(*b"tiny\0\0\0\0");
+    let attributes = [
+        SOCKET_FILTER | instructions << 32,
+        code.as_ptr() as u64,
+        c"MIT".as_ptr() as u64,
+        0,
+        0,
+        0,
+        name,
+        0,
+    ];
+    // SAFETY: these are the first fields of `union bpf_attr`, and what they point to outlives the call.
+    unsafe { libc::syscall(libc::SYS_bpf, 5, &attributes, size_of_val(&attributes)) }
+}
+
+fn a_bpf_program_has_its_name_and_result() {
+    let (events, pid) = events_of(|| in_child(|| assert!(load_bpf(2) >= 0 && load_bpf(1) < 0)));
     let loads = events.of(pid, "bpf_load");
     assert_eq!(loads.column("event.outcome"), ["success", "failure"]);
     loads[0].has(json!({ "bpf": { "name": "tiny", "type": "socket_filter", "instructions": 2 } }));

@@ -1,7 +1,7 @@
-//! Builds the C fixtures that guest tests need. Warnings are errors.
+//! Prepares the files that guest tests need.
 
-use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use anyhow::{Context, Result};
 
@@ -9,7 +9,7 @@ use crate::kernel::Kernel;
 use crate::setup;
 use crate::shell::{Run, command, step, workspace};
 
-/// A 32-bit program, and an inert module for this kernel.
+/// A 32-bit program, and an inert module for this kernel. Warnings are errors.
 pub fn build(kernel: &Kernel) -> Result<[PathBuf; 2]> {
     step("Building the fixtures");
     setup::programs(&[("gcc-12", "gcc-12"), ("make", "make")])?;
@@ -43,6 +43,32 @@ pub fn build(kernel: &Kernel) -> Result<[PathBuf; 2]> {
         .args(["CONFIG_DEBUG_INFO_BTF_MODULES=", "modules"])
         .run()?;
     Ok([legacy, folder.join("imitation.ko")])
+}
+
+fn archive(folder: &Path, name: &str) -> Result<PathBuf> {
+    let archive = setup::cache().join(name);
+    command("tar")
+        .args(["--create", "--owner=0", "--group=0", "--file"])
+        .arg(&archive)
+        .arg("--directory")
+        .arg(folder)
+        .arg(".")
+        .run()?;
+    Ok(archive)
+}
+
+/// Servers and tools that a guest lays over this machine's `/usr`. Installing them here would start them.
+pub fn platform() -> Result<PathBuf> {
+    setup::programs(&[("systemctl", "systemd")])?;
+    let packages = ["cron", "libwrap0", "openssh-client", "openssh-server", "runc", "sudo"];
+    archive(&setup::unpacked("platform", || Ok(packages.map(String::from).into()))?, "platform.tar")
+}
+
+/// SigmaHQ's rules, if `AGENT_TEST_DATA` says where they are.
+pub fn sigma_rules() -> Result<Option<PathBuf>> {
+    env::var_os("AGENT_TEST_DATA")
+        .map(|data| archive(&Path::new(&data).join("sigma"), "sigma.tar"))
+        .transpose()
 }
 
 /// The headers that all of Debian's flavours share, and this kernel's own.

@@ -27,7 +27,14 @@ pub fn run(filter: Option<&str>, boots: &[Boot]) -> Result<()> {
         format!("guest-tests {}", quoted(Vec::from_iter(filter.map(str::to_owned)).as_slice()));
     let boots = if boots.is_empty() { &Boot::ALL } else { boots };
     let with_fixtures = |boot: &Boot| {
-        Ok([programs.clone(), fixtures::build(&Kernel::get(boot.series())?)?].concat())
+        // The tests that need these are long and don't depend on the kernel, so one guest runs each.
+        let own = match boot {
+            Boot::Linux6_1 => fixtures::sigma_rules()?,
+            Boot::Linux6_12 => Some(fixtures::platform()?),
+            Boot::NoLsm => None,
+        };
+        Ok([&programs[..], &fixtures::build(&Kernel::get(boot.series())?)?, own.as_slice()]
+            .concat())
     };
     let programs: Vec<_> = boots.iter().map(with_fixtures).collect::<Result<_>>()?;
     // All at once, since a guest mostly keeps only one CPU busy.
@@ -58,8 +65,10 @@ fn lint() -> Result<()> {
         .args(["--check", "--edition=2024", "agent-ebpf/cargo_command.rs"])
         .current_dir(workspace())
         .run()?;
-    for script in fs::read_dir(workspace().join("xtask/guest"))? {
-        command("sh").arg("-n").arg(script?.path()).run()?;
+    for folder in ["xtask/guest", "guest-tests/fixtures/platform"] {
+        for script in fs::read_dir(workspace().join(folder))? {
+            command("sh").arg("-n").arg(script?.path()).run()?;
+        }
     }
     step("Running clippy");
     cargo()

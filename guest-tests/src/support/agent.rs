@@ -10,7 +10,7 @@ use std::sync::{Mutex, PoisonError};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-use super::{Events, Fields, scratch, text, wait_for};
+use super::{Events, Fields, in_child, scratch, text, wait_for};
 
 pub const AGENT: &str = "/opt/bin/agent";
 
@@ -76,8 +76,17 @@ impl Agent {
         Self::spawn(args, |command| command.spawn().unwrap()).listening()
     }
 
+    /// The others start without them, since their hooks add to the time of a start.
+    pub fn with_builtin_rules(args: &[&str]) -> Self {
+        Self::spawn_as_told(args, |command| command.spawn().unwrap()).listening()
+    }
+
     /// `spawn` may change the command before it starts it.
     pub fn spawn(args: &[&str], spawn: impl FnOnce(&mut Command) -> Child) -> Self {
+        Self::spawn_as_told(&[&["--no-builtin-rules"], args].concat(), spawn)
+    }
+
+    fn spawn_as_told(args: &[&str], spawn: impl FnOnce(&mut Command) -> Child) -> Self {
         let folder = scratch();
         let (state_dir, output, messages) =
             (folder.join("state"), folder.join("events"), folder.join("messages"));
@@ -168,6 +177,13 @@ impl Agent {
     pub fn events(&mut self) -> Events {
         self.settled();
         self.written()
+    }
+
+    /// The alerts of everything that has happened since the last call. It must report `exit`, since
+    /// only that event's arrival tells that those before it have been judged.
+    pub fn alerts(&mut self) -> Events {
+        in_child(|| {});
+        self.events().with("event.kind", "alert")
     }
 
     pub fn signal(&self, signal: Signal) {

@@ -3,7 +3,9 @@
 mod agent;
 mod child;
 mod events;
+pub mod imitate;
 pub mod refusing;
+pub mod sigma_events;
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
