@@ -10,12 +10,14 @@ use serde_json::Value;
 use crate::Options;
 use crate::meter::{self, Cost};
 use crate::subject::{Agent, Memory};
-use crate::workload::{OPERATIONS, Workload};
+use crate::workload::Workload;
+
+const WARM_UP_RUNS: u64 = 100;
 
 /// One run through the operations.
 pub struct Pass {
     pub idle_per_second: f64,
-    /// In the order of [`OPERATIONS`].
+    /// In the order of [`Options::operations`].
     pub costs: Vec<Cost>,
 }
 
@@ -33,12 +35,12 @@ pub struct Results {
     pub binary_bytes: u64,
 }
 
-fn pass(workload: &Workload, agent: Option<&Agent>) -> Result<Pass> {
+fn pass(options: &Options, workload: &Workload, agent: Option<&Agent>) -> Result<Pass> {
     // The agent hashes a program the first time that it runs, and the kernel fills its caches.
-    OPERATIONS.iter().try_for_each(|operation| (operation.run)(workload))?;
+    options.operations().try_for_each(|operation| (operation.run)(workload, WARM_UP_RUNS))?;
     let idle_per_second = meter::idle()?;
     let mut costs = Vec::new();
-    for operation in &OPERATIONS {
+    for operation in options.operations() {
         agent.map(Agent::clear_output).transpose()?;
         costs.push(meter::cost(operation, workload, idle_per_second)?);
         for (agent, event) in
@@ -69,17 +71,17 @@ fn measure_in(folder: &Path, options: &Options) -> Result<Results> {
         // The kernel's statistics slow every program down, so they are on for this pass alone.
         let _statistics = aya::sys::enable_stats(aya::sys::Stats::RunTime)?;
         let agent = Agent::start(options, folder)?;
-        pass(&workload, Some(&agent))?;
+        pass(options, &workload, Some(&agent))?;
         agent.latency()?
     };
     let mut rounds = Vec::new();
     for round in 1..=options.rounds {
         eprintln!("Round {round} of {}", options.rounds);
-        let bare = pass(&workload, None)?;
+        let bare = pass(options, &workload, None)?;
         let agent = Agent::start(options, folder)?;
         rounds.push(Round {
             bare,
-            watched: pass(&workload, Some(&agent))?,
+            watched: pass(options, &workload, Some(&agent))?,
             memory: agent.memory()?,
         });
     }

@@ -10,7 +10,10 @@ mod workload;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use clap::builder::PossibleValuesParser;
 use clap::{Parser, ValueEnum};
+
+use crate::workload::{OPERATIONS, Operation};
 
 /// What the clock counts.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -31,15 +34,22 @@ struct Options {
     unit: Unit,
     #[arg(long)]
     rounds: usize,
+    /// Measure only these operations
+    #[arg(long, value_parser = PossibleValuesParser::new(OPERATIONS.iter().map(|operation| operation.key)))]
+    only: Vec<String>,
     /// For `agent run`
     #[arg(last = true, default_values = subject::DEFAULT_FLAGS)]
     flags: Vec<String>,
 }
 
-fn main() -> ExitCode {
-    if std::env::args_os().nth(1).is_some_and(|first| first == workload::CHILD_FLAG) {
-        return ExitCode::SUCCESS;
+impl Options {
+    fn operations(&self) -> impl Iterator<Item = &'static Operation> {
+        let is_chosen = |key| self.only.is_empty() || self.only.iter().any(|only| only == key);
+        OPERATIONS.iter().filter(move |operation| is_chosen(operation.key))
     }
+}
+
+fn main() -> ExitCode {
     let options = Options::parse();
     match driver::measure(&options) {
         Ok(results) => {

@@ -63,7 +63,7 @@ pub fn idle() -> Result<f64> {
 
 pub fn cost(operation: &Operation, workload: &Workload, idle_per_second: f64) -> Result<Cost> {
     let (busy, own) = (busy_time()?, own_time());
-    (0..operation.repeats).try_for_each(|_| (operation.run)(workload)).context(operation.name)?;
+    (operation.run)(workload, operation.repeats).context(operation.name)?;
     let inline = own_time() - own;
     thread::sleep(SETTLE);
     let total = busy_time()? - busy - idle_per_second * SETTLE.as_secs_f64();

@@ -4,7 +4,6 @@ use serde_json::Value;
 
 use crate::driver::{Results, Round};
 use crate::meter::Cost;
-use crate::workload::OPERATIONS;
 use crate::{Options, Unit};
 
 const MIB: f64 = (1 << 20) as f64;
@@ -75,10 +74,10 @@ fn strings<const N: usize>(cells: [&str; N]) -> Vec<String> {
     cells.map(String::from).into()
 }
 
-fn operations(unit: Unit, rounds: &[Round]) -> String {
+fn operations(options: &Options, rounds: &[Round]) -> String {
     let mut rows =
         vec![strings(["Operation", "Bare", "Added inline", "Added in total", "Budget", "Verdict"])];
-    for (index, operation) in OPERATIONS.iter().enumerate() {
+    for (index, operation) in options.operations().enumerate() {
         let added = |part: fn(Cost) -> f64| {
             Spread::of(rounds, |round| {
                 part(round.watched.costs[index]) - part(round.bare.costs[index])
@@ -114,7 +113,7 @@ fn operations(unit: Unit, rounds: &[Round]) -> String {
         whole(IDLE_BUDGET as f64),
         verdict(is_met),
     ]);
-    if unit != Unit::Instructions {
+    if options.unit != Unit::Instructions {
         // The budgets are in instructions.
         rows.iter_mut().for_each(|row| row.truncate(4));
     }
@@ -219,7 +218,7 @@ pub fn markdown(options: &Options, results: &Results) -> String {
         options.place,
         options.flags.join(" "),
         results.rounds.len(),
-        operations(options.unit, &results.rounds),
+        operations(options, &results.rounds),
         hooks(options.unit, &results.latency),
         sizes(results),
     )

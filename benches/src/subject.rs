@@ -93,7 +93,6 @@ impl Agent {
     pub fn written(&self, event: &str) -> Result<u64> {
         let (action, own) =
             (format!("\"action\":\"{event}\""), format!("\"pid\":{},", std::process::id()));
-        // Line by line: a heap that grew here would make this process's forks dearer.
         let lines = BufReader::new(fs::File::open(&self.output)?).lines().map_while(Result::ok);
         Ok(lines.filter(|line| line.contains(&action) && line.contains(&own)).count() as u64)
     }

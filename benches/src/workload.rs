@@ -4,41 +4,47 @@ use std::ffi::CString;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
-use std::{env, fs, io, ptr};
+use std::{env, fs, io};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use rustix::fs::{Mode, OFlags};
 use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 use rustix::net::{self, AddressFamily, SocketType};
-use rustix::process::{self, Pid, WaitOptions};
+use rustix::process;
 use rustix::thread::UnshareFlags;
 
-/// With this first argument, the benchmark's own binary exits at once.
-pub const CHILD_FLAG: &str = "--child";
-
 pub struct Operation {
+    /// What `--only` takes.
+    pub key: &'static str,
     pub name: &'static str,
     pub repeats: u64,
     /// The events that one run of it must produce.
     pub events: &'static [&'static str],
     /// Instructions that the agent may add: in the calling processes, then on the whole CPU.
     pub budget: &'static [u64],
-    pub run: fn(&Workload) -> Result<()>,
+    /// Runs it that many times.
+    pub run: fn(&Workload, u64) -> Result<()>,
 }
 
 #[rustfmt::skip]
-pub const OPERATIONS: [Operation; 8] = [
-    Operation { name: "getpid", repeats: 100_000, events: &[], budget: &[0], run: Workload::getpid },
-    Operation { name: "open + close", repeats: 10_000, events: &[], budget: &[900], run: |workload| open(&workload.existing_file) },
-    Operation { name: "the same, two mounts down", repeats: 10_000, events: &[], budget: &[1700], run: |workload| open(&workload.mounted_file) },
-    Operation { name: "bind", repeats: 2000, events: &["bind"], budget: &[2000, 15_000], run: Workload::bind },
-    Operation { name: "connect", repeats: 2000, events: &["connect"], budget: &[2500, 16_000], run: Workload::connect },
-    Operation { name: "TCP send + receive", repeats: 2000, events: &[], budget: &[], run: Workload::exchange },
-    Operation { name: "create + unlink", repeats: 2000, events: &["file_create", "file_unlink"], budget: &[7000, 35_000], run: Workload::create },
-    Operation { name: "fork + exec + exit", repeats: 500, events: &["exec", "exit"], budget: &[12_000, 60_000], run: Workload::exec },
+pub static OPERATIONS: [Operation; 8] = [
+    Operation { key: "getpid", name: "getpid", repeats: 100_000, events: &[], budget: &[0], run: |work, times| repeat(times, || work.getpid()) },
+    Operation { key: "open", name: "open + close", repeats: 10_000, events: &[], budget: &[900], run: |work, times| repeat(times, || open(&work.existing_file)) },
+    Operation { key: "mounted-open", name: "the same, two mounts down", repeats: 10_000, events: &[], budget: &[1700], run: |work, times| repeat(times, || open(&work.mounted_file)) },
+    Operation { key: "bind", name: "bind", repeats: 2000, events: &["bind"], budget: &[2000, 15_000], run: |work, times| repeat(times, || work.bind()) },
+    Operation { key: "connect", name: "connect", repeats: 2000, events: &["connect"], budget: &[2500, 16_000], run: |work, times| repeat(times, || work.connect()) },
+    Operation { key: "exchange", name: "TCP send + receive", repeats: 2000, events: &[], budget: &[], run: |work, times| repeat(times, || work.exchange()) },
+    Operation { key: "create", name: "create + unlink", repeats: 2000, events: &["file_create", "file_unlink"], budget: &[7000, 35_000], run: |work, times| repeat(times, || work.create()) },
+    Operation { key: "exec", name: "fork + exec + exit", repeats: 2000, events: &["exec", "exit"], budget: &[12_000, 60_000], run: Workload::exec },
 ];
+
+fn repeat(times: u64, run: impl Fn() -> Result<()>) -> Result<()> {
+    (0..times).try_for_each(|_| run())
+}
 
 /// A connection among our first descriptors would end every exec's search for one early.
 fn out_of_the_way(socket: TcpStream) -> io::Result<OwnedFd> {
@@ -59,7 +65,7 @@ pub struct Workload {
     listener: TcpListener,
     listening_at: SocketAddr,
     free_address: SocketAddr,
-    child_args: Vec<CString>,
+    spawner: PathBuf,
 }
 
 impl Workload {
@@ -83,10 +89,6 @@ impl Workload {
         }
         fs::write(inner_mount.join("data"), "data\n")?;
 
-        let mut child_args = vec![c_path(env::current_exe()?)?];
-        for argument in [CHILD_FLAG, "some", "ordinary", "arguments"] {
-            child_args.push(CString::new(argument)?);
-        }
         Ok(Self {
             existing_file: c_path(deep.join("data"))?,
             mounted_file: c_path(inner_mount.join("data"))?,
@@ -96,7 +98,7 @@ impl Workload {
             listening_at: listener.local_addr()?,
             free_address: TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?,
             listener,
-            child_args,
+            spawner: env::current_exe()?.with_file_name("spawner"),
         })
     }
 
@@ -138,23 +140,23 @@ impl Workload {
         Ok(())
     }
 
-    fn exec(&self) -> Result<()> {
-        let args: Vec<_> =
-            self.child_args.iter().map(|argument| argument.as_ptr()).chain([ptr::null()]).collect();
-        // SAFETY: this process has one thread, and the child only execs or exits. `args` ends in null.
-        let child = unsafe {
-            let child = libc::fork();
-            if child == 0 {
-                libc::execv(args[0], args.as_ptr());
-                libc::_exit(1);
-            }
-            child
-        };
-        ensure!(child > 0, "fork failed: {}", io::Error::last_os_error());
-        let status = process::waitpid(Pid::from_raw(child), WaitOptions::empty())?;
-        ensure!(status.and_then(|(_, status)| status.exit_status()) == Some(0), "the child failed");
+    /// The spawner's own run is the first of them.
+    fn exec(&self, times: u64) -> Result<()> {
+        let mut spawner = Command::new(&self.spawner);
+        // SAFETY: the closure makes one system call, which takes no pointers.
+        unsafe { spawner.pre_exec(fix_addresses) };
+        let status = spawner.arg((times - 1).to_string()).status();
+        let status = status.with_context(|| format!("cannot start {}", self.spawner.display()))?;
+        ensure!(status.success(), "the spawner or one of its children failed");
         Ok(())
     }
+}
+
+/// Where a process is mapped decides how many page tables and faults each of its forks costs.
+fn fix_addresses() -> io::Result<()> {
+    // SAFETY: the call takes no pointers.
+    let failed = unsafe { libc::personality(libc::ADDR_NO_RANDOMIZE as _) } == -1;
+    if failed { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
 impl Drop for Workload {

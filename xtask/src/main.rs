@@ -58,12 +58,8 @@ enum Task {
         /// Repeat it for several
         #[arg(long, value_name = "GUEST", default_value = "6.12")]
         boot: Vec<Boot>,
-        /// How often to alternate between no agent and the agent
-        #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
-        rounds: u32,
-        /// Flags for `agent run`, instead of the default events and two watched paths
-        #[arg(last = true)]
-        flags: Vec<String>,
+        #[command(flatten)]
+        plan: run::BenchPlan,
     },
 }
 
@@ -75,10 +71,8 @@ fn main() -> ExitCode {
         Task::Run { vm: true, args } => run::demo(&args),
         Task::Test { filter, boot } => test::run(filter.as_deref(), &boot),
         Task::Vm { boot, command } => run::shell(boot, &command),
-        Task::Bench { native: true, rounds, flags, .. } => run::bench_natively(rounds, &flags),
-        Task::Bench { boot, rounds, flags, .. } => {
-            boot.iter().try_for_each(|&boot| run::bench(boot, rounds, &flags))
-        }
+        Task::Bench { native: true, plan, .. } => run::bench_natively(&plan),
+        Task::Bench { boot, plan, .. } => boot.iter().try_for_each(|&boot| run::bench(boot, &plan)),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -38,26 +38,51 @@ pub fn shell(boot: Boot, command: &[String]) -> Result<()> {
     Job { boot, mode, programs: &[build::agent()?], script: &script }.run()
 }
 
-pub fn bench(boot: Boot, rounds: u32, flags: &[String]) -> Result<()> {
+#[derive(clap::Args)]
+pub struct BenchPlan {
+    /// How often to alternate between no agent and the agent
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// Measure only this: getpid, open, mounted-open, bind, connect, exchange, create or exec.
+    /// Repeat it for several
+    #[arg(long, value_name = "OPERATION")]
+    only: Vec<String>,
+    /// Flags for `agent run`, instead of the default events and two watched paths
+    #[arg(last = true)]
+    flags: Vec<String>,
+}
+
+impl BenchPlan {
+    fn args(&self) -> Vec<String> {
+        let mut args = vec![format!("--rounds={}", self.rounds)];
+        args.extend(self.only.iter().map(|operation| format!("--only={operation}")));
+        args.push("--".into());
+        args.extend_from_slice(&self.flags);
+        args
+    }
+}
+
+pub fn bench(boot: Boot, plan: &BenchPlan) -> Result<()> {
     let (mode, unit) = if has_kvm() {
         (Mode::Batch, "nanoseconds")
     } else {
         (Mode::CountInstructions, "instructions")
     };
     let script = format!(
-        "benches --agent /opt/bin/agent --place guest --unit {unit} --rounds {rounds} -- {}",
-        quoted(flags)
+        "benches --agent /opt/bin/agent --place guest --unit {unit} {}",
+        quoted(&plan.args())
     );
-    Job { boot, mode, programs: &[build::agent()?, build::package("benches")?], script: &script }
-        .run()
+    let (agent, benches) = (build::agent()?, build::package("benches")?);
+    let spawner = benches.with_file_name("spawner");
+    Job { boot, mode, programs: &[agent, benches, spawner], script: &script }.run()
 }
 
-pub fn bench_natively(rounds: u32, flags: &[String]) -> Result<()> {
+pub fn bench_natively(plan: &BenchPlan) -> Result<()> {
     let (agent, benches) = (build::agent()?, build::package("benches")?);
     as_root(benches)
         .arg("--agent")
         .arg(agent)
-        .args(["--place", "host", "--unit", "nanoseconds", "--rounds", &rounds.to_string(), "--"])
-        .args(flags)
+        .args(["--place", "host", "--unit", "nanoseconds"])
+        .args(plan.args())
         .run()
 }
