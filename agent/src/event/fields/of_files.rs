@@ -4,11 +4,12 @@ use agent_common::kind::Kind::{
     self, FileChmod, FileChown, FileCreate, FileLink, FileOpen, FileRename, FileRmdir, FileSymlink,
     FileTruncate, FileUnlink, FileWrite, MemfdCreate, ModuleLoad, Mount, Mprotect,
 };
+use agent_common::kind::Kinds;
 use agent_common::payloads::FileCall;
 use agent_common::records::UNSET_ID;
 use zerocopy::IntoBytes;
 
-use super::Getter::{Bytes, Id, Made, Number, OptionalPath, Word};
+use super::Getter::{self, Bytes, Id, Made, Number, OptionalPath, Word};
 use super::of_processes::{md5, sha256};
 use super::{Field, member, of};
 use crate::event::{Detail, Event, Text, names, until_nul};
@@ -45,28 +46,17 @@ const FILES: &[Kind] = &[
     FileChown,
     FileTruncate,
 ];
-const WITH_PATH: &[Kind] = &[
-    FileCreate,
-    FileOpen,
-    FileWrite,
-    FileUnlink,
-    FileRename,
-    FileLink,
-    FileSymlink,
-    FileRmdir,
-    FileChmod,
-    FileChown,
-    FileTruncate,
-    MemfdCreate,
-    Mprotect,
-    Mount,
-    ModuleLoad,
-];
+const OTHERS_WITH_PATH: &[Kind] = &[MemfdCreate, Mprotect, Mount, ModuleLoad];
+
+/// A field of every event that has a path.
+const fn of_path(name: &'static str, get: Getter<Event>, doc: &'static str) -> Field<Event> {
+    Field { name, kinds: Kinds::of(FILES).union(Kinds::of(OTHERS_WITH_PATH)), get, doc }
+}
 
 #[rustfmt::skip]
 pub static FIELDS: &[Field<Event>] = &[
-    of(WITH_PATH, "file.path", OptionalPath(file), "Resolved, from the root of the process's mount namespace. For a rename or a link, the new name; for a mount, the mount point."),
-    of(WITH_PATH, "file.name", Bytes(|e| Some(file(e)?.file_name())), "Its last component."),
+    of_path("file.path", OptionalPath(file), "Resolved, from the root of the process's mount namespace. For a rename or a link, the new name; for a mount, the mount point."),
+    of_path("file.name", Bytes(|e| Some(file(e)?.file_name())), "Its last component."),
     of(FILES, "file.device", Bytes(|e| Some(until_nul(call(e)?.device.as_bytes()))), "The filesystem's name for itself, as in `sda1` or `tmpfs`."),
     of(&[FileCreate, FileOpen], "file.type", Word(|e| Some(names::file_type(call(e)?.mode))), "`file`, `dir`, `fifo`, `char_device`, `block_device` or `socket`."),
     of(&[FileCreate, FileOpen, FileChmod], "file.mode", Made(|e| Some(format!("{:04o}", call(e)?.mode & 0o7777))), "Permission bits, in octal. For a chmod, the new ones."),
