@@ -12,9 +12,19 @@ pub const KERNEL_BUCKETS: usize = 400;
 /// Buckets that cover every `u64`.
 pub const ALL_BUCKETS: usize = bucket_of(u64::MAX) + 1;
 
+/// By `value / (2 * STEPS)`: the shift that brings a value below `2 * STEPS`. BPF can't count
+/// leading zeros.
+static SHIFTS: [u8; 256] = {
+    let (mut shifts, mut index) = ([0; 256], 1usize);
+    while index < shifts.len() {
+        shifts[index] = index.ilog2() as u8 + 1;
+        index += 1;
+    }
+    shifts
+};
+
 #[inline(always)]
 pub const fn bucket_of(nanoseconds: u64) -> usize {
-    // BPF can't count leading zeros, and for a short time this search is the cheapest way.
     let (mut shift, mut rest) = (0, nanoseconds);
     macro_rules! halve {
         ($($bits:literal)*) => {$(
@@ -23,11 +33,11 @@ pub const fn bucket_of(nanoseconds: u64) -> usize {
             }
         )*};
     }
-    if rest >= STEPS << 16 {
-        halve!(32 16);
+    if rest >= 2 * STEPS * SHIFTS.len() as u64 {
+        halve!(32 16 8);
     }
-    halve!(8 4 2 1);
-    (shift * STEPS + rest) as usize
+    let last = SHIFTS[(rest / (2 * STEPS)) as u8 as usize] as u64;
+    ((shift + last) * STEPS + (rest >> last)) as usize
 }
 
 /// The value that stands for a bucket.
