@@ -1,13 +1,15 @@
 //! What the programs need to know about the running kernel. The agent looks each fact up in
-//! the kernel's BTF and passes it as a read-only global, so one object fits every kernel.
+//! the kernel's BTF and writes it into the programs' code, so one object fits every kernel.
 
 use crate::table;
 
 /// The value of a fact that this kernel lacks.
 pub const MISSING: u32 = 0x7fff_ffff;
 
-/// A program that needs a missing fact calls the helper with this number plus the fact's. No such
-/// helper exists, so the verifier refuses that program alone, and its log tells which fact it was.
+/// A program asks for a fact by moving this number plus the fact's into a register, and the agent
+/// puts the value in its place. If the fact is missing, the move becomes a call to the helper of that
+/// number. No such helper exists, so the verifier refuses only the programs that reach the call, and
+/// its log tells which fact it was.
 pub const MISSING_FACT_HELPER: u32 = 0x0bad_0000;
 
 #[derive(Clone, Copy, Debug)]
@@ -19,6 +21,12 @@ pub enum Lookup {
     Enumerator { of: &'static str, name: &'static str },
     /// The size of a struct.
     SizeOf(&'static str),
+    /// The id of a struct's type.
+    Struct(&'static str),
+    /// The id of a function that the kernel offers to programs. A program calls it as the helper with
+    /// this fact's number, and the agent redirects the call. If it is missing, the call returns its
+    /// first argument.
+    Function(&'static str),
     /// The position of a function's parameter.
     Parameter { of: &'static str, name: &'static str },
 }
@@ -213,6 +221,13 @@ table! {
         ReadingModule => enumerator("kernel_read_file_id", "READING_MODULE"),
         ReadingCompressedModule => enumerator("kernel_read_file_id", "READING_MODULE_COMPRESSED"),
         LoadingModule => enumerator("kernel_load_data_id", "LOADING_MODULE"),
+
+        Cast => Lookup::Function("bpf_rdonly_cast"),
+        DentryStruct => Lookup::Struct("dentry"),
+        MountStruct => Lookup::Struct("mount"),
+        TaskStruct => Lookup::Struct("task_struct"),
+        // Any struct that starts with an 8-byte integer would do.
+        WordStruct => Lookup::Struct("timespec64"),
 
         IteratorOutput => pointer("bpf_iter_meta.seq"),
         SocketCreateProtocol => Lookup::Parameter { of: "bpf_lsm_socket_create", name: "protocol" },

@@ -16,7 +16,7 @@ const ANCESTORS_SEARCHED: usize = 4;
 /// The task's array of `struct file` pointers.
 #[inline(always)]
 fn table(task: Task) -> Option<Untyped> {
-    Untyped::new(task.0.follow(fact!(TaskFiles))?.follow(fact!(FilesTable))?.get(fact!(TableFiles)))
+    Untyped::new(task.follow(fact!(TaskFiles))?.follow(fact!(FilesTable))?.get(fact!(TableFiles)))
 }
 
 /// `descriptor` must be one that the task has had open.

@@ -3,13 +3,16 @@
 use core::ffi::c_void;
 use core::mem::MaybeUninit;
 
+use agent_common::facts::{Fact, MISSING_FACT_HELPER};
 use aya_ebpf::helpers::generated::{bpf_probe_read_kernel, bpf_probe_read_user};
+
+use crate::settings::{self, fact};
 
 /// A pointer to a kernel struct.
 ///
 /// A typed one came from an LSM hook, a tracepoint or a helper: the verifier knows its struct,
-/// and a read is a plain load. An untyped one is a bare address, and a read is a helper call that
-/// costs ten times as much. With both, a bad address reads as zero.
+/// and a read is a plain load. An untyped one is a bare address, and a read costs twice as much
+/// where the kernel [can cast](can_cast), and elsewhere ten times. With both, a bad address reads as zero.
 #[derive(Clone, Copy)]
 pub struct Ptr<const TYPED: bool>(*const u8);
 
@@ -32,6 +35,14 @@ impl<const TYPED: bool> Ptr<TYPED> {
         Ptr(self.0)
     }
 
+    /// The same pointer, without the trust that the verifier puts in a hook's arguments and in the
+    /// current task. For each pointer that is loaded through a trusted one, Linux 6.12 searches all
+    /// of its BTF four times, which would be most of the agent's start.
+    #[inline(always)]
+    pub fn untrusted(self, type_id: usize) -> Self {
+        if TYPED { Self(cast(self.address(), type_id).0) } else { self }
+    }
+
     /// A member that is embedded at `offset`.
     #[inline(always)]
     pub fn at(self, offset: usize) -> Self {
@@ -46,8 +57,23 @@ impl<const TYPED: bool> Ptr<TYPED> {
             // SAFETY: the verifier checks the load against the struct, and the kernel catches faults.
             return unsafe { source.0.cast::<T>().read_volatile() };
         }
+        let address = source.address();
+        let word = match size_of::<T>() {
+            1 => read_integer::<u8>(address),
+            2 => read_integer::<u16>(address),
+            4 => read_integer::<u32>(address),
+            8 => read_integer::<u64>(address),
+            _ => return source.copied(),
+        };
+        // SAFETY: `T` is no larger, the CPU is little-endian, and callers ask only for integers.
+        unsafe { core::mem::transmute_copy(&word) }
+    }
+
+    /// The integers here, by a helper call.
+    #[inline(always)]
+    pub fn copied<T: Copy>(self) -> T {
         let mut value = MaybeUninit::<T>::uninit();
-        source.copy_to(value.as_mut_ptr());
+        self.copy_to(value.as_mut_ptr());
         // SAFETY: the helper has written every byte, and callers ask only for integers.
         unsafe { value.assume_init() }
     }
@@ -71,6 +97,32 @@ impl<const TYPED: bool> Ptr<TYPED> {
         unsafe {
             bpf_probe_read_kernel(target.cast(), size_of::<T>() as u32, self.0.cast::<c_void>())
         };
+    }
+}
+
+/// Whether a bare address can be given a type, which came with Linux 6.2.
+#[inline(always)]
+pub fn can_cast() -> bool {
+    settings::has(Fact::Cast)
+}
+
+/// The struct with that type id at `address`. Unless the kernel [can cast](can_cast), the address
+/// must be typed already.
+#[inline(always)]
+pub fn cast(address: u64, type_id: usize) -> Typed {
+    const REQUEST: usize = MISSING_FACT_HELPER as usize + Fact::Cast as usize;
+    // SAFETY: the agent redirects this call to `bpf_rdonly_cast`, which has this signature.
+    let cast: extern "C" fn(u64, usize) -> *const u8 = unsafe { core::mem::transmute(REQUEST) };
+    Ptr(cast(address, type_id))
+}
+
+/// Not inlined, since the verifier would have a dead branch to remove at every use.
+#[inline(never)]
+fn read_integer<T: Copy + Into<u64>>(address: u64) -> u64 {
+    if can_cast() {
+        cast(address, fact!(WordStruct)).get::<T>(0).into()
+    } else {
+        Ptr::<false>(address as *const u8).copied::<T>().into()
     }
 }
 
@@ -119,7 +171,7 @@ impl<const WORDS: usize> Members for Window<WORDS> {
                 "call {helper}",
                 within = in(reg) within,
                 last = const WORDS * 8 - size_of::<T>(),
-                helper = const agent_common::facts::MISSING_FACT_HELPER - 1,
+                helper = const MISSING_FACT_HELPER - 1,
                 options(nomem, nostack),
             );
             self.words.as_ptr().byte_add(within).cast::<T>().read_volatile()

@@ -4,13 +4,14 @@ use agent_common::path_filter::PathFilter;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 
-use crate::kernel::{Members, Ptr, Untyped, Window, as_number, opaque};
+use crate::kernel::{Members, Ptr, Window, as_number, can_cast, cast, opaque};
 use crate::maps::element;
 use crate::settings::fact;
 use crate::walk::{Location, top_mount};
 
-const MAX_TYPED_STEPS: usize = 24;
-const MAX_UNTYPED_STEPS: usize = 40;
+const MAX_FIRST_MOUNT_STEPS: usize = 24;
+/// Names and mounts together.
+const MAX_STEPS: usize = 40;
 
 #[map]
 static PATH_FILTER: Array<PathFilter> = Array::with_max_entries(1, 0);
@@ -24,36 +25,79 @@ pub fn may_match<const TYPED: bool>(
     let filter = element(&PATH_FILTER, 0)?;
     let mut state = start(filter);
     let location = Location::of_path(path)?;
-    let mut dentry = location.dentry;
+    let (mount, mut dentry) = (location.whole_mount(), location.dentry);
+    if can_cast() {
+        return Some(climb_typed(filter, state, dentry.address(), mount));
+    }
     if TYPED {
         let root = as_number(path.follow(fact!(PathMount))?.get(fact!(VfsRoot)));
-        for _ in 0..opaque(MAX_TYPED_STEPS) {
+        for _ in 0..opaque(MAX_FIRST_MOUNT_STEPS) {
             if as_number(dentry.address()) == root {
-                if location.whole_mount() == top_mount() {
-                    return Some(filter.accepts(state));
-                }
                 break;
             }
-            state = filter.step(state, dentry.get(fact!(DentryNameLength)), || {
-                dentry.get(fact!(DentryShortName))
-            });
+            state = step(filter, state, &dentry);
             if let Some(verdict) = filter.decided(state) {
                 return Some(verdict);
             }
             dentry = dentry.follow(fact!(DentryParent))?;
         }
+        let top = top_mount();
+        if mount == top && as_number(dentry.address()) == root {
+            return Some(filter.accepts(state));
+        }
+        return Some(climb_untyped(filter, state, as_number(dentry.address()), mount, top));
     }
-    Some(climb(filter, state, as_number(dentry.address()), location.whole_mount()))
+    Some(climb_untyped(filter, state, dentry.address(), mount, top_mount()))
 }
 
-/// Goes on by helper calls, across mounts.
+#[inline(always)]
+fn step(filter: &PathFilter, state: u64, dentry: &impl Members) -> u64 {
+    filter.step(state, dentry.member(fact!(DentryNameLength)), || {
+        dentry.member(fact!(DentryShortName))
+    })
+}
+
+/// Goes all the way by plain loads.
 #[inline(never)]
-fn climb(filter: &PathFilter, mut state: u64, mut dentry: u64, mut mount: u64) -> bool {
-    let top = top_mount();
+fn climb_typed(filter: &PathFilter, mut state: u64, dentry: u64, mount: u64) -> bool {
+    let mut dentry = cast(dentry, fact!(DentryStruct));
+    let mut mount = cast(mount, fact!(MountStruct));
+    let mut root = as_number(mount.get(fact!(MountRoot)));
+    for _ in 0..opaque(MAX_STEPS) {
+        let next = if dentry.address() == root {
+            let Some(parent) = mount.follow(fact!(MountParent)) else { break };
+            if parent.address() == as_number(mount.address()) {
+                return filter.accepts(state);
+            }
+            let point = mount.follow(fact!(MountPoint));
+            (mount, root) = (parent, as_number(parent.get(fact!(MountRoot))));
+            point
+        } else {
+            state = step(filter, state, &dentry);
+            if let Some(verdict) = filter.decided(state) {
+                return verdict;
+            }
+            dentry.follow(fact!(DentryParent))
+        };
+        let Some(next) = next else { break };
+        dentry = next;
+    }
+    true
+}
+
+/// Takes one helper call for each name and each mount, and stops at the mount `top`.
+#[inline(never)]
+fn climb_untyped(
+    filter: &PathFilter,
+    mut state: u64,
+    mut dentry: u64,
+    mut mount: u64,
+    top: u64,
+) -> bool {
     let mut of_mount = Window::<3>::starting_at(fact!(MountParent));
-    let mut of_dentry = Window::<2>::starting_at(fact!(DentryParent));
+    let mut of_dentry = Window::<5>::starting_at(fact!(DentryParent));
     of_mount.fill(mount);
-    for _ in 0..opaque(MAX_UNTYPED_STEPS) {
+    for _ in 0..opaque(MAX_STEPS) {
         if dentry == of_mount.member(fact!(MountRoot)) {
             let parent = of_mount.member(fact!(MountParent));
             if mount == top || mount == parent {
@@ -64,9 +108,7 @@ fn climb(filter: &PathFilter, mut state: u64, mut dentry: u64, mut mount: u64) -
             continue;
         }
         of_dentry.fill(dentry);
-        state = filter.step(state, of_dentry.member(fact!(DentryNameLength)), || {
-            Untyped::new(dentry).map_or(0, |dentry| dentry.get(fact!(DentryShortName)))
-        });
+        state = step(filter, state, &of_dentry);
         if let Some(verdict) = filter.decided(state) {
             return verdict;
         }

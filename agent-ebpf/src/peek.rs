@@ -9,11 +9,11 @@ use crate::kernel::Untyped;
 use crate::settings::fact;
 use crate::task::Task;
 
-/// Takes an address, and returns what is there.
+/// Takes an address, and returns what is there. It uses the helper, so that a lockdown forbids it.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "raw_tp/peek")]
 extern "C" fn peek(context: *mut c_void) -> u32 {
-    Untyped::new(context_word::<0>(context)).map_or(0, |place| place.get(0))
+    Untyped::new(context_word::<0>(context)).map_or(0, |place| place.copied())
 }
 
 /// Takes a descriptor of the caller's and a shift. Returns that half of the address of the function

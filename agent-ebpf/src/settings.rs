@@ -56,15 +56,14 @@ pub(crate) use fact;
 
 #[inline(always)]
 pub fn require<const FACT: u32>() -> usize {
-    let value = read(&SETTINGS.facts[FACT as usize]) as usize;
-    // SAFETY: the call never runs. The verifier removes it, or refuses the program.
+    let value;
+    // SAFETY: the agent changes the number that is moved, or makes the program fail to load. The
+    // block isn't pure, so that the compiler can't move it ahead of a check with `has`.
     unsafe {
         core::arch::asm!(
-            "if {value} != {missing} goto +1",
-            "call {helper}",
-            value = in(reg) value,
-            missing = const MISSING,
-            helper = const MISSING_FACT_HELPER + FACT,
+            "{value} = {request}",
+            value = out(reg) value,
+            request = const MISSING_FACT_HELPER + FACT,
             options(nomem, nostack),
         );
     }

@@ -27,6 +27,12 @@ impl Task {
         self.0.address() as _
     }
 
+    /// The pointer at `offset`, unless it is null.
+    #[inline(always)]
+    pub fn follow(self, offset: usize) -> Option<Typed> {
+        self.0.untrusted(fact!(TaskStruct)).follow(offset)
+    }
+
     #[inline(always)]
     pub fn tid(self) -> u32 {
         self.0.get(fact!(TaskPid))
@@ -50,18 +56,18 @@ impl Task {
 
     #[inline(always)]
     pub fn leader(self) -> Option<Self> {
-        self.0.follow(fact!(TaskLeader)).map(Self)
+        self.follow(fact!(TaskLeader)).map(Self)
     }
 
     #[inline(always)]
     pub fn memory(self) -> Option<Typed> {
-        self.0.follow(fact!(TaskMm))
+        self.follow(fact!(TaskMm))
     }
 
     /// What the threads of a process share: its `signal_struct`.
     #[inline(always)]
     pub fn group(self) -> Option<Typed> {
-        self.0.follow(fact!(TaskSignal))
+        self.follow(fact!(TaskSignal))
     }
 
     /// Whether every thread of the process has begun to exit.
@@ -97,7 +103,7 @@ impl Task {
 
     #[inline(always)]
     fn innermost_pid(self) -> Option<(u32, u32)> {
-        let pid = self.0.follow(fact!(TaskThreadPid))?;
+        let pid = self.follow(fact!(TaskThreadPid))?;
         let level = pid.get::<u32>(fact!(PidLevel)) as usize;
         let numbers = as_number(pid.address()) as usize + fact!(PidNumbers);
         let upid = Untyped::new((numbers + level * fact!(UpidSize)) as u64)?;
@@ -107,7 +113,7 @@ impl Task {
 
     #[inline(always)]
     pub fn parent(self) -> Option<Self> {
-        self.0.follow(fact!(TaskParent)).map(Self)
+        self.follow(fact!(TaskParent)).map(Self)
     }
 
     /// Whether it is a kernel thread, or one that io_uring started inside a process.
@@ -119,31 +125,28 @@ impl Task {
     /// Its `struct cred`.
     #[inline(always)]
     pub fn credentials(self) -> Option<Typed> {
-        self.0.follow(fact!(TaskCred))
+        self.follow(fact!(TaskCred))
     }
 
     /// The characters of the name in its UTS namespace.
     #[inline(always)]
     pub fn host_name(self) -> Option<Typed> {
         Some(
-            self.0
-                .follow(fact!(TaskNamespaces))?
-                .follow(fact!(UtsNamespace))?
-                .at(fact!(UtsNodeName)),
+            self.follow(fact!(TaskNamespaces))?.follow(fact!(UtsNamespace))?.at(fact!(UtsNodeName)),
         )
     }
 
     /// Its `struct path`.
     #[inline(always)]
     pub fn working_directory(self) -> Option<Typed> {
-        Some(self.0.follow(fact!(TaskFs))?.at(fact!(FsWorkingDirectory)))
+        Some(self.follow(fact!(TaskFs))?.at(fact!(FsWorkingDirectory)))
     }
 
     /// The id of the hierarchy that containers are told apart in, and the task's kernfs node
     /// there: the `pids` hierarchy where that is mounted as cgroup v1, else the unified one.
     #[inline(always)]
     pub fn cgroup(self) -> Option<(u32, Typed)> {
-        let set = self.0.follow(fact!(TaskCgroups))?;
+        let set = self.follow(fact!(TaskCgroups))?;
         let (hierarchy, cgroup) = match Self::legacy_cgroup(set) {
             Some(legacy) => legacy,
             None => (0, set.follow(fact!(CssSetUnified))?),
@@ -179,17 +182,18 @@ impl Task {
             context.namespaces =
                 Namespaces { user: context.namespaces.user, ..Namespaces::default() };
         }
-        context.process_group = self.group_pid(fact!(GroupPidType)).unwrap_or(0);
-        context.session_leader = self.group_pid(fact!(SessionPidType)).unwrap_or(0);
-        if self.write_terminal(&mut context.terminal).is_none() {
+        let group = self.group();
+        context.process_group = Self::group_pid(group, fact!(GroupPidType)).unwrap_or(0);
+        context.session_leader = Self::group_pid(group, fact!(SessionPidType)).unwrap_or(0);
+        if Self::write_terminal(group, &mut context.terminal).is_none() {
             context.terminal = Terminal::default();
         }
     }
 
     /// The host's number for the process group or the session.
     #[inline(always)]
-    fn group_pid(self, of_type: usize) -> Option<u32> {
-        let pid = self.group()?.follow(fact!(SignalPids) + of_type * 8)?;
+    fn group_pid(group: Option<Typed>, of_type: usize) -> Option<u32> {
+        let pid = group?.follow(fact!(SignalPids) + of_type * 8)?;
         Some(pid.get(fact!(PidNumbers) + fact!(UpidNumber)))
     }
 
@@ -207,7 +211,7 @@ impl Task {
 
     #[inline(always)]
     fn write_namespaces(self, ids: &mut Namespaces) -> Option<()> {
-        let all = self.0.follow(fact!(TaskNamespaces))?;
+        let all = self.follow(fact!(TaskNamespaces))?;
         ids.mount = all.follow(fact!(MountNamespace))?.get(fact!(MountNamespaceId));
         ids.net = all.follow(fact!(NetNamespace))?.get(fact!(NetNamespaceId));
         ids.uts = all.follow(fact!(UtsNamespace))?.get(fact!(UtsNamespaceId));
@@ -217,8 +221,8 @@ impl Task {
     }
 
     #[inline(always)]
-    fn write_terminal(self, terminal: &mut Terminal) -> Option<()> {
-        let tty = self.group()?.follow(fact!(SignalTty))?;
+    fn write_terminal(group: Option<Typed>, terminal: &mut Terminal) -> Option<()> {
+        let tty = group?.follow(fact!(SignalTty))?;
         let driver = tty.follow(fact!(TtyDriver))?;
         terminal.name = tty.short_text(fact!(TtyName));
         terminal.major = driver.get(fact!(TtyMajor));

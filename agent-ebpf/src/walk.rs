@@ -11,7 +11,7 @@ use aya_ebpf::helpers::generated::{bpf_loop, bpf_probe_read_kernel, bpf_probe_re
 
 use crate::atomic::{load, store};
 use crate::draft::{Draft, PREFIX, Slot};
-use crate::kernel::{Members, Ptr, Untyped, Window, as_number, opaque};
+use crate::kernel::{Members, Ptr, Untyped, Window, as_number, can_cast, cast, opaque};
 use crate::settings::{self, fact};
 use crate::task::Task;
 
@@ -47,7 +47,7 @@ impl<const TYPED: bool> Location<TYPED> {
     /// From a `struct path`.
     #[inline(always)]
     pub fn of_path(path: Ptr<TYPED>) -> Option<Self> {
-        if TYPED {
+        if TYPED || can_cast() {
             return Some(Self::in_directory(path, path.follow(fact!(PathDentry))?));
         }
         let mut window = Window::<2>::starting_at(0);
@@ -92,7 +92,7 @@ pub fn top_mount() -> u64 {
             return None;
         }
         let namespace =
-            Task::current()?.0.follow(fact!(TaskNamespaces))?.follow(fact!(MountNamespace))?;
+            Task::current()?.follow(fact!(TaskNamespaces))?.follow(fact!(MountNamespace))?;
         let root = namespace.follow(fact!(NamespaceRootMount))?;
         let first = as_number(root.get(fact!(MountFirstChild)));
         (first == as_number(root.get(fact!(MountLastChild))))
@@ -125,12 +125,20 @@ impl<const SIZE: usize> Draft<SIZE> {
 impl Cursor {
     #[inline(always)]
     fn enter(&mut self, mount: u64) {
+        self.mount = mount;
+        if can_cast() {
+            return self.note_mount(&cast(mount, fact!(MountStruct)));
+        }
         let mut window = Window::<3>::starting_at(fact!(MountParent));
         window.fill(mount);
-        self.mount = mount;
-        self.mount_parent = window.member(fact!(MountParent));
-        self.mount_point = window.member(fact!(MountPoint));
-        self.mount_root = window.member(fact!(MountRoot));
+        self.note_mount(&window);
+    }
+
+    #[inline(always)]
+    fn note_mount(&mut self, mount: &impl Members) {
+        store(&mut self.mount_parent, mount.member(fact!(MountParent)));
+        store(&mut self.mount_point, mount.member(fact!(MountPoint)));
+        store(&mut self.mount_root, mount.member(fact!(MountRoot)));
     }
 
     #[inline(always)]
@@ -148,7 +156,7 @@ impl<const SIZE: usize> Slot<SIZE> {
         self.begin_walk(dentry.address());
         self.cursor.enter(mount);
         if TYPED {
-            repeat(typed_step, (&mut *self, dentry));
+            repeat(typed_step, (&mut *self, dentry.untrusted(fact!(DentryStruct))));
         }
         if load(&self.cursor.node) == self.cursor.mount_root && mount == top_mount() {
             self.cursor.finish();

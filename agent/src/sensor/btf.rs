@@ -162,6 +162,14 @@ impl<'a> Types<'a> {
         word(self.named(ENUM, of)?.items.chunks_exact(2).find(|item| self.is_named(item, name))?, 1)
     }
 
+    pub fn struct_id(&self, name: &str) -> Option<u32> {
+        self.by_name.get(&(STRUCT, name.as_bytes())).copied()
+    }
+
+    pub fn function_id(&self, name: &str) -> Option<u32> {
+        self.by_name.get(&(FUNCTION, name.as_bytes())).copied()
+    }
+
     pub fn has_function(&self, name: &str) -> bool {
         self.named(FUNCTION, name).is_some()
     }
@@ -260,6 +268,7 @@ pub mod tests {
         assert_eq!(types.member("file.absent"), None);
         assert_eq!(types.enumerator("ids", "B"), Some(9));
         assert_eq!(types.parameter("file", "second"), Some(1));
+        assert_eq!((types.function_id("file"), types.struct_id("file")), (Some(3), Some(8)));
     }
 
     proptest! {

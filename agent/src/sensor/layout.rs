@@ -53,6 +53,8 @@ fn look_up(types: &Types, lookup: Lookup) -> Option<u32> {
             .and_then(|(offset, actual)| (actual >= size).then_some(offset)),
         Lookup::Enumerator { of, name } => types.enumerator(of, name),
         Lookup::SizeOf(name) => types.struct_size(name),
+        Lookup::Struct(name) => types.struct_id(name),
+        Lookup::Function(name) => types.function_id(name),
         Lookup::Parameter { of, name } => types.parameter(of, name),
     }
 }

@@ -4,6 +4,7 @@
 mod attach;
 mod btf;
 mod filters;
+mod fit;
 pub mod host;
 mod layout;
 mod peek;
@@ -145,7 +146,7 @@ fn create_maps(layout: &Layout, request: &Request) -> Result<Ebpf, Refusal> {
         .map_max_entries("FOLLOWED", if request.follow { MAX_FOLLOWED } else { 1 })
         .map_max_entries("SMALL_SLOTS", own_slots + SLOT_ATTEMPTS)
         .map_max_entries("LARGE_SLOTS", own_slots + SPARE_LARGE_SLOTS)
-        .load(object());
+        .load(fit::fitted(object(), &settings.facts).as_bytes());
     loaded.map_err(|error| match error {
         EbpfError::MapError(MapError::CreateError { io_error, .. }) => {
             Refusal::from_call("bpf(2)", &io_error)

@@ -78,7 +78,10 @@ impl Refusal {
         Some(match missing.map(|fact| fact.spec()) {
             Some(Lookup::Member { path, .. }) => Self::Missing(format!("field {path}")),
             Some(Lookup::Enumerator { name, .. }) => Self::Missing(format!("constant {name}")),
-            Some(Lookup::SizeOf(name)) => Self::Missing(format!("struct {name}")),
+            Some(Lookup::SizeOf(name) | Lookup::Struct(name)) => {
+                Self::Missing(format!("struct {name}"))
+            }
+            Some(Lookup::Function(name)) => Self::Missing(format!("function {name}")),
             Some(Lookup::Parameter { of, name }) => {
                 Self::Missing(format!("argument `{name}` of {of}"))
             }
