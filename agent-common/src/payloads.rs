@@ -68,7 +68,7 @@ layouts! {
         pub descriptor: u32,
     }
 
-    /// Texts: executable path, arguments, invoked name, environment.
+    /// Texts: executable path, arguments, invoked name, environment, working directory.
     pub struct Exec {
         /// Stands in if the fork record was lost.
         pub origin: Origin,

@@ -75,18 +75,13 @@ fn announce_cgroup(id: u64, of: Priority, node: u64, host_name: u64) {
     });
 }
 
-/// The id of a path, for an event of that priority. `afresh` reads it even if the agent has it.
+/// The id of a path, for an event of that priority.
 #[inline(always)]
-pub fn place<const TYPED: bool>(
-    location: Location<TYPED>,
-    now: u64,
-    of: Priority,
-    afresh: bool,
-) -> u64 {
+pub fn place<const TYPED: bool>(location: Location<TYPED>, now: u64, of: Priority) -> u64 {
     let Location { mount, dentry } = location;
     let name_hash: u32 = dentry.get(fact!(DentryNameHash));
     let id = mix(mix(mix(second(now), mount), as_number(dentry.address())), name_hash.into()) | 1;
-    if afresh || !is_announced(id) {
+    if !is_announced(id) {
         announce_place(id, of, mount, dentry);
     }
     id

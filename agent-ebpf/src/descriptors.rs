@@ -57,7 +57,7 @@ fn write_stream(file: u64, now: u64, stream: &mut Stream) {
     if has_no_path {
         stream.inode = node.get(fact!(InodeNumber));
     } else {
-        stream.place = announce::place(location, now, Priority::Critical, false);
+        stream.place = announce::place(location, now, Priority::Critical);
     }
 }
 

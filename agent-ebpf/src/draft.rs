@@ -20,7 +20,7 @@ use crate::{atomic, walk};
 /// Room for a record's fixed part, and for what a path walk writes past its limit.
 const SPARE: usize = 1024;
 pub const SMALL: usize = 2 * MAX_PATH + SPARE;
-pub const LARGE: usize = 2 * MAX_PATH + MAX_ARGS_BYTES + MAX_ENVIRONMENT_BYTES + SPARE;
+pub const LARGE: usize = 3 * MAX_PATH + MAX_ARGS_BYTES + MAX_ENVIRONMENT_BYTES + SPARE;
 
 /// The length that starts a text.
 pub const PREFIX: usize = size_of::<u32>();

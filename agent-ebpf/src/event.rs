@@ -6,7 +6,6 @@ use agent_common::records::{Head, flag};
 use crate::awaited::{self, Kept};
 use crate::draft::{Draft, LARGE, SMALL};
 use crate::task::Task;
-use crate::walk::Location;
 use crate::{admit, announce, ring};
 
 #[repr(C)]
@@ -29,10 +28,8 @@ pub struct Event {
 }
 
 #[inline(never)]
-fn directory_id(task: Task, now: u64, of: Priority, afresh: bool) -> u64 {
-    task.working_directory()
-        .and_then(Location::of_path)
-        .map_or(0, |location| announce::place(location, now, of, afresh))
+fn directory_id(task: Task, now: u64, of: Priority) -> u64 {
+    task.working_directory().map_or(0, |location| announce::place(location, now, of))
 }
 
 #[inline(never)]
@@ -53,7 +50,7 @@ impl Event {
     #[inline(always)]
     pub fn tracking(kind: Kind, task: Task, now: u64) -> Self {
         let priority = kind.spec().priority;
-        let directory = directory_id(task, now, priority, kind == Kind::Exec);
+        let directory = directory_id(task, now, priority);
         Self {
             kind,
             flags: 0,

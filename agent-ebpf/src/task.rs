@@ -7,6 +7,7 @@ use aya_ebpf::helpers::generated::bpf_get_current_task_btf;
 
 use crate::kernel::{Typed, Untyped, as_number};
 use crate::settings::{self, fact};
+use crate::walk::Location;
 
 const PF_IO_WORKER: u32 = 0x10;
 const PF_KTHREAD: u32 = 0x0020_0000;
@@ -136,10 +137,9 @@ impl Task {
         )
     }
 
-    /// Its `struct path`.
     #[inline(always)]
-    pub fn working_directory(self) -> Option<Typed> {
-        Some(self.follow(fact!(TaskFs))?.at(fact!(FsWorkingDirectory)))
+    pub fn working_directory(self) -> Option<Location<true>> {
+        Location::of_path(self.follow(fact!(TaskFs))?.at(fact!(FsWorkingDirectory)))
     }
 
     /// The id of the hierarchy that containers are told apart in, and the task's kernfs node

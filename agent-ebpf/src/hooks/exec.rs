@@ -88,6 +88,11 @@ fn exec(call: Call<true>) -> Option<()> {
     // Copying it is cheaper than searching it here. The agent keeps two variables.
     let (environment, environment_bytes) = span(fact!(MmEnvStart), fact!(MmEnvEnd));
     draft.user_bytes::<MAX_ENVIRONMENT_BYTES>(environment, environment_bytes);
+    // The announced path may be a second old, and a folder above may have been renamed since.
+    match task.working_directory() {
+        Some(directory) => draft.path(directory),
+        None => draft.empty_text(),
+    }
 
     let record = as_number(draft.contents().0 as u64);
     if admit::has_allowlists()

@@ -96,7 +96,11 @@ impl Enricher {
         match decode::decode(kind, bytes) {
             None => self.malformed[kind as usize] += 1,
             Some(Record::Event(head, payload)) => self.event(kind, head, payload, emit),
-            Some(Record::Exec(head, origin, mut program, mut context)) => {
+            Some(Record::Exec(head, origin, mut program, mut context, directory)) => {
+                let id = head.context.directory;
+                if id != 0 && self.places.get(id).is_none_or(|known| **known != directory) {
+                    self.learn_place(id, directory);
+                }
                 if head.header.flags & flag::HAS_SCRIPT != 0 {
                     let script = self.scripts.get(head.process.pid.into());
                     program.script = script
@@ -114,10 +118,7 @@ impl Enricher {
                 let bytes = path.bytes.len();
                 self.scripts.insert(key.pid.into(), (key, path), bytes);
             }
-            Some(Record::Place(id, path)) => {
-                let bytes = path.bytes.len();
-                self.places.insert(id, Rc::new(path), bytes);
-            }
+            Some(Record::Place(id, path)) => self.learn_place(id, path),
             Some(Record::Cgroup { id, path, uts_name }) => {
                 let (bytes, container) = (path.bytes.len(), container::in_cgroup(&path.bytes));
                 self.cgroups.insert(
@@ -130,6 +131,11 @@ impl Enricher {
             Some(Record::ModuleName { tid, name }) => self.pending.name_module(tid, name),
         }
         header.time_ns
+    }
+
+    fn learn_place(&mut self, id: u64, path: Text) {
+        let bytes = path.bytes.len();
+        self.places.insert(id, Rc::new(path), bytes);
     }
 
     fn assemble(

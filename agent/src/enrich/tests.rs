@@ -33,7 +33,7 @@ impl Pipeline {
             None,
         );
         pipeline.feed(&[
-            record::announcement(Kind::Place, DIRECTORY_ID, "/srv"),
+            record::announcement(Kind::Place, DIRECTORY_ID, record::DIRECTORY),
             record::announcement(Kind::Cgroup, CGROUP_ID, &format!("/docker/{}", "a".repeat(64))),
         ]);
         pipeline

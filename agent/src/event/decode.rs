@@ -37,13 +37,21 @@ impl Payload {
 #[derive(Debug)]
 pub enum Record {
     Event(Head, Payload),
-    Exec(Head, Origin, Program, Box<ExecContext>),
+    /// The text is the working directory.
+    Exec(Head, Origin, Program, Box<ExecContext>, Text),
     Fork(raw::Fork),
     Script(ProcessKey, Text),
     Place(u64, Text),
-    Cgroup { id: u64, path: Text, uts_name: Text },
+    Cgroup {
+        id: u64,
+        path: Text,
+        uts_name: Text,
+    },
     Result(raw::Outcome),
-    ModuleName { tid: u32, name: Vec<u8> },
+    ModuleName {
+        tid: u32,
+        name: Vec<u8>,
+    },
 }
 
 /// A running process, from the task iterator.
@@ -253,7 +261,7 @@ fn exec(reader: &mut Reader) -> Option<Record> {
             .borrowed_text()
             .map(|(environment, truncated)| chosen_variables(environment, truncated))?,
     };
-    Some(Record::Exec(head, exec.origin, program, Box::new(context)))
+    Some(Record::Exec(head, exec.origin, program, Box::new(context), reader.path()?))
 }
 
 /// The rest of the environment may hold secrets, and goes no further than this.

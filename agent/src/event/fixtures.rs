@@ -11,6 +11,7 @@ use proptest::test_runner::{Config, RngSeed};
 use zerocopy::{FromBytes, IntoBytes};
 
 pub const DIRECTORY_ID: u64 = 11;
+pub const DIRECTORY: &str = "/srv";
 pub const CGROUP_ID: u64 = 13;
 
 /// Property tests take the same cases on every run.
@@ -82,6 +83,7 @@ pub fn exec(
         text(&joined, false),
         text(executable.as_bytes(), false),
         text(b"SECRET=1\0LD_PRELOAD=/x.so\0", false),
+        path(DIRECTORY),
     ];
     [head(Kind::Exec, process, 0).as_bytes(), exec.as_bytes(), &texts.concat()].concat()
 }
