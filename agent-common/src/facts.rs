@@ -150,6 +150,8 @@ table! {
         FileOperations => pointer("file.f_op"),
         OperationsIterate => pointer("file_operations.iterate_shared"),
         FilesTable => pointer("files_struct.fdt"),
+        FilesArray => embedded("files_struct.fd_array"),
+        TableOpen => pointer("fdtable.open_fds"),
         TableFiles => pointer("fdtable.fd"),
         InodeNumber => member("inode.i_ino", 8),
         InodeLinks => member("inode.i_nlink", 4),
@@ -224,6 +226,7 @@ table! {
 
         Cast => Lookup::Function("bpf_rdonly_cast"),
         DentryStruct => Lookup::Struct("dentry"),
+        FilesStruct => Lookup::Struct("files_struct"),
         MountStruct => Lookup::Struct("mount"),
         TaskStruct => Lookup::Struct("task_struct"),
         // Any struct that starts with an 8-byte integer would do.

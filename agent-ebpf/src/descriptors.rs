@@ -3,7 +3,7 @@
 use agent_common::kind::Priority;
 use agent_common::payloads::{Exec, HeldSocket, Stream};
 
-use crate::kernel::{Untyped, opaque};
+use crate::kernel::{Typed, Untyped, as_number, can_cast, cast, opaque};
 use crate::settings::fact;
 use crate::task::Task;
 use crate::walk::Location;
@@ -13,16 +13,22 @@ use crate::{announce, inode, socket};
 const DESCRIPTORS_SEARCHED: usize = 12;
 const ANCESTORS_SEARCHED: usize = 4;
 
-/// The task's array of `struct file` pointers.
+/// The task's `struct fdtable`.
 #[inline(always)]
-fn table(task: Task) -> Option<Untyped> {
-    Untyped::new(task.follow(fact!(TaskFiles))?.follow(fact!(FilesTable))?.get(fact!(TableFiles)))
+fn table(task: Task) -> Option<Typed> {
+    task.follow(fact!(TaskFiles))?.follow(fact!(FilesTable))
+}
+
+/// A table's array of `struct file` pointers.
+#[inline(always)]
+fn files_of(table: Typed) -> Option<Untyped> {
+    Untyped::new(table.get(fact!(TableFiles)))
 }
 
 /// `descriptor` must be one that the task has had open.
 #[inline(always)]
 pub fn file(task: Task, descriptor: u32) -> Option<Untyped> {
-    table(task)?.follow(descriptor as usize * 8)
+    files_of(table(task)?)?.follow(descriptor as usize * 8)
 }
 
 type Files = [u64; DESCRIPTORS_SEARCHED];
@@ -31,7 +37,8 @@ type Files = [u64; DESCRIPTORS_SEARCHED];
 #[inline(always)]
 pub fn write_open_files(task: Task, now: u64, exec: &mut Exec) {
     (exec.stdin, exec.socket) = Default::default();
-    let files: [u64; 2] = table(task).map_or([0; 2], |table| table.get(0));
+    let files: [u64; 2] =
+        table(task).and_then(files_of).map_or([0; 2], |files| [files.get(0), files.get(8)]);
     write_stream(files[0], now, &mut exec.stdin);
     if files[1] == files[0] {
         exec.stdout = exec.stdin;
@@ -65,27 +72,70 @@ fn write_stream(file: u64, now: u64, stream: &mut Stream) {
 /// ancestors.
 #[inline(never)]
 fn write_nearest_socket(mut task: Task, held: &mut HeldSocket) {
-    // Most descriptors are inherited, and need looking at only once.
     let mut seen: Files = [0; DESCRIPTORS_SEARCHED];
     for _ in 0..opaque(1 + ANCESTORS_SEARCHED) {
-        let Some(files) = table(task) else { return };
-        let files: Files = files.get(0);
-        let mut last = 0;
-        for (descriptor, (&file, seen)) in
-            files.iter().zip(&mut seen).enumerate().take(opaque(DESCRIPTORS_SEARCHED))
-        {
-            let is_new = file != *seen && file != last;
-            // Stored on every path, or the verifier would follow each combination of them.
-            (*seen, last) = (file, file);
-            if is_new && write_if_connected(file, held) {
-                (held.pid, held.descriptor) = (task.pid(), descriptor as u32);
-                return;
-            }
+        let Some(table) = table(task) else { return };
+        let found = if can_cast() {
+            search_typed(table, held)
+        } else {
+            search_untyped(table, &mut seen, held)
+        };
+        if found {
+            held.pid = task.pid();
+            return;
         }
         // Init holds sockets for everyone.
         let Some(parent) = task.parent().filter(|parent| parent.pid() > 1) else { return };
         task = parent;
     }
+}
+
+#[inline(never)]
+fn search_typed(table: Typed, held: &mut HeldSocket) -> bool {
+    let (Some(files), Some(open)) = (files_of(table), Untyped::new(table.get(fact!(TableOpen))))
+    else {
+        return false;
+    };
+    // Only a struct can be cast to, so the array is taken for the one that ends a `files_struct`.
+    let around = files.address().wrapping_sub(fact!(FilesArray) as u64);
+    let files = cast(around, fact!(FilesStruct)).at(fact!(FilesArray));
+    let mut open = open.get::<u64>(0) & ((1 << DESCRIPTORS_SEARCHED) - 1);
+    for descriptor in 0..opaque(DESCRIPTORS_SEARCHED) {
+        if open & 1 != 0
+            && let Some(file) = files.follow(descriptor * 8)
+            && let Some(node) = file.follow(fact!(FileInode))
+            && node.get::<u16>(fact!(InodeMode)) & inode::TYPE_BITS == inode::SOCKET
+            && write_if_connected(as_number(file.address()), held)
+        {
+            held.descriptor = descriptor as u32;
+            return true;
+        }
+        open >>= 1;
+        if open == 0 {
+            break;
+        }
+    }
+    false
+}
+
+/// Each file costs helper calls here. Most are inherited, so those in `seen` are passed over.
+#[inline(always)]
+fn search_untyped(table: Typed, seen: &mut Files, held: &mut HeldSocket) -> bool {
+    let Some(files) = files_of(table) else { return false };
+    let files: Files = files.get(0);
+    let mut last = 0;
+    for (descriptor, (&file, seen)) in
+        files.iter().zip(seen).enumerate().take(opaque(DESCRIPTORS_SEARCHED))
+    {
+        let is_new = file != *seen && file != last;
+        // Stored on every path, or the verifier would follow each combination of them.
+        (*seen, last) = (file, file);
+        if is_new && write_if_connected(file, held) {
+            held.descriptor = descriptor as u32;
+            return true;
+        }
+    }
+    false
 }
 
 #[inline(never)]
