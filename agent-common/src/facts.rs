@@ -152,6 +152,7 @@ table! {
         FilesTable => pointer("files_struct.fdt"),
         FilesArray => embedded("files_struct.fd_array"),
         TableOpen => pointer("fdtable.open_fds"),
+        TableSize => member("fdtable.max_fds", 4),
         TableFiles => pointer("fdtable.fd"),
         InodeNumber => member("inode.i_ino", 8),
         InodeLinks => member("inode.i_nlink", 4),

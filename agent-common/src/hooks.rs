@@ -80,6 +80,7 @@ table! {
         BindResult => hook("bind_result", Return("__sys_bind"), &[], Detail, &[Kind::Bind]),
         BindUring => hook("bind_uring", Return("__sys_bind_socket"), &[], DetailIfPresent, &[Kind::Bind]),
         Accept => hook("accept", Return("do_accept"), &[], Source, &[Kind::Accept]),
+        AcceptFailure => hook("accept_failure", Return("__sys_accept4"), &[], Source, &[Kind::Accept]),
         DnsReceive => hook("dns_receive", Entry("inet_recvmsg"), &["sock", "msg", "flags"], Source, &[Kind::Dns]),
         Dns => hook("dns", Return("inet_recvmsg"), &[], Source, &[Kind::Dns]),
         Dns6Receive => hook("dns6_receive", Entry("inet6_recvmsg"), &["sock", "msg", "flags"], SourceIfPresent, &[Kind::Dns]),

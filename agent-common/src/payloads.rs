@@ -81,7 +81,8 @@ layouts! {
         pub socket: HeldSocket,
     }
 
-    /// A call that has returned. For a failed exec, texts: name, arguments. For a memfd: its path.
+    /// A call that has returned. For a failed exec, texts: name, arguments. For a memfd: its path,
+    /// or on failure the name that was asked for.
     pub struct Returned {
         /// Zero or more on success, else a negated errno.
         pub value: i32,
@@ -100,6 +101,13 @@ layouts! {
         /// How to read the address.
         pub family: u32,
         pub protocol: u32,
+    }
+
+    pub struct Accepted {
+        /// Of the new connection, or on failure of the socket that was called on.
+        pub ends: SocketEnds,
+        /// Zero on success, else a negated errno.
+        pub value: i64,
     }
 
     pub struct Scan {

@@ -38,6 +38,7 @@ pub enum CallName {
     ProcessVmRead,
     ProcessVmWrite,
     PidfdGetfd,
+    SocketCall,
 }
 
 /// The system call that the current task is in, from its saved registers.
@@ -68,6 +69,7 @@ impl SystemCall {
             CallName::ProcessVmRead => (&[310, 539], &[347]),
             CallName::ProcessVmWrite => (&[311, 540], &[348]),
             CallName::PidfdGetfd => (&[438], &[438]),
+            CallName::SocketCall => (&[], &[102]),
         };
         let number = self.registers.get::<u64>(offset_of!(pt_regs, orig_rax)) & !X32_CALL;
         let among = |numbers: &[u64]| {

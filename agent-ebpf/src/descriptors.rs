@@ -25,10 +25,10 @@ fn files_of(table: Typed) -> Option<Untyped> {
     Untyped::new(table.get(fact!(TableFiles)))
 }
 
-/// `descriptor` must be one that the task has had open.
 #[inline(always)]
 pub fn file(task: Task, descriptor: u32) -> Option<Untyped> {
-    files_of(table(task)?)?.follow(descriptor as usize * 8)
+    let table = table(task).filter(|table| descriptor < table.get(fact!(TableSize)))?;
+    files_of(table)?.follow(descriptor as usize * 8)
 }
 
 type Files = [u64; DESCRIPTORS_SEARCHED];

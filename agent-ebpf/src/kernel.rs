@@ -8,6 +8,9 @@ use aya_ebpf::helpers::generated::{bpf_probe_read_kernel, bpf_probe_read_user};
 
 use crate::settings::{self, fact};
 
+/// Pointers from here up are error codes.
+pub const FIRST_ERROR: u64 = -4095i64 as u64;
+
 /// A pointer to a kernel struct.
 ///
 /// A typed one came from an LSM hook, a tracepoint or a helper: the verifier knows its struct,

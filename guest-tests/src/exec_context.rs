@@ -20,6 +20,7 @@ crate::tests! {
         a_socket_held_by_an_ancestor_is_found,
         only_two_variables_are_shown,
         a_memfd_and_a_deleted_file_are_told_apart,
+        a_failed_memfd_create_has_its_error_and_name,
         a_changed_file_gets_a_new_digest,
         a_failed_exec_has_its_error,
     ]
@@ -114,14 +115,15 @@ fn exec_event_of(file: &impl AsRawFd) -> serde_json::Value {
 fn a_memfd_and_a_deleted_file_are_told_apart() {
     let (program, copy) = (Path::new("/usr/bin/sleep"), scratch().join("gone"));
     let sha256 = digest("sha256sum", program);
-    let (events, mut memfd) =
-        events_of(|| File::from(rustix::fs::memfd_create("payload", MemfdFlags::CLOEXEC).unwrap()));
+    let (events, mut memfd) = events_of(|| {
+        File::from(rustix::fs::memfd_create("pay/load", MemfdFlags::CLOEXEC).unwrap())
+    });
     events
         .one(process::id(), "memfd_create")
-        .has(json!({ "memfd": { "name": "payload", "flags": 1 }, "event.outcome": "success" }));
+        .has(json!({ "memfd": { "name": "pay/load", "flags": 1 }, "event.outcome": "success" }));
     memfd.write_all(&fs::read(program).unwrap()).unwrap();
     exec_event_of(&memfd).has(json!({
-        "process.executable": "/memfd:payload", "process.is_memfd": true, "process.is_deleted": null, "process.hash.sha256": sha256,
+        "process.executable": "/memfd:pay/load", "process.is_memfd": true, "process.is_deleted": null, "process.hash.sha256": sha256,
     }));
 
     fs::copy(program, &copy).unwrap();
@@ -130,6 +132,27 @@ fn a_memfd_and_a_deleted_file_are_told_apart() {
     exec_event_of(&deleted).has(json!({
         "process.executable": copy, "process.is_memfd": null, "process.is_deleted": true, "process.hash.sha256": sha256,
     }));
+}
+
+fn a_failed_memfd_create_has_its_error_and_name() {
+    const UNKNOWN_FLAG: u32 = 1 << 12;
+    let long_name = "n".repeat(300);
+    let (events, pid) = events_of(|| {
+        in_child(|| {
+            rustix::fs::memfd_create("odd", MemfdFlags::from_bits_retain(UNKNOWN_FLAG))
+                .unwrap_err();
+            rustix::fs::memfd_create(&long_name, MemfdFlags::CLOEXEC).unwrap_err();
+            // SAFETY: the kernel refuses the address, and nothing else reads it.
+            assert_eq!(unsafe { libc::memfd_create(std::ptr::dangling(), 0) }, -1);
+        })
+    });
+    let calls = events.of(pid, "memfd_create");
+    assert_eq!(calls.column("error.code"), ["EINVAL", "EINVAL", "EFAULT"]);
+    calls[0].has(
+        json!({ "memfd": { "name": "odd", "flags": UNKNOWN_FLAG }, "event.outcome": "failure" }),
+    );
+    calls[1].has(json!({ "memfd": { "name": long_name, "flags": 1 } }));
+    calls[2].has(json!({ "memfd.name": "", "file.path_truncated": true }));
 }
 
 fn a_changed_file_gets_a_new_digest() {

@@ -4,9 +4,11 @@ use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::process;
+use std::{process, ptr};
 
+use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
+use rustix::process::{Resource, Rlimit, setrlimit};
 use serde_json::json;
 
 use crate::support::*;
@@ -21,6 +23,7 @@ crate::tests! {
         an_ipv4_bind_cannot_hide_behind_another_family,
         a_unix_connect_has_its_address_and_result,
         accept_has_both_ends,
+        a_failed_accept_has_its_error_and_the_listeners_address,
         many_closed_ports_are_one_scan,
     ]
     alone: []
@@ -185,9 +188,60 @@ fn accept_has_both_ends() {
         assert_eq!(peer, client.local_addr().unwrap());
         events.one(process::id(), "accept").has(json!({
             "source": { "ip": peer.ip(), "port": peer.port() }, "destination": { "ip": server.ip(), "port": server.port() },
-            "network.transport": "tcp",
+            "network.transport": "tcp", "event.outcome": "success",
         }));
     }
+}
+
+/// `accept` as old 32-bit programs make it, with its arguments in memory.
+fn accept_by_socketcall(socket: &impl AsRawFd) -> i32 {
+    const SOCKETCALL: i32 = 102;
+    const ACCEPT: u64 = 5;
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_32BIT;
+    let mut result = SOCKETCALL;
+    // SAFETY: the page is new, and the call only reads it. `rbx` is put back.
+    unsafe {
+        let args =
+            libc::mmap(ptr::null_mut(), 12, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0);
+        assert_ne!(args, libc::MAP_FAILED);
+        args.cast::<i32>().write(socket.as_raw_fd());
+        std::arch::asm!(
+            "xchg rbx, {call}", "int 0x80", "xchg rbx, {call}",
+            call = inout(reg) ACCEPT => _, inout("eax") result, in("rcx") args,
+            out("r8") _, out("r9") _, out("r10") _, out("r11") _,
+        );
+    }
+    result
+}
+
+fn a_failed_accept_has_its_error_and_the_listeners_address() {
+    let (listener, server) = listen("127.0.0.8:0");
+    listener.set_nonblocking(true).unwrap();
+    let datagrams = UdpSocket::bind("[::1]:0").unwrap();
+    let (events, pid) = events_of(|| {
+        in_child(|| {
+            assert_eq!(net::accept(&listener).unwrap_err(), Errno::AGAIN);
+            // SAFETY: the call is given no buffers.
+            let closed = unsafe { libc::accept(1 << 20, ptr::null_mut(), ptr::null_mut()) };
+            assert_eq!(closed, -1);
+            assert_eq!(net::accept(&datagrams).unwrap_err(), Errno::OPNOTSUPP);
+            assert_eq!(accept_by_socketcall(&datagrams), -libc::EOPNOTSUPP);
+            setrlimit(Resource::Nofile, Rlimit { current: Some(0), maximum: Some(0) }).unwrap();
+            assert_eq!(net::accept(&listener).unwrap_err(), Errno::MFILE);
+        })
+    });
+    let accepts = events.of(pid, "accept");
+    assert_eq!(accepts.column("error.code"), ["EOPNOTSUPP", "EOPNOTSUPP", "EMFILE"]);
+    let port = datagrams.local_addr().unwrap().port();
+    for accept in &accepts[..2] {
+        accept.has(
+            json!({ "destination": { "ip": "::1", "port": port }, "network.transport": "udp" }),
+        );
+    }
+    accepts[2].has(json!({
+        "event.outcome": "failure", "source": null, "destination": { "ip": "127.0.0.8", "port": server.port() },
+        "network.transport": "tcp",
+    }));
 }
 
 fn many_closed_ports_are_one_scan() {

@@ -2,15 +2,17 @@
 
 use agent_common::facts::Fact;
 use agent_common::kind::Kind;
-use agent_common::payloads::{AF_INET, AF_INET6, AF_UNIX, SocketCall};
+use agent_common::payloads::{AF_INET, AF_INET6, AF_UNIX, Accepted, SocketCall};
 use agent_common::records::LocalEnd;
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
 
+use crate::arch::{CallName, SystemCall};
 use crate::awaited::{self, NOTHING};
 use crate::call::{Call, programs};
-use crate::kernel::{Untyped, as_number, opaque};
+use crate::kernel::{FIRST_ERROR, Untyped, as_number, opaque, read_user};
 use crate::settings::{self, fact};
-use crate::socket;
+use crate::task::Task;
+use crate::{descriptors, socket};
 
 programs! {
     security Connect "connect" => |call| socket_call(call, Kind::Connect);
@@ -20,6 +22,7 @@ programs! {
     returning BindResult "bind_result" => bind_result;
     returning BindUring "bind_uring" => bind_result;
     returning Accept "accept" => accept;
+    returning AcceptFailure "accept_failure" => accept_failure;
 }
 
 const SS_CONNECTING: u32 = 2;
@@ -112,12 +115,45 @@ fn unix_connect<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     )
 }
 
+#[inline(always)]
+fn send_accept<const TYPED: bool>(call: Call<TYPED>, file: Untyped, value: i32) -> Option<()> {
+    let sock = socket::ip_sock_of(file)?;
+    call.event(Kind::Accept)?.send(
+        #[inline(always)]
+        |accepted: &mut Accepted| {
+            accepted.value = value.into();
+            socket::write_ends(sock, &mut accepted.ends);
+        },
+    )
+}
+
 /// `struct file *do_accept(...)`, which io_uring calls too
 #[inline(always)]
 fn accept<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
-    // An error code isn't an address, so it reads as no socket.
-    let sock = socket::ip_sock_of(Untyped::new(call.result_word())?)?;
-    call.event(Kind::Accept)?.send(|ends| socket::write_ends(sock, ends))
+    let file = Some(call.result_word()).filter(|&file| file < FIRST_ERROR)?;
+    send_accept(call, Untyped::new(file)?, 0)
+}
+
+const EINTR: i32 = 4;
+const EAGAIN: i32 = 11;
+const ERESTARTSYS: i32 = 512;
+
+/// `int __sys_accept4(int fd, ...)`, since a lack of descriptors never gets as far as `do_accept`
+#[inline(always)]
+fn accept_failure<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
+    let value = call.result();
+    // These only say that nobody has connected yet.
+    if value >= 0 || value == -EAGAIN || value == -EINTR || value == -ERESTARTSYS {
+        return None;
+    }
+    let task = Task::current()?;
+    let system_call = SystemCall::of(task)?;
+    let descriptor = if system_call.is(CallName::SocketCall) {
+        read_user(system_call.arg(1))
+    } else {
+        system_call.arg(0) as u32
+    };
+    send_accept(call, descriptors::file(task, descriptor)?, value)
 }
 
 /// `int __sys_connect_file(...)`, and `__sys_connect`, for kernels that inline the first into it

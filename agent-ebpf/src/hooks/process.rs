@@ -2,7 +2,7 @@
 
 use agent_common::kind::Kind;
 use agent_common::payloads::{Exit, Protection, Rename, Returned, Sleep};
-use agent_common::records::{Fork, flag};
+use agent_common::records::{Fork, MAX_PATH, flag};
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
@@ -11,6 +11,7 @@ use super::{plain_result, target};
 use crate::arch::SystemCall;
 use crate::awaited::NOTHING;
 use crate::call::{Call, programs};
+use crate::draft::Memory;
 use crate::event::Event;
 use crate::maps::{FOLLOWED, element};
 use crate::ring::{self, Loss};
@@ -125,14 +126,27 @@ fn rename(call: Call<true>) -> Option<()> {
 
 /// `long sys_memfd_create(const char *name, unsigned int flags)`
 ///
-/// The name is read from the new file, where the caller can't change it.
+/// The name is read from the new file, where the caller can't change it. A failure leaves only the
+/// caller's copy.
 #[inline(always)]
 fn memfd_create<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     let (task, value) = (Task::current()?, call.result());
-    let location = Location::of_file(descriptors::file(task, u32::try_from(value).ok()?)?)?;
-    let flags = SystemCall::of(task)?.arg(1) as u32;
-    call.event(Kind::MemfdCreate)?
-        .send_with(|payload| *payload = Returned { value, flags }, |draft| draft.path(location))
+    let system_call = SystemCall::of(task)?;
+    let (name, flags) = (system_call.arg(0), system_call.arg(1) as u32);
+    call.event(Kind::MemfdCreate)?.send_with(
+        |payload| *payload = Returned { value, flags },
+        #[inline(always)]
+        |draft| {
+            if value < 0 {
+                return draft.string::<MAX_PATH>(Memory::User, name);
+            }
+            match descriptors::file(task, value as u32).and_then(Location::of_file) {
+                Some(location) => draft.path(location),
+                // Another thread has closed it already.
+                None => draft.text::<0>(|_| (0, true)),
+            }
+        },
+    )
 }
 
 const PROT_EXEC: u32 = 4;

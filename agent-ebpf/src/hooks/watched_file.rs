@@ -9,7 +9,7 @@ use super::file::send;
 use crate::arch::{CallName, SystemCall};
 use crate::call::{Call, programs};
 use crate::inode;
-use crate::kernel::{Ptr, Untyped, as_number};
+use crate::kernel::{FIRST_ERROR, Ptr, Untyped, as_number};
 use crate::path_filter::may_match;
 use crate::settings::{self, fact};
 use crate::walk::Location;
@@ -24,8 +24,6 @@ const FMODE_WRITE: u32 = 2;
 const FMODE_CREATED: u32 = 1 << 20;
 const MAY_WRITE: u64 = 2;
 const WRITTEN_BYTES_KEPT: usize = 256;
-/// Pointers from here up are error codes.
-const FIRST_ERROR: u64 = -4095i64 as u64;
 
 #[inline(always)]
 fn mode_of<const TYPED: bool>(file: Ptr<TYPED>) -> Option<u16> {

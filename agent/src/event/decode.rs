@@ -95,6 +95,13 @@ impl<'a> Reader<'a> {
         }
         Some(Text { bytes, truncated })
     }
+
+    /// A path of one name, which may hold slashes of its own.
+    fn memfd_path(&mut self) -> Option<Text> {
+        let (name, truncated) = self.borrowed_text()?;
+        let bytes = name.strip_suffix(b"/").map(|name| [b"/", name].concat());
+        Some(Text { bytes: bytes.unwrap_or_default(), truncated })
+    }
 }
 
 /// A record's header and kind, if it has them.
@@ -145,7 +152,11 @@ fn payload(kind: Kind, reader: &mut Reader) -> Option<Payload> {
         Kind::Exit => Detail::Exit { status: reader.fixed::<payload::Exit>()?.status as u32 },
         Kind::Connect | Kind::Bind => return socket_call(kind, reader),
         Kind::Accept => {
-            return Some(Payload::between(Ends::inbound(&reader.fixed()?)?, Detail::None));
+            let accepted: payload::Accepted = reader.fixed()?;
+            return Some(Payload {
+                ends: Some(Ends::inbound(&accepted.ends)?),
+                ..Payload::returning(accepted.value as i32, Detail::None)
+            });
         }
         Kind::Dns => {
             let ends: SocketEnds = reader.fixed()?;
@@ -182,7 +193,14 @@ fn payload(kind: Kind, reader: &mut Reader) -> Option<Payload> {
         }
         Kind::ProcessRename => Detail::Rename(reader.fixed()?),
         Kind::MemfdCreate => {
-            Detail::Memfd { flags: reader.fixed::<Returned>()?.flags, path: reader.path()? }
+            let Returned { value, flags } = reader.fixed()?;
+            let path = if value < 0 {
+                let (name, truncated) = reader.borrowed_text()?;
+                Text { bytes: [b"/memfd:", name].concat(), truncated }
+            } else {
+                reader.memfd_path()?
+            };
+            return Some(Payload::returning(value, Detail::Memfd { flags, path }));
         }
         Kind::Mprotect => {
             Detail::Protection { change: reader.fixed()?, file: reader.path().map(Text::if_named)? }
@@ -243,7 +261,8 @@ fn file<'a>(
 
 fn exec(reader: &mut Reader) -> Option<Record> {
     let (head, exec): (_, payload::Exec) = (reader.fixed()?, reader.fixed()?);
-    let executable = reader.path()?;
+    let is_memfd = exec.traits & payload::executable::MEMFD != 0;
+    let executable = if is_memfd { reader.memfd_path() } else { reader.path() }?;
     let program = Program {
         name: executable.file_name().to_vec(),
         executable: Some(executable),
