@@ -14,6 +14,7 @@ use aya_ebpf::maps::Array;
 
 use crate::kernel::opaque;
 use crate::maps::{LARGE_SLOTS, SMALL_SLOTS, element};
+use crate::repeat::{CONTINUE, STOP, repeat};
 use crate::ring::{self, Loss};
 use crate::{atomic, walk};
 
@@ -98,17 +99,34 @@ impl Draft<LARGE> {
     }
 }
 
+struct Search<const SIZE: usize> {
+    slots: &'static Array<Slot<SIZE>>,
+    first: u64,
+    /// The index of the slot that was claimed, or one past any array.
+    claimed: u64,
+}
+
+extern "C" fn try_slot<const SIZE: usize>(attempt: u64, search: &mut Search<SIZE>) -> i64 {
+    let index = search.first + attempt;
+    let Some(slot) = element(search.slots, index as u32) else { return STOP };
+    if atomic::swap(&mut slot.claimed, 1) != 0 {
+        return CONTINUE;
+    }
+    search.claimed = index;
+    STOP
+}
+
+/// The verifier would follow every round of a plain loop, in every program, for each record.
 #[inline(never)]
 fn claim_index<const SIZE: usize>(slots: &'static Array<Slot<SIZE>>) -> u32 {
     // SAFETY: the helper takes no arguments.
     let first = unsafe { bpf_get_smp_processor_id() } * SLOTS_PER_CPU;
-    for attempt in 0..opaque(SLOT_ATTEMPTS as usize) as u32 {
-        let Some(slot) = element(slots, first + attempt) else { break };
-        if atomic::swap(&mut slot.claimed, 1) == 0 {
-            return first + attempt;
-        }
+    if element(slots, first).is_some_and(|slot| atomic::swap(&mut slot.claimed, 1) == 0) {
+        return first;
     }
-    u32::MAX
+    let mut search = Search { slots, first: u64::from(first) + 1, claimed: u32::MAX.into() };
+    repeat(SLOT_ATTEMPTS - 1, try_slot, &mut search);
+    search.claimed as u32
 }
 
 impl<const SIZE: usize> Draft<SIZE> {

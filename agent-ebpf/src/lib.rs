@@ -22,6 +22,7 @@ mod kernel;
 mod maps;
 mod path_filter;
 mod peek;
+mod repeat;
 mod ring;
 mod self_test;
 mod settings;

@@ -1,26 +1,22 @@
-//! Appends file and cgroup paths to a record, leaf first. The only user of `bpf_loop`.
+//! Appends file and cgroup paths to a record, leaf first.
 //!
 //! `bpf_d_path` is closed to most of our hooks and stops at a chroot, so we walk the dentries
 //! ourselves, up to the root of the mount namespace.
 
-use core::ffi::c_void;
-
 use agent_common::facts::Fact;
 use agent_common::records::MAX_PATH;
-use aya_ebpf::helpers::generated::{bpf_loop, bpf_probe_read_kernel, bpf_probe_read_kernel_str};
+use aya_ebpf::helpers::generated::{bpf_probe_read_kernel, bpf_probe_read_kernel_str};
 
 use crate::atomic::{load, store};
 use crate::draft::{Draft, PREFIX, Slot};
 use crate::kernel::{Members, Ptr, Untyped, Window, as_number, can_cast, cast, opaque};
+use crate::repeat::{CONTINUE, STOP, repeat};
 use crate::settings::{self, fact};
 use crate::task::Task;
 
 const MAX_NAME: usize = 255;
 /// Enough for the longest path of one-letter names, and the mounts on the way.
 const MAX_STEPS: u32 = MAX_PATH as u32 / 2 + 256;
-
-const CONTINUE: i64 = 0;
-const STOP: i64 = 1;
 
 /// A walk's state. It lives in map memory: on the stack, the verifier finds it too complex.
 #[repr(C)]
@@ -101,12 +97,6 @@ pub fn top_mount() -> u64 {
     find().unwrap_or(0)
 }
 
-#[inline(always)]
-fn repeat<C>(step: extern "C" fn(u64, &mut C) -> i64, mut context: C) {
-    // SAFETY: the callback has the signature that the helper expects, for this context.
-    unsafe { bpf_loop(MAX_STEPS, step as *mut c_void, (&raw mut context).cast(), 0) };
-}
-
 impl<const SIZE: usize> Draft<SIZE> {
     #[inline(always)]
     pub fn path<const TYPED: bool>(&mut self, location: Location<TYPED>) {
@@ -117,7 +107,7 @@ impl<const SIZE: usize> Draft<SIZE> {
     #[inline(always)]
     pub fn cgroup_path(&mut self, node: u64) {
         self.0.begin_walk(node);
-        repeat(cgroup_step, &mut *self.0);
+        repeat(MAX_STEPS, cgroup_step, &mut &mut *self.0);
         self.0.end_walk();
     }
 }
@@ -156,12 +146,12 @@ impl<const SIZE: usize> Slot<SIZE> {
         self.begin_walk(dentry.address());
         self.cursor.enter(mount);
         if TYPED {
-            repeat(typed_step, (&mut *self, dentry.untrusted(fact!(DentryStruct))));
+            repeat(MAX_STEPS, typed_step, &mut (&mut *self, dentry.untrusted(fact!(DentryStruct))));
         }
         if load(&self.cursor.node) == self.cursor.mount_root && mount == top_mount() {
             self.cursor.finish();
         } else {
-            repeat(untyped_step, &mut *self);
+            repeat(MAX_STEPS, untyped_step, &mut &mut *self);
         }
         self.end_walk();
     }
