@@ -149,9 +149,18 @@ impl Hook {
     }
 
     /// A hook whose program does this one's work too. When both are wanted only that one is
-    /// attached, which saves every open a second program; each still has its own latency row.
+    /// attached, which saves every call a second program; each still has its own latency row.
     pub const fn carried_by(self) -> Option<Self> {
-        if let Self::FileCreate = self { Some(Self::FileOpen) } else { None }
+        match self {
+            Self::FileCreate => Some(Self::FileOpen),
+            Self::PrivilegeEscalation => Some(Self::Exec),
+            _ => None,
+        }
+    }
+
+    /// A hook needs no program of its own if its carrier is always attached.
+    pub fn has_program(self) -> bool {
+        self.carried_by().is_none_or(|carrier| carrier.spec().role != Tracking)
     }
 
     /// A hook whose function some kernels inline into this one's. Where the self-test shows that it

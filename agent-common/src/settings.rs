@@ -18,6 +18,8 @@ pub struct Settings {
     pub rate_limit: u32,
     /// Non-zero if the `file_open` hook reports creates too.
     pub opens_report_creates: u32,
+    /// Non-zero if the `exec` hook reports escalations too.
+    pub execs_report_escalations: u32,
     /// Non-zero to watch only the processes in the `FOLLOWED` map, and their descendants.
     pub follow: u32,
 }

@@ -31,6 +31,11 @@ pub fn opens_report_creates() -> bool {
 }
 
 #[inline(always)]
+pub fn execs_report_escalations() -> bool {
+    read(&SETTINGS.execs_report_escalations) != 0
+}
+
+#[inline(always)]
 pub fn follows_command() -> bool {
     read(&SETTINGS.follow) != 0
 }

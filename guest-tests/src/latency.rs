@@ -14,6 +14,7 @@ crate::tests! {
         calls_that_report_and_calls_that_leave_early_are_counted_apart,
         an_interval_covers_only_its_own_calls,
         counts_and_averages_agree_with_the_kernels_statistics,
+        an_escalation_has_its_own_row_inside_the_exec_hook,
         the_table_has_the_published_columns,
     ]
 }
@@ -93,6 +94,20 @@ fn counts_and_averages_agree_with_the_kernels_statistics() {
         let share = time / calls as f64 / figure(row, "kernel.average_us");
         assert!((0.1..=1.01).contains(&share), "{share} of the kernel's average: {row}");
     }
+}
+
+fn an_escalation_has_its_own_row_inside_the_exec_hook() {
+    let program = copy_of_true(&scratch(), "setuid");
+    rustix::fs::chmod(&program, 0o4755.into()).unwrap();
+    let agent = Agent::start(&["--events", "privilege_escalation"]);
+    in_child(|| {
+        become_alice();
+        run(&program, &["setuid"]);
+    });
+    let rows = agent.latency(&[]);
+    let row = hook(&rows, "privilege_escalation");
+    row.has(json!({ "count": 1, "attach": "tp:sched_process_exec" }));
+    assert!(figure(row, "max_us") > 0.0 && hook(&rows, "exec").number("count") > 1);
 }
 
 fn the_table_has_the_published_columns() {

@@ -1,18 +1,20 @@
 //! Changes of user and group ids, and programs that start with more rights than their ancestors.
 
+use agent_common::hooks::Hook;
 use agent_common::kind::Kind;
 use agent_common::payloads::{Credentials, Ids};
 use agent_common::records::flag;
 
 use crate::arch::SystemCall;
 use crate::call::{Call, programs};
+use crate::event::Event;
 use crate::kernel::Ptr;
 use crate::settings::fact;
 use crate::task::Task;
+use crate::timing::timed;
 
 programs! {
     entering CredentialChange "credential_change" => change;
-    tracepoint PrivilegeEscalation "privilege_escalation" => escalation;
 }
 
 /// From a `struct cred`.
@@ -68,18 +70,33 @@ fn can_be_root(task: Task) -> bool {
     })
 }
 
-/// `sched_process_exec(...)`: a program starts as root, though its parent or grandparent can't be.
+/// Called at each exec. Reports a program that starts as root, though its parent or grandparent
+/// can't be root.
+#[inline(never)]
+pub fn check_escalation(task: Task) {
+    if let Some(ancestor) = lesser_ancestor(task) {
+        timed(
+            Hook::PrivilegeEscalation,
+            #[inline(always)]
+            |now| report_escalation(task, ancestor, now),
+        );
+    }
+}
+
 #[inline(always)]
-fn escalation(call: Call<true>) -> Option<()> {
-    let task = Task::current().filter(|&task| can_be_root(task))?;
-    let parent = task.parent()?;
-    let ancestor = if can_be_root(parent) {
-        parent.parent().filter(|&task| !can_be_root(task))?
+fn lesser_ancestor(task: Task) -> Option<Task> {
+    let parent = can_be_root(task).then(|| task.parent())??;
+    if can_be_root(parent) {
+        parent.parent().filter(|&task| !can_be_root(task))
     } else {
-        parent
-    };
+        Some(parent)
+    }
+}
+
+#[inline(always)]
+fn report_escalation(task: Task, ancestor: Task, now: u64) -> Option<()> {
     let (before, after) = (ancestor.credentials()?, task.credentials()?);
-    call.event(Kind::PrivilegeEscalation)?.send(
+    Event::admitted(Kind::PrivilegeEscalation, task, now)?.send(
         #[inline(always)]
         |payload| {
             *payload = Credentials {

@@ -5,13 +5,14 @@ use agent_common::payloads::{Exec, Returned};
 use agent_common::records::{Head, MAX_ARGS_BYTES, MAX_ENVIRONMENT_BYTES, MAX_PATH, Script, flag};
 use agent_common::settings::{ALLOW_COMMAND, ALLOW_EXECUTABLE};
 
+use super::credentials::check_escalation;
 use crate::arch::SystemCall;
 use crate::awaited::{self, NOTHING};
 use crate::call::{Call, programs};
 use crate::draft::{Draft, Memory};
 use crate::event::Event;
 use crate::kernel::{as_number, read_user};
-use crate::settings::fact;
+use crate::settings::{self, fact};
 use crate::task::Task;
 use crate::walk::Location;
 use crate::{admit, descriptors, inode, ring};
@@ -55,6 +56,15 @@ fn script<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
 #[inline(always)]
 fn exec(call: Call<true>) -> Option<()> {
     let task = Task::current()?;
+    let reported = report_exec(call, task);
+    if settings::execs_report_escalations() {
+        check_escalation(task);
+    }
+    reported
+}
+
+#[inline(always)]
+fn report_exec(call: Call<true>, task: Task) -> Option<()> {
     let program = call.pointer(1)?;
     let memory = task.memory()?;
     let file = program.follow(fact!(BinprmFile))?;
@@ -64,7 +74,8 @@ fn exec(call: Call<true>) -> Option<()> {
     let event = Event::tracking(Kind::Exec, task, call.now).with_flag(flag::HAS_SCRIPT, has_script);
 
     let span = |start, end| {
-        (memory.get::<u64>(start), memory.get::<u64>(end).wrapping_sub(memory.get(start)) as usize)
+        let start: u64 = memory.get(start);
+        (start, memory.get::<u64>(end).wrapping_sub(start) as usize)
     };
     let (args, args_bytes) = span(fact!(MmArgStart), fact!(MmArgEnd));
     let draft = event.draft(

@@ -136,6 +136,7 @@ fn create_maps(layout: &Layout, request: &Request) -> Result<Ebpf, Refusal> {
     settings.ring_bytes = request.ring_bytes;
     settings.rate_limit = request.rate_limit.unwrap_or(u32::MAX);
     settings.opens_report_creates = request.events.contains(Kind::FileCreate).into();
+    settings.execs_report_escalations = request.events.contains(Kind::PrivilegeEscalation).into();
     settings.follow = request.follow.into();
     let log_level = if log::max_level() >= log::Level::Debug { u8::MAX } else { 0 };
     let loaded = EbpfLoader::new()
@@ -241,6 +242,7 @@ mod tests {
         };
         let others =
             ["lsm_probe", "peek", "peek_lister", "snapshot", "timing_cost"].map(String::from);
-        assert_eq!(programs, Hook::ALL.iter().flat_map(of_hook).chain(others).collect());
+        let hooks = Hook::ALL.iter().filter(|hook| hook.has_program());
+        assert_eq!(programs, hooks.flat_map(of_hook).chain(others).collect());
     }
 }
