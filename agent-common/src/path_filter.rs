@@ -43,10 +43,12 @@ pub fn length_slot_of(length: u32) -> usize {
 pub fn slot_of(length: u32, first_bytes: u64) -> usize {
     const LOWER_CASE: u64 = 0x2020_2020_2020_2020;
     let first_bytes = first_bytes | LOWER_CASE;
-    let known = match length {
-        1..8 => first_bytes << (64 - 8 * length),
-        8..=SHORT_NAME => first_bytes,
-        _ => 0,
+    let known = if length < 8 {
+        first_bytes.wrapping_shl(length.wrapping_neg().wrapping_mul(8))
+    } else if length <= SHORT_NAME {
+        first_bytes
+    } else {
+        0
     };
     ((known ^ u64::from(length)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - TABLE_BITS))
         as usize
@@ -59,14 +61,24 @@ impl PathFilter {
         state | (state & self.loops) << 1
     }
 
-    /// Takes the next name up. Its first bytes are asked for only if its length could match.
+    /// The places of `state` that a name moves on from. Its first bytes are asked for only if its
+    /// length could match.
+    #[inline(always)]
+    pub fn matched(&self, state: u64, length: u32, first_bytes: impl FnOnce() -> u64) -> u64 {
+        let possible = state & self.lengths[length_slot_of(length)];
+        if possible == 0 { 0 } else { possible & self.names[slot_of(length, first_bytes())] }
+    }
+
+    /// The state after a name that has [matched](Self::matched) those places.
+    #[inline(always)]
+    pub fn advance(&self, state: u64, matched: u64) -> u64 {
+        self.skip_loops(matched << 1 | state & self.loops)
+    }
+
+    /// Takes the next name up.
     #[inline(always)]
     pub fn step(&self, state: u64, length: u32, first_bytes: impl FnOnce() -> u64) -> u64 {
-        let mut moved = state & self.lengths[length_slot_of(length)];
-        if moved != 0 {
-            moved &= self.names[slot_of(length, first_bytes())];
-        }
-        self.skip_loops(moved << 1 | state & self.loops)
+        self.advance(state, self.matched(state, length, first_bytes))
     }
 
     /// The verdict, if the rest of the path can't change it.

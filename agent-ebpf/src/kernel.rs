@@ -87,6 +87,13 @@ impl<const TYPED: bool> Ptr<TYPED> {
         Self::new(self.get(offset))
     }
 
+    /// The pointer at `offset` of a struct that was [cast]. The verifier asks for no check of such
+    /// a pointer, and through a null one everything reads as zero.
+    #[inline(always)]
+    pub fn follow_untrusted(self, offset: usize) -> Self {
+        Self(self.get::<u64>(offset) as *const u8)
+    }
+
     /// Sixteen bytes of text at `offset`.
     #[inline(always)]
     pub fn short_text(self, offset: usize) -> [u64; 2] {

@@ -57,32 +57,46 @@ fn step(filter: &PathFilter, state: u64, dentry: &impl Members) -> u64 {
     })
 }
 
-/// Goes all the way by plain loads.
+/// Goes all the way by plain loads. Every open runs this, so it is written for a name that matches
+/// nothing: the state after any number of those is the same, `resting`.
 #[inline(never)]
 fn climb_typed(filter: &PathFilter, mut state: u64, dentry: u64, mount: u64) -> bool {
-    let mut dentry = cast(dentry, fact!(DentryStruct));
     let mut mount = cast(mount, fact!(MountStruct));
-    let mut root = as_number(mount.get(fact!(MountRoot)));
-    for _ in 0..opaque(MAX_STEPS) {
-        let next = if dentry.address() == root {
-            let Some(parent) = mount.follow(fact!(MountParent)) else { break };
-            if parent.address() == as_number(mount.address()) {
+    let mut dentry = cast(dentry, fact!(DentryStruct));
+    let mut root = mount.follow_untrusted(fact!(MountRoot));
+    let mut resting = filter.advance(state, 0);
+    let mut steps_left = opaque(MAX_STEPS);
+    loop {
+        if dentry.address() == root.address() {
+            let parent = mount.follow_untrusted(fact!(MountParent));
+            if parent.address() == mount.address() {
                 return filter.accepts(state);
             }
-            let point = mount.follow(fact!(MountPoint));
-            (mount, root) = (parent, as_number(parent.get(fact!(MountRoot))));
-            point
+            dentry = mount.follow_untrusted(fact!(MountPoint));
+            (mount, root) = (parent, parent.follow_untrusted(fact!(MountRoot)));
         } else {
-            state = step(filter, state, &dentry);
-            if let Some(verdict) = filter.decided(state) {
-                return verdict;
+            let matched = filter.matched(state, dentry.get(fact!(DentryNameLength)), || {
+                dentry.get(fact!(DentryShortName))
+            });
+            if matched == 0 {
+                state = resting;
+                if state == 0 {
+                    return false;
+                }
+            } else {
+                state = filter.advance(state, matched);
+                if let Some(verdict) = filter.decided(state) {
+                    return verdict;
+                }
+                resting = filter.advance(state, 0);
             }
-            dentry.follow(fact!(DentryParent))
-        };
-        let Some(next) = next else { break };
-        dentry = next;
+            dentry = dentry.follow_untrusted(fact!(DentryParent));
+        }
+        steps_left -= 1;
+        if steps_left == 0 {
+            return true;
+        }
     }
-    true
 }
 
 /// Takes one helper call for each name and each mount, and stops at the mount `top`.
