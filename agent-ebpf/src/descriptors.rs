@@ -90,29 +90,29 @@ fn write_nearest_socket(mut task: Task, held: &mut HeldSocket) {
     }
 }
 
+/// It keeps no list of the files that it has seen, which the verifier of Linux 6.12 can't follow.
 #[inline(never)]
 fn search_typed(table: Typed, held: &mut HeldSocket) -> bool {
-    let (Some(files), Some(open)) = (files_of(table), Untyped::new(table.get(fact!(TableOpen))))
-    else {
-        return false;
-    };
     // Only a struct can be cast to, so the array is taken for the one that ends a `files_struct`.
-    let around = files.address().wrapping_sub(fact!(FilesArray) as u64);
+    let around = table.get::<u64>(fact!(TableFiles)).wrapping_sub(fact!(FilesArray) as u64);
+    let open: u64 = cast(table.get(fact!(TableOpen)), fact!(WordStruct)).get(0);
     let files = cast(around, fact!(FilesStruct)).at(fact!(FilesArray));
-    let mut open = open.get::<u64>(0) & ((1 << DESCRIPTORS_SEARCHED) - 1);
+    let (mut open, mut last) = (open & ((1 << DESCRIPTORS_SEARCHED) - 1), 0);
     for descriptor in 0..opaque(DESCRIPTORS_SEARCHED) {
-        if open & 1 != 0
-            && let Some(file) = files.follow(descriptor * 8)
-            && let Some(node) = file.follow(fact!(FileInode))
-            && node.get::<u16>(fact!(InodeMode)) & inode::TYPE_BITS == inode::SOCKET
+        if open == 0 {
+            break;
+        }
+        open >>= 1;
+        let file = files.follow_untrusted(descriptor * 8);
+        if core::mem::replace(&mut last, file.address()) == file.address() {
+            continue;
+        }
+        let mode: u16 = file.follow_untrusted(fact!(FileInode)).get(fact!(InodeMode));
+        if mode & inode::TYPE_BITS == inode::SOCKET
             && write_if_connected(as_number(file.address()), held)
         {
             held.descriptor = descriptor as u32;
             return true;
-        }
-        open >>= 1;
-        if open == 0 {
-            break;
         }
     }
     false

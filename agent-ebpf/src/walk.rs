@@ -145,7 +145,7 @@ impl<const SIZE: usize> Slot<SIZE> {
     fn append_path<const TYPED: bool>(&mut self, mount: u64, dentry: Ptr<TYPED>) {
         self.begin_walk(dentry.address());
         self.cursor.enter(mount);
-        if TYPED {
+        if TYPED && load(&self.cursor.node) != self.cursor.mount_root {
             repeat(MAX_STEPS, typed_step, &mut (&mut *self, dentry.untrusted(fact!(DentryStruct))));
         }
         if load(&self.cursor.node) == self.cursor.mount_root && mount == top_mount() {
@@ -232,15 +232,12 @@ extern "C" fn typed_step<const SIZE: usize, const TYPED: bool>(
     _: u64,
     (slot, dentry): &mut (&mut Slot<SIZE>, Ptr<TYPED>),
 ) -> i64 {
-    if slot.cursor.node == slot.cursor.mount_root {
-        return STOP;
-    }
     let Some(parent) = dentry.follow(fact!(DentryParent)) else { return STOP };
     if as_number(parent.address()) == slot.cursor.node || !slot.append_name(dentry) {
         return STOP;
     }
     (slot.cursor.node, *dentry) = (parent.address(), parent);
-    CONTINUE
+    if slot.cursor.node == slot.cursor.mount_root { STOP } else { CONTINUE }
 }
 
 extern "C" fn untyped_step<const SIZE: usize>(_: u64, slot: &mut &mut Slot<SIZE>) -> i64 {
