@@ -68,8 +68,9 @@ pub fn bench(boot: Boot, plan: &BenchPlan) -> Result<()> {
     } else {
         (Mode::CountInstructions, "instructions")
     };
+    // It replaces the shell, so that the spawner has the ancestry of a program run from one.
     let script = format!(
-        "benches --agent /opt/bin/agent --place guest --unit {unit} {}",
+        "exec benches --agent /opt/bin/agent --place guest --unit {unit} {}",
         quoted(&plan.args())
     );
     let (agent, benches) = (build::agent()?, build::package("benches")?);
