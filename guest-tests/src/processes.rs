@@ -29,6 +29,7 @@ crate::tests! {
         fault_2_a_binary_has_one_path_however_it_is_reached,
         fault_2_a_script_and_its_interpreter_are_both_reported,
         fault_8_any_bytes_are_recoverable,
+        an_exec_shows_its_directory_after_a_rename_above_it,
     ]
     alone: []
 }
@@ -327,4 +328,24 @@ fn fault_8_any_bytes_are_recoverable() {
     let event = events.one(cut, "exec");
     assert!(event.text("process.args.1").ends_with("é\u{fffd}"));
     assert_eq!(event.base64("process.args_base64.1"), wide.as_bytes()[..ARGS_LIMIT - 3]);
+}
+
+fn an_exec_shows_its_directory_after_a_rename_above_it() {
+    let (folder, gate) = (scratch(), Gate::new());
+    fs::create_dir_all(folder.join("0/inner")).unwrap();
+    // Several, so that some fall within the second for which a path is announced.
+    let (events, _) = events_of(|| {
+        in_child(|| {
+            std::env::set_current_dir(folder.join("0/inner")).unwrap();
+            for number in 1..=5 {
+                let [old, new] = [number - 1, number].map(|name| folder.join(name.to_string()));
+                fs::rename(old, new).unwrap();
+                gate.open(run(BUSYBOX, &["true"]));
+            }
+        })
+    });
+    for number in 1..=5 {
+        let expected = folder.join(format!("{number}/inner"));
+        events.one(gate.wait(), "exec").has(json!({ "process.working_directory": expected }));
+    }
 }
