@@ -227,8 +227,10 @@ table! {
 
         Cast => Lookup::Function("bpf_rdonly_cast"),
         DentryStruct => Lookup::Struct("dentry"),
+        FileStruct => Lookup::Struct("file"),
         FilesStruct => Lookup::Struct("files_struct"),
         MountStruct => Lookup::Struct("mount"),
+        SocketStruct => Lookup::Struct("socket"),
         TaskStruct => Lookup::Struct("task_struct"),
         // Any struct that starts with an 8-byte integer would do.
         WordStruct => Lookup::Struct("timespec64"),

@@ -3,7 +3,7 @@
 use agent_common::kind::Priority;
 use agent_common::payloads::{Exec, HeldSocket, Stream};
 
-use crate::kernel::{Typed, Untyped, as_number, can_cast, cast, opaque};
+use crate::kernel::{Ptr, Typed, Untyped, as_number, can_cast, cast, opaque};
 use crate::settings::fact;
 use crate::task::Task;
 use crate::walk::Location;
@@ -46,12 +46,25 @@ pub fn write_open_files(task: Task, now: u64, exec: &mut Exec) {
         exec.stdout = Stream::default();
         write_stream(files[1], now, &mut exec.stdout);
     }
-    write_nearest_socket(task, &mut exec.socket);
+    if can_cast() {
+        write_socket_typed(task, &mut exec.socket);
+    } else {
+        write_socket_untyped(task, &mut exec.socket);
+    }
 }
 
 #[inline(never)]
 fn write_stream(file: u64, now: u64, stream: &mut Stream) {
     let Some(file) = Untyped::new(file) else { return };
+    if can_cast() {
+        describe_stream(cast(file.address(), fact!(FileStruct)), now, stream);
+    } else {
+        describe_stream(file, now, stream);
+    }
+}
+
+#[inline(always)]
+fn describe_stream<const TYPED: bool>(file: Ptr<TYPED>, now: u64, stream: &mut Stream) {
     let Some(node) = file.follow(fact!(FileInode)) else { return };
     let mode: u16 = node.get(fact!(InodeMode));
     stream.mode = mode.into();
@@ -68,21 +81,22 @@ fn write_stream(file: u64, now: u64, stream: &mut Stream) {
     }
 }
 
+/// A descriptor, and the connected IP sock behind it.
+type Found = (usize, Untyped);
+
 /// Finds the first connected IP socket among the first descriptors of the task, then of its nearest
-/// ancestors.
-#[inline(never)]
-fn write_nearest_socket(mut task: Task, held: &mut HeldSocket) {
-    let mut seen: Files = [0; DESCRIPTORS_SEARCHED];
+/// ancestors. `search` looks through one table.
+#[inline(always)]
+fn write_nearest_socket(
+    mut task: Task,
+    held: &mut HeldSocket,
+    mut search: impl FnMut(Typed) -> Option<Found>,
+) {
     for _ in 0..opaque(1 + ANCESTORS_SEARCHED) {
         let Some(table) = table(task) else { return };
-        let found = if can_cast() {
-            search_typed(table, held)
-        } else {
-            search_untyped(table, &mut seen, held)
-        };
-        if found {
-            held.pid = task.pid();
-            return;
+        if let Some((descriptor, sock)) = search(table) {
+            (held.pid, held.descriptor) = (task.pid(), descriptor as u32);
+            return socket::write_ends(sock, &mut held.ends);
         }
         // Init holds sockets for everyone.
         let Some(parent) = task.parent().filter(|parent| parent.pid() > 1) else { return };
@@ -90,9 +104,25 @@ fn write_nearest_socket(mut task: Task, held: &mut HeldSocket) {
     }
 }
 
-/// It keeps no list of the files that it has seen, which the verifier of Linux 6.12 can't follow.
 #[inline(never)]
-fn search_typed(table: Typed, held: &mut HeldSocket) -> bool {
+fn write_socket_typed(task: Task, held: &mut HeldSocket) {
+    write_nearest_socket(task, held, search_typed);
+}
+
+#[inline(never)]
+fn write_socket_untyped(task: Task, held: &mut HeldSocket) {
+    let mut seen: Files = [0; DESCRIPTORS_SEARCHED];
+    write_nearest_socket(
+        task,
+        held,
+        #[inline(always)]
+        |table| search_untyped(table, &mut seen),
+    );
+}
+
+/// It keeps no list of the files that it has seen, which the verifier of Linux 6.12 can't follow.
+#[inline(always)]
+fn search_typed(table: Typed) -> Option<Found> {
     // Only a struct can be cast to, so the array is taken for the one that ends a `files_struct`.
     let around = table.get::<u64>(fact!(TableFiles)).wrapping_sub(fact!(FilesArray) as u64);
     let open: u64 = cast(table.get(fact!(TableOpen)), fact!(WordStruct)).get(0);
@@ -104,25 +134,29 @@ fn search_typed(table: Typed, held: &mut HeldSocket) -> bool {
         }
         open >>= 1;
         let file = files.follow_untrusted(descriptor * 8);
-        if core::mem::replace(&mut last, file.address()) == file.address() {
-            continue;
-        }
-        let mode: u16 = file.follow_untrusted(fact!(FileInode)).get(fact!(InodeMode));
-        if mode & inode::TYPE_BITS == inode::SOCKET
-            && write_if_connected(as_number(file.address()), held)
+        if core::mem::replace(&mut last, file.address()) != file.address()
+            && may_be_connected(file)
+            && let Some(sock) = Untyped::new(connected_sock(as_number(file.address())))
         {
-            held.descriptor = descriptor as u32;
-            return true;
+            return Some((descriptor, sock));
         }
     }
-    false
+    None
+}
+
+#[inline(always)]
+fn may_be_connected(file: Typed) -> bool {
+    let mode: u16 = file.follow_untrusted(fact!(FileInode)).get(fact!(InodeMode));
+    mode & inode::TYPE_BITS == inode::SOCKET && {
+        let socket = cast(file.get(fact!(FilePrivate)), fact!(SocketStruct));
+        socket.follow_untrusted(fact!(SocketSock)).get::<u16>(fact!(SockRemotePort)) != 0
+    }
 }
 
 /// Each file costs helper calls here. Most are inherited, so those in `seen` are passed over.
 #[inline(always)]
-fn search_untyped(table: Typed, seen: &mut Files, held: &mut HeldSocket) -> bool {
-    let Some(files) = files_of(table) else { return false };
-    let files: Files = files.get(0);
+fn search_untyped(table: Typed, seen: &mut Files) -> Option<Found> {
+    let files: Files = files_of(table)?.get(0);
     let mut last = 0;
     for (descriptor, (&file, seen)) in
         files.iter().zip(seen).enumerate().take(opaque(DESCRIPTORS_SEARCHED))
@@ -130,17 +164,16 @@ fn search_untyped(table: Typed, seen: &mut Files, held: &mut HeldSocket) -> bool
         let is_new = file != *seen && file != last;
         // Stored on every path, or the verifier would follow each combination of them.
         (*seen, last) = (file, file);
-        if is_new && write_if_connected(file, held) {
-            held.descriptor = descriptor as u32;
-            return true;
+        if is_new && let Some(sock) = Untyped::new(connected_sock(file)) {
+            return Some((descriptor, sock));
         }
     }
-    false
+    None
 }
 
+/// The address of the connected IP sock behind a file, or zero.
 #[inline(never)]
-fn write_if_connected(file: u64, held: &mut HeldSocket) -> bool {
+fn connected_sock(file: u64) -> u64 {
     let sock = Untyped::new(file).and_then(socket::ip_sock_of);
-    let connected = sock.filter(|sock| sock.get::<u16>(fact!(SockRemotePort)) != 0);
-    connected.map(|sock| socket::write_ends(sock, &mut held.ends)).is_some()
+    sock.filter(|sock| sock.get::<u16>(fact!(SockRemotePort)) != 0).map_or(0, Untyped::address)
 }
