@@ -80,6 +80,7 @@ table! {
         BindResult => hook("bind_result", Return("__sys_bind"), &[], Detail, &[Kind::Bind]),
         BindUring => hook("bind_uring", Return("__sys_bind_socket"), &[], DetailIfPresent, &[Kind::Bind]),
         Accept => hook("accept", Return("do_accept"), &[], Source, &[Kind::Accept]),
+        AcceptFailure => hook("accept_failure", Return("__sys_accept4"), &[], Source, &[Kind::Accept]),
         DnsReceive => hook("dns_receive", Entry("inet_recvmsg"), &["sock", "msg", "flags"], Source, &[Kind::Dns]),
         Dns => hook("dns", Return("inet_recvmsg"), &[], Source, &[Kind::Dns]),
         Dns6Receive => hook("dns6_receive", Entry("inet6_recvmsg"), &["sock", "msg", "flags"], SourceIfPresent, &[Kind::Dns]),
@@ -148,9 +149,18 @@ impl Hook {
     }
 
     /// A hook whose program does this one's work too. When both are wanted only that one is
-    /// attached, which saves every open a second program; each still has its own latency row.
+    /// attached, which saves every call a second program; each still has its own latency row.
     pub const fn carried_by(self) -> Option<Self> {
-        if let Self::FileCreate = self { Some(Self::FileOpen) } else { None }
+        match self {
+            Self::FileCreate => Some(Self::FileOpen),
+            Self::PrivilegeEscalation => Some(Self::Exec),
+            _ => None,
+        }
+    }
+
+    /// A hook needs no program of its own if its carrier is always attached.
+    pub fn has_program(self) -> bool {
+        self.carried_by().is_none_or(|carrier| carrier.spec().role != Tracking)
     }
 
     /// A hook whose function some kernels inline into this one's. Where the self-test shows that it

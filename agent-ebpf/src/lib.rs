@@ -23,6 +23,7 @@ mod kernel;
 mod maps;
 mod path_filter;
 mod peek;
+mod repeat;
 mod ring;
 mod self_test;
 mod settings;

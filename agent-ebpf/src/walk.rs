@@ -1,26 +1,22 @@
-//! Appends file and cgroup paths to a record, leaf first. The only user of `bpf_loop`.
+//! Appends file and cgroup paths to a record, leaf first.
 //!
 //! `bpf_d_path` is closed to most of our hooks and stops at a chroot, so we walk the dentries
 //! ourselves, up to the root of the mount namespace.
 
-use core::ffi::c_void;
-
 use agent_common::facts::Fact;
 use agent_common::records::MAX_PATH;
-use aya_ebpf::helpers::generated::{bpf_loop, bpf_probe_read_kernel, bpf_probe_read_kernel_str};
+use aya_ebpf::helpers::generated::{bpf_probe_read_kernel, bpf_probe_read_kernel_str};
 
 use crate::atomic::{load, store};
 use crate::draft::{Draft, PREFIX, Slot};
-use crate::kernel::{Members, Ptr, Untyped, Window, as_number, opaque};
+use crate::kernel::{Members, Ptr, Untyped, Window, as_number, can_cast, cast, opaque};
+use crate::repeat::{CONTINUE, STOP, repeat};
 use crate::settings::{self, fact};
 use crate::task::Task;
 
 const MAX_NAME: usize = 255;
 /// Enough for the longest path of one-letter names, and the mounts on the way.
 const MAX_STEPS: u32 = MAX_PATH as u32 / 2 + 256;
-
-const CONTINUE: i64 = 0;
-const STOP: i64 = 1;
 
 /// A walk's state. It lives in map memory: on the stack, the verifier finds it too complex.
 #[repr(C)]
@@ -47,7 +43,7 @@ impl<const TYPED: bool> Location<TYPED> {
     /// From a `struct path`.
     #[inline(always)]
     pub fn of_path(path: Ptr<TYPED>) -> Option<Self> {
-        if TYPED {
+        if TYPED || can_cast() {
             return Some(Self::in_directory(path, path.follow(fact!(PathDentry))?));
         }
         let mut window = Window::<2>::starting_at(0);
@@ -92,19 +88,13 @@ pub fn top_mount() -> u64 {
             return None;
         }
         let namespace =
-            Task::current()?.0.follow(fact!(TaskNamespaces))?.follow(fact!(MountNamespace))?;
+            Task::current()?.follow(fact!(TaskNamespaces))?.follow(fact!(MountNamespace))?;
         let root = namespace.follow(fact!(NamespaceRootMount))?;
         let first = as_number(root.get(fact!(MountFirstChild)));
         (first == as_number(root.get(fact!(MountLastChild))))
             .then(|| first.wrapping_sub(fact!(MountSibling) as u64))
     };
     find().unwrap_or(0)
-}
-
-#[inline(always)]
-fn repeat<C>(step: extern "C" fn(u64, &mut C) -> i64, mut context: C) {
-    // SAFETY: the callback has the signature that the helper expects, for this context.
-    unsafe { bpf_loop(MAX_STEPS, step as *mut c_void, (&raw mut context).cast(), 0) };
 }
 
 impl<const SIZE: usize> Draft<SIZE> {
@@ -117,7 +107,7 @@ impl<const SIZE: usize> Draft<SIZE> {
     #[inline(always)]
     pub fn cgroup_path(&mut self, node: u64) {
         self.0.begin_walk(node);
-        repeat(cgroup_step, &mut *self.0);
+        repeat(MAX_STEPS, cgroup_step, &mut &mut *self.0);
         self.0.end_walk();
     }
 }
@@ -125,12 +115,20 @@ impl<const SIZE: usize> Draft<SIZE> {
 impl Cursor {
     #[inline(always)]
     fn enter(&mut self, mount: u64) {
+        self.mount = mount;
+        if can_cast() {
+            return self.note_mount(&cast(mount, fact!(MountStruct)));
+        }
         let mut window = Window::<3>::starting_at(fact!(MountParent));
         window.fill(mount);
-        self.mount = mount;
-        self.mount_parent = window.member(fact!(MountParent));
-        self.mount_point = window.member(fact!(MountPoint));
-        self.mount_root = window.member(fact!(MountRoot));
+        self.note_mount(&window);
+    }
+
+    #[inline(always)]
+    fn note_mount(&mut self, mount: &impl Members) {
+        store(&mut self.mount_parent, mount.member(fact!(MountParent)));
+        store(&mut self.mount_point, mount.member(fact!(MountPoint)));
+        store(&mut self.mount_root, mount.member(fact!(MountRoot)));
     }
 
     #[inline(always)]
@@ -147,13 +145,13 @@ impl<const SIZE: usize> Slot<SIZE> {
     fn append_path<const TYPED: bool>(&mut self, mount: u64, dentry: Ptr<TYPED>) {
         self.begin_walk(dentry.address());
         self.cursor.enter(mount);
-        if TYPED {
-            repeat(typed_step, (&mut *self, dentry));
+        if TYPED && load(&self.cursor.node) != self.cursor.mount_root {
+            repeat(MAX_STEPS, typed_step, &mut (&mut *self, dentry.untrusted(fact!(DentryStruct))));
         }
         if load(&self.cursor.node) == self.cursor.mount_root && mount == top_mount() {
             self.cursor.finish();
         } else {
-            repeat(untyped_step, &mut *self);
+            repeat(MAX_STEPS, untyped_step, &mut &mut *self);
         }
         self.end_walk();
     }
@@ -234,15 +232,12 @@ extern "C" fn typed_step<const SIZE: usize, const TYPED: bool>(
     _: u64,
     (slot, dentry): &mut (&mut Slot<SIZE>, Ptr<TYPED>),
 ) -> i64 {
-    if slot.cursor.node == slot.cursor.mount_root {
-        return STOP;
-    }
     let Some(parent) = dentry.follow(fact!(DentryParent)) else { return STOP };
     if as_number(parent.address()) == slot.cursor.node || !slot.append_name(dentry) {
         return STOP;
     }
     (slot.cursor.node, *dentry) = (parent.address(), parent);
-    CONTINUE
+    if slot.cursor.node == slot.cursor.mount_root { STOP } else { CONTINUE }
 }
 
 extern "C" fn untyped_step<const SIZE: usize>(_: u64, slot: &mut &mut Slot<SIZE>) -> i64 {

@@ -5,6 +5,7 @@ mod attach;
 mod btf;
 mod change;
 mod filters;
+mod fit;
 pub mod host;
 mod killer;
 mod layout;
@@ -161,6 +162,7 @@ fn create_maps(
     settings.ring_bytes = request.ring_bytes;
     settings.rate_limit = request.rate_limit.unwrap_or(u32::MAX);
     settings.opens_report_creates = hooks.contains(&Hook::FileCreate).into();
+    settings.execs_report_escalations = hooks.contains(&Hook::PrivilegeEscalation).into();
     settings.follow = request.follow.into();
     let log_level = if log::max_level() >= log::Level::Debug { u8::MAX } else { 0 };
     let loaded = EbpfLoader::new()
@@ -171,7 +173,7 @@ fn create_maps(
         .map_max_entries("FOLLOWED", if request.follow { MAX_FOLLOWED } else { 1 })
         .map_max_entries("SMALL_SLOTS", own_slots + SLOT_ATTEMPTS)
         .map_max_entries("LARGE_SLOTS", own_slots + SPARE_LARGE_SLOTS)
-        .load(object());
+        .load(fit::fitted(object(), &settings.facts).as_bytes());
     loaded.map_err(|error| match error {
         EbpfError::MapError(MapError::CreateError { io_error, .. }) => {
             Refusal::from_call("bpf(2)", &io_error)
@@ -273,6 +275,7 @@ mod tests {
         };
         let others = ["identify", "lsm_probe", "peek", "peek_lister", "snapshot", "timing_cost"]
             .map(String::from);
-        assert_eq!(programs, Hook::ALL.iter().flat_map(of_hook).chain(others).collect());
+        let hooks = Hook::ALL.iter().filter(|hook| hook.has_program());
+        assert_eq!(programs, hooks.flat_map(of_hook).chain(others).collect());
     }
 }
