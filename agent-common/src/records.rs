@@ -2,7 +2,8 @@
 //!
 //! A record is a fixed struct, then any number of *texts*. A text is a `u32` that holds its length
 //! and [`TRUNCATED`], then its bytes. A path is a text whose components come leaf first, each
-//! followed by `/`, because that is the order in which the kernel can walk them.
+//! followed by a zero byte, because that is the order in which the kernel can walk them. A `/`
+//! couldn't part them, since a memfd's name may hold some.
 
 /// Set in a text's length when the real one was longer, or could not be read to its end.
 pub const TRUNCATED: u32 = 1 << 31;

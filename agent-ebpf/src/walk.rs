@@ -176,7 +176,7 @@ impl<const SIZE: usize> Slot<SIZE> {
         self.place(self.length, MAX_NAME + 1)
     }
 
-    /// Takes in the name just written, and its `/`, unless that makes the path too long.
+    /// Takes in the name just written, and its terminator, unless that makes the path too long.
     #[inline(always)]
     fn accept_name(&mut self, place: *mut u8, length: usize) -> bool {
         let end = self.length + length as u64 + 1;
@@ -184,7 +184,7 @@ impl<const SIZE: usize> Slot<SIZE> {
             return false;
         }
         // SAFETY: `name_place` left room for the longest name and one byte more.
-        unsafe { place.add(opaque(length) & MAX_NAME).write(b'/') };
+        unsafe { place.add(opaque(length) & MAX_NAME).write(0) };
         self.length = end;
         true
     }

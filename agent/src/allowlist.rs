@@ -38,7 +38,7 @@ impl Executable {
         self.0
             .rsplit('/')
             .filter(|name| !name.is_empty())
-            .flat_map(|name| name.bytes().chain([b'/']))
+            .flat_map(|name| name.bytes().chain([0]))
             .collect()
     }
 }

@@ -11,7 +11,7 @@ use crate::allowlist::{Allowlist, CommandLine, Executable};
 use crate::config::{self, Interval, Options};
 use crate::control::status::Status;
 use crate::control::{Question, client};
-use crate::daemon::{self, canary};
+use crate::daemon::{self, canary, dry_run};
 use crate::diagnostics::{self, reason};
 use crate::latency::{Report, render, trace};
 use crate::rules::commands;
@@ -72,6 +72,8 @@ enum Command {
         #[command(flatten)]
         listing: Listing,
     },
+    #[command(hide = true)]
+    DryRun(dry_run::DryRun),
     #[command(name = canary::SUBCOMMAND, hide = true)]
     Canary { folder: PathBuf },
 }
@@ -197,6 +199,7 @@ fn execute(command: Command) -> Result<u8, Error> {
                 true,
             )
         }
+        Command::DryRun(dry_run) => print(&format!("{}\n", dry_run.run()?)).map(|()| 0),
         Command::Canary { folder } => {
             canary::act(&folder);
             Ok(0)

@@ -74,11 +74,14 @@ impl Pattern {
         self.0.split('/').filter(|name| !name.is_empty() && part_of(name) == Part::Name)
     }
 
-    /// A wider one, of the one shape that all such have.
-    fn widened(&self) -> Self {
-        self.fixed_names()
-            .last()
-            .map_or_else(Self::everything, |name| Self(format!("**/{name}/**")))
+    /// A wider one that keeps only its last few fixed names, so that all such have few shapes.
+    fn widened(&self, most_names: usize) -> Self {
+        let (names, is_fixed) = (self.names(), |name: &&str| part_of(name) == Part::Name);
+        let Some(leaf) = names.iter().position(is_fixed) else { return Self::everything() };
+        let mut kept: Vec<&str> =
+            names[leaf..].iter().copied().take_while(is_fixed).take(most_names).collect();
+        kept.reverse();
+        Self(format!("**/{}{}", kept.join("/"), if leaf > 0 { "/**" } else { "" }))
     }
 
     /// Leaf first, with each run of `**` as one.
@@ -191,15 +194,13 @@ impl Paths {
         [&self.opens, &self.write_opens, &self.writes]
     }
 
-    fn filter_with(
-        &self,
-        more: &Self,
-        change: fn(&Pattern) -> Pattern,
-    ) -> Result<Box<PathFilter>, TooVaried> {
+    /// `more` are widened to `most_names`.
+    fn filter_with(&self, more: &Self, most_names: usize) -> Result<Box<PathFilter>, TooVaried> {
         let (mut filter, next_place) = (Box::new(PathFilter::new_zeroed()), &mut 0);
         let mut starts = [0; 3];
         for ((own, more), start) in self.lists().into_iter().zip(more.lists()).zip(&mut starts) {
-            let patterns: Vec<_> = own.iter().cloned().chain(more.iter().map(change)).collect();
+            let patterns: Vec<_> =
+                own.iter().cloned().chain(more.iter().map(|it| it.widened(most_names))).collect();
             *start = compile(&mut filter, next_place, &patterns)?;
         }
         (filter.opens, filter.write_opens, filter.writes) =
@@ -218,15 +219,15 @@ impl Watches {
         };
         let (opens, writes) = (or_all(Kind::FileOpen, opens), or_all(Kind::FileWrite, writes));
         let paths = Paths { opens, writes, write_opens: Vec::new() };
-        paths.filter_with(&Paths::default(), Pattern::clone).map(|_| Self(paths))
+        paths.filter_with(&Paths::default(), 0).map(|_| Self(paths))
     }
 
     /// For these paths and those that rules need. Where they don't all fit, it lets more through.
     pub fn filter(&self, of_rules: &Paths) -> Box<PathFilter> {
-        let exact = self.0.filter_with(of_rules, Pattern::clone);
-        let wider = exact.or_else(|_| {
-            log::warn!("the paths in the rules have too many shapes for the kernel's filter, so more opens reach the agent");
-            self.0.filter_with(of_rules, Pattern::widened)
+        let usual = self.0.filter_with(of_rules, 2);
+        let wider = usual.or_else(|_| {
+            log::warn!("the watched paths and the rules' have too many shapes for the kernel's filter, so more opens reach the agent");
+            self.0.filter_with(of_rules, 1)
         });
         wider.unwrap_or_else(|_| {
             let mut everything = Box::new(PathFilter::new_zeroed());

@@ -1,8 +1,8 @@
 //! Alternates between no agent and the agent, since the state of the kernel's allocators moves a
 //! bare figure by more than the agent adds.
 
+use std::fs;
 use std::path::Path;
-use std::{env, fs, process};
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
@@ -56,15 +56,7 @@ fn pass(options: &Options, workload: &Workload, agent: Option<&Agent>) -> Result
     Ok(Pass { idle_per_second, costs })
 }
 
-pub fn measure(options: &Options) -> Result<Results> {
-    let folder = env::temp_dir().join(format!("agent-bench-{}", process::id()));
-    fs::create_dir(&folder)?;
-    let results = measure_in(&folder, options);
-    fs::remove_dir_all(&folder)?;
-    results
-}
-
-fn measure_in(folder: &Path, options: &Options) -> Result<Results> {
+pub fn measure(options: &Options, folder: &Path) -> Result<Results> {
     let workload = Workload::new(folder)?;
     eprintln!("Timing each hook");
     let latency = {

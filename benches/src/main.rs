@@ -3,13 +3,16 @@
 
 mod driver;
 mod meter;
+mod pipeline;
 mod report;
 mod subject;
 mod workload;
 
-use std::path::PathBuf;
-use std::process::ExitCode;
+use std::path::{Path, PathBuf};
+use std::process::{self, ExitCode};
+use std::{env, fs};
 
+use anyhow::Result;
 use clap::builder::PossibleValuesParser;
 use clap::{Parser, ValueEnum};
 
@@ -35,27 +38,44 @@ struct Options {
     #[arg(long)]
     rounds: usize,
     /// Measure only these operations
-    #[arg(long, value_parser = PossibleValuesParser::new(OPERATIONS.iter().map(|operation| operation.key)))]
+    #[arg(long, value_parser = PossibleValuesParser::new(OPERATIONS.iter().map(|operation| operation.key).chain([pipeline::KEY])))]
     only: Vec<String>,
+    /// A folder of SigmaHQ's rules, for the pipeline's rows with them
+    #[arg(long)]
+    sigma: Option<PathBuf>,
     /// For `agent run`
     #[arg(last = true, default_values = subject::DEFAULT_FLAGS)]
     flags: Vec<String>,
 }
 
 impl Options {
+    fn chooses(&self, key: &str) -> bool {
+        self.only.is_empty() || self.only.iter().any(|only| only == key)
+    }
+
     fn operations(&self) -> impl Iterator<Item = &'static Operation> {
-        let is_chosen = |key| self.only.is_empty() || self.only.iter().any(|only| only == key);
-        OPERATIONS.iter().filter(move |operation| is_chosen(operation.key))
+        OPERATIONS.iter().filter(|operation| self.chooses(operation.key))
     }
 }
 
+fn measure(options: &Options, folder: &Path) -> Result<()> {
+    if options.operations().next().is_some() {
+        print!("{}", report::markdown(options, &driver::measure(options, folder)?));
+    }
+    if options.chooses(pipeline::KEY) {
+        print!("{}", pipeline::measure(options, folder)?);
+    }
+    Ok(())
+}
+
 fn main() -> ExitCode {
-    let options = Options::parse();
-    match driver::measure(&options) {
-        Ok(results) => {
-            print!("{}", report::markdown(&options, &results));
-            ExitCode::SUCCESS
-        }
+    let (options, folder) =
+        (Options::parse(), env::temp_dir().join(format!("agent-bench-{}", process::id())));
+    let measured =
+        fs::create_dir(&folder).map_err(Into::into).and_then(|()| measure(&options, &folder));
+    let removed = fs::remove_dir_all(&folder).map_err(Into::into);
+    match measured.and(removed) {
+        Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("bench: error: {error:#}");
             ExitCode::FAILURE

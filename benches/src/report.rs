@@ -10,39 +10,39 @@ const MIB: f64 = (1 << 20) as f64;
 const IDLE_BUDGET: u64 = 100_000;
 
 /// A figure over the rounds.
-struct Spread {
-    median: f64,
+pub struct Spread {
+    pub median: f64,
     least: f64,
     most: f64,
 }
 
 impl Spread {
-    fn of(rounds: &[Round], figure: impl Fn(&Round) -> f64) -> Self {
+    pub fn of<R>(rounds: &[R], figure: impl Fn(&R) -> f64) -> Self {
         let mut values: Vec<f64> = rounds.iter().map(figure).collect();
         values.sort_by(f64::total_cmp);
         let median = (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0;
         Self { median, least: values[0], most: values[values.len() - 1] }
     }
 
-    fn text(&self) -> String {
+    pub fn text(&self) -> String {
         let [median, least, most] = [self.median, self.least, self.most].map(whole);
         if least == most { median } else { format!("{median} ({least} to {most})") }
     }
 }
 
 /// Rounded, with thousands separated.
-fn whole(value: f64) -> String {
+pub fn whole(value: f64) -> String {
     let digits = (value.round() as i64).unsigned_abs().to_string();
     let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
     format!("{}{}", if value.round() < 0.0 { "-" } else { "" }, groups.join(","))
 }
 
-fn verdict(is_met: bool) -> String {
+pub fn verdict(is_met: bool) -> String {
     if is_met { "met" } else { "MISSED" }.into()
 }
 
 /// The first column aligns left, and the others right.
-fn table(rows: &[Vec<String>]) -> String {
+pub fn table(rows: &[Vec<String>]) -> String {
     let widths: Vec<usize> = (0..rows[0].len())
         .map(|column| rows.iter().map(|row| row[column].len()).fold(3, usize::max))
         .collect();
@@ -70,7 +70,7 @@ fn table(rows: &[Vec<String>]) -> String {
     row(&rows[0]) + &rule + &rows[1..].iter().map(row).collect::<String>()
 }
 
-fn strings<const N: usize>(cells: [&str; N]) -> Vec<String> {
+pub fn strings<const N: usize>(cells: [&str; N]) -> Vec<String> {
     cells.map(String::from).into()
 }
 

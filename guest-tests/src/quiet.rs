@@ -26,8 +26,8 @@ fn fault_33_everyday_work_raises_no_alert() {
         fs::write(folder.join(name), script).unwrap();
     }
     let script = |name| {
-        let mut command = Command::new(BUSYBOX);
-        command.args(["timeout", "600", "sh", "-e", name, PLATFORM]).current_dir(&folder);
+        let mut command = Command::new("timeout");
+        command.args(["--signal=KILL", "300", "sh", "-e", name, PLATFORM]).current_dir(&folder);
         let output = command.output().unwrap();
         let log = fs::read_to_string(folder.join("upper/work.log")).unwrap_or_default();
         assert!(output.status.success(), "{name}: {output:?}\n{log}");

@@ -47,6 +47,7 @@ pub fn build(kernel: &Kernel) -> Result<[PathBuf; 2]> {
 
 fn archive(folder: &Path, name: &str) -> Result<PathBuf> {
     let archive = setup::cache().join(name);
+    fs::create_dir_all(setup::cache())?;
     command("tar")
         .args(["--create", "--owner=0", "--group=0", "--file"])
         .arg(&archive)
@@ -65,10 +66,13 @@ pub fn platform() -> Result<PathBuf> {
 }
 
 /// SigmaHQ's rules, if `AGENT_TEST_DATA` says where they are.
+pub fn sigma_folder() -> Option<PathBuf> {
+    env::var_os("AGENT_TEST_DATA").map(|data| Path::new(&data).join("sigma"))
+}
+
+/// The same, for a guest.
 pub fn sigma_rules() -> Result<Option<PathBuf>> {
-    env::var_os("AGENT_TEST_DATA")
-        .map(|data| archive(&Path::new(&data).join("sigma"), "sigma.tar"))
-        .transpose()
+    sigma_folder().map(|folder| archive(&folder, "sigma.tar")).transpose()
 }
 
 /// The headers that all of Debian's flavours share, and this kernel's own.

@@ -72,7 +72,10 @@ fn main() -> ExitCode {
         Task::Test { filter, boot } => test::run(filter.as_deref(), &boot),
         Task::Vm { boot, command } => run::shell(boot, &command),
         Task::Bench { native: true, plan, .. } => run::bench_natively(&plan),
-        Task::Bench { boot, plan, .. } => boot.iter().try_for_each(|&boot| run::bench(boot, &plan)),
+        Task::Bench { boot, plan, .. } => boot
+            .iter()
+            .try_for_each(|&boot| run::bench(boot, &plan))
+            .and_then(|()| run::bench_pipeline_natively(&plan)),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

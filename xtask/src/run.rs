@@ -1,12 +1,15 @@
 //! Runs the agent or the benchmark, here or in a guest.
 
 use std::os::unix::process::CommandExt;
+use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::build;
 use crate::guest::{Boot, Job, Mode, has_kvm};
 use crate::shell::{Run, as_root, quoted, step};
+use crate::{build, fixtures};
+
+const PIPELINE: &str = "pipeline";
 
 pub fn on_this_machine(args: &[String]) -> Result<()> {
     let agent = build::agent()?;
@@ -43,8 +46,8 @@ pub struct BenchPlan {
     /// How often to alternate between no agent and the agent
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
-    /// Measure only this: getpid, open, mounted-open, bind, connect, exchange, create or exec.
-    /// Repeat it for several
+    /// Measure only this: getpid, open, mounted-open, bind, connect, exchange, create, exec
+    /// or pipeline. Repeat it for several
     #[arg(long, value_name = "OPERATION")]
     only: Vec<String>,
     /// Flags for `agent run`, instead of the default events and two watched paths
@@ -68,22 +71,35 @@ pub fn bench(boot: Boot, plan: &BenchPlan) -> Result<()> {
     } else {
         (Mode::CountInstructions, "instructions")
     };
-    // It replaces the shell, so that the spawner has the ancestry of a program run from one.
-    let script = format!(
-        "exec benches --agent /opt/bin/agent --place guest --unit {unit} {}",
-        quoted(&plan.args())
-    );
     let (agent, benches) = (build::agent()?, build::package("benches")?);
-    let spawner = benches.with_file_name("spawner");
-    Job { boot, mode, programs: &[agent, benches, spawner], script: &script }.run()
+    let mut programs = vec![benches.with_file_name("spawner"), agent, benches];
+    // It replaces the shell, so that the spawner has the ancestry of a program run from one.
+    let mut script = format!("exec benches --agent /opt/bin/agent --place guest --unit {unit}");
+    if let Some(rules) = fixtures::sigma_rules()? {
+        programs.push(rules);
+        script = format!(
+            "mkdir /sigma && tar -xf /opt/bin/sigma.tar -C /sigma && {script} --sigma /sigma"
+        );
+    }
+    script = format!("{script} {}", quoted(&plan.args()));
+    Job { boot, mode, programs: &programs, script: &script }.run()
+}
+
+/// It loads nothing into the kernel, and its budget is for a real core.
+pub fn bench_pipeline_natively(plan: &BenchPlan) -> Result<()> {
+    if !plan.only.is_empty() && !plan.only.iter().any(|only| only == PIPELINE) {
+        return Ok(());
+    }
+    bench_natively(&BenchPlan { only: vec![PIPELINE.into()], flags: Vec::new(), ..*plan })
 }
 
 pub fn bench_natively(plan: &BenchPlan) -> Result<()> {
     let (agent, benches) = (build::agent()?, build::package("benches")?);
-    as_root(benches)
-        .arg("--agent")
-        .arg(agent)
-        .args(["--place", "host", "--unit", "nanoseconds"])
-        .args(plan.args())
-        .run()
+    let mut benches =
+        if plan.only == [PIPELINE] { Command::new(benches) } else { as_root(benches) };
+    benches.arg("--agent").arg(agent).args(["--place", "host", "--unit", "nanoseconds"]);
+    if let Some(rules) = fixtures::sigma_folder() {
+        benches.arg("--sigma").arg(rules);
+    }
+    benches.args(plan.args()).run()
 }

@@ -3,6 +3,7 @@
 pub mod canary;
 mod command;
 pub mod coverage;
+pub mod dry_run;
 mod event_loop;
 mod instance;
 mod outputs;
@@ -34,7 +35,7 @@ use crate::diagnostics::{counted, reason};
 use crate::lookup::Lookups;
 use crate::pattern::{self, Watches};
 use crate::redact::Redactor;
-use crate::rules::Detector;
+use crate::rules::{Detector, Loaded};
 use crate::sensor::{self, Request};
 use crate::sink::{self, Sink};
 
@@ -76,9 +77,7 @@ pub fn run(config: &Config, command: &[OsString]) -> Result<u8, Error> {
     let watches = Watches::new(config.events, &config.watch_open, &config.watch_write)?;
     config.allowlist.check_size()?;
     let (loaded, watch) = reload::load_watched(&config.rules);
-    if !loaded.report(false) {
-        return Err(Error::Rules(loaded.errors().count()));
-    }
+    check_rules(&loaded)?;
     if !loaded.remarks.is_empty() {
         log::warn!(
             "the rules have {}; `agent rules check` shows them",
@@ -104,9 +103,10 @@ pub fn run(config: &Config, command: &[OsString]) -> Result<u8, Error> {
             rate_limit: config.rate_limit,
             filter: watches.filter(&rules.needs.paths),
             may_kill: !config.rules.kill.is_empty(),
+            may_grow: !config.rules.paths.is_empty(),
         };
         // A reload may come to need any event.
-        let foreseen = if config.rules.paths.is_empty() { request.events } else { Kinds::ALL };
+        let foreseen = if request.may_grow { Kinds::ALL } else { request.events };
         let lookups = Lookups::start(config.digests, foreseen)?;
         let (sinks, redactor) =
             (sinks.collect::<Result<_, _>>()?, Redactor::new(&config.redactions));
@@ -144,6 +144,10 @@ pub fn run(config: &Config, command: &[OsString]) -> Result<u8, Error> {
         .run()
         .await?)
     })
+}
+
+fn check_rules(loaded: &Loaded) -> Result<(), Error> {
+    if loaded.report(false) { Ok(()) } else { Err(Error::Rules(loaded.errors().count())) }
 }
 
 fn announce(instance: &Instance) {

@@ -105,7 +105,7 @@ fn events_become_these_lines_of_text() {
     for bytes in [
         fork,
         exec,
-        record::connect(key(20, 3), "10.0.0.1:25"),
+        record::connect(key(20, 3), "10.0.0.1:25".parse().unwrap()),
         refused,
         record::exit(key(20, 3), 9),
     ] {
@@ -209,7 +209,7 @@ fn fault_8_bytes_that_are_not_utf8_come_with_their_exact_form() {
 #[test]
 fn an_event_waits_for_its_result_but_not_for_ever() {
     let mut pipeline = Pipeline::new();
-    let connect = || record::connect(key(10, 2), "10.0.0.1:25");
+    let connect = || record::connect(key(10, 2), "10.0.0.1:25".parse().unwrap());
     let outcomes = |events: Vec<Value>| {
         events.iter().map(|event| event["event"]["outcome"].clone()).collect::<Vec<_>>()
     };
@@ -248,7 +248,7 @@ proptest! {
     ) {
         let samples = [
             record::exec(key(10, 3), key(1, 1), "/bin/x", &["x", "y"]),
-            record::connect(key(10, 2), "[::1]:80"),
+            record::connect(key(10, 2), "[::1]:80".parse().unwrap()),
             record::create(key(10, 2), "/a/b"),
             record::exit(key(10, 2), 0),
             [Header { kind, ..Header::default() }.as_bytes(), &vec![0; 128 + 4 * words]].concat(),

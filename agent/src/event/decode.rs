@@ -86,21 +86,14 @@ impl<'a> Reader<'a> {
     fn path(&mut self) -> Option<Text> {
         let (leaf_first, truncated) = self.borrowed_text()?;
         let mut bytes = Vec::with_capacity(leaf_first.len().max(1));
-        let names = leaf_first.strip_suffix(b"/").unwrap_or(leaf_first);
-        for name in names.rsplit(|&byte| byte == b'/') {
+        let names = leaf_first.strip_suffix(&[0]).unwrap_or(leaf_first);
+        for name in names.rsplit(|&byte| byte == 0) {
             if !truncated || !bytes.is_empty() {
                 bytes.push(b'/');
             }
             bytes.extend_from_slice(name);
         }
         Some(Text { bytes, truncated })
-    }
-
-    /// A path of one name, which may hold slashes of its own.
-    fn memfd_path(&mut self) -> Option<Text> {
-        let (name, truncated) = self.borrowed_text()?;
-        let bytes = name.strip_suffix(b"/").map(|name| [b"/", name].concat());
-        Some(Text { bytes: bytes.unwrap_or_default(), truncated })
     }
 }
 
@@ -198,7 +191,7 @@ fn payload(kind: Kind, reader: &mut Reader) -> Option<Payload> {
                 let (name, truncated) = reader.borrowed_text()?;
                 Text { bytes: [b"/memfd:", name].concat(), truncated }
             } else {
-                reader.memfd_path()?
+                reader.path()?
             };
             return Some(Payload::returning(value, Detail::Memfd { flags, path }));
         }
@@ -261,8 +254,7 @@ fn file<'a>(
 
 fn exec(reader: &mut Reader) -> Option<Record> {
     let (head, exec): (_, payload::Exec) = (reader.fixed()?, reader.fixed()?);
-    let is_memfd = exec.traits & payload::executable::MEMFD != 0;
-    let executable = if is_memfd { reader.memfd_path() } else { reader.path() }?;
+    let executable = reader.path()?;
     let program = Program {
         name: executable.file_name().to_vec(),
         executable: Some(executable),
@@ -357,14 +349,15 @@ mod tests {
 
     #[test]
     fn paths_come_out_root_first() {
-        assert_eq!(path(b"c/b/a/", false), b"/a/b/c");
+        assert_eq!(path(b"c\0b\0a\0", false), b"/a/b/c");
+        assert_eq!(path(b"memfd:/bin/usr\0", false), b"/memfd:/bin/usr");
         assert_eq!(path(b"", false), b"/");
-        assert_eq!(path(b"c/b/", true), b"b/c", "a cut path must not pass for a whole one");
+        assert_eq!(path(b"c\0b\0", true), b"b/c", "a cut path must not pass for a whole one");
     }
 
     #[test]
     fn fault_14_a_mapped_address_becomes_ipv4() {
-        let bytes = fixtures::connect(key(5, 0), "[::ffff:10.1.2.3]:443");
+        let bytes = fixtures::connect(key(5, 0), "[::ffff:10.1.2.3]:443".parse().unwrap());
         let Some(Record::Event(_, Payload { ends: Some(Ends { destination, .. }), .. })) =
             decode(Kind::Connect, &bytes)
         else {

@@ -1,4 +1,4 @@
-//! Builds ring records as the kernel would, for tests that run without one.
+//! Builds ring records as the kernel would, for tests and a benchmark that run without one.
 
 use std::net::SocketAddr;
 
@@ -7,15 +7,16 @@ use agent_common::payloads::{self as payload, AF_INET, AF_INET6};
 use agent_common::records::{
     self as raw, Context, Head, Header, Origin, ProcessKey, TRUNCATED, UNSET_ID, flag,
 };
-use proptest::test_runner::{Config, RngSeed};
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::IntoBytes;
 
 pub const DIRECTORY_ID: u64 = 11;
 pub const DIRECTORY: &str = "/srv";
 pub const CGROUP_ID: u64 = 13;
 
 /// Property tests take the same cases on every run.
-pub fn seeded() -> Config {
+#[cfg(test)]
+pub fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
     Config {
         rng_seed: RngSeed::Fixed(1),
         cases: 2000,
@@ -51,7 +52,7 @@ pub fn text(bytes: &[u8], truncated: bool) -> Vec<u8> {
 
 pub fn path(path: impl AsRef<[u8]>) -> Vec<u8> {
     let names = path.as_ref().rsplit(|&byte| byte == b'/').filter(|name| !name.is_empty());
-    text(&names.flat_map(|name| [name, b"/"].concat()).collect::<Vec<u8>>(), false)
+    text(&names.flat_map(|name| [name, &[0]].concat()).collect::<Vec<u8>>(), false)
 }
 
 fn origin(process: ProcessKey, parent: ProcessKey) -> Origin {
@@ -64,11 +65,22 @@ pub fn fork(child: ProcessKey, parent: ProcessKey) -> Vec<u8> {
         .to_vec()
 }
 
+#[cfg(test)]
 pub fn exec(
     process: ProcessKey,
     parent: ProcessKey,
     executable: &str,
     args: &[impl AsRef<[u8]>],
+) -> Vec<u8> {
+    exec_with(process, parent, executable, args, b"SECRET=1\0LD_PRELOAD=/x.so\0")
+}
+
+pub fn exec_with(
+    process: ProcessKey,
+    parent: ProcessKey,
+    executable: &str,
+    args: &[impl AsRef<[u8]>],
+    environment: &[u8],
 ) -> Vec<u8> {
     let joined: Vec<u8> =
         args.iter().flat_map(|argument| [argument.as_ref(), &[0]].concat()).collect();
@@ -82,7 +94,7 @@ pub fn exec(
         path(executable),
         text(&joined, false),
         text(executable.as_bytes(), false),
-        text(b"SECRET=1\0LD_PRELOAD=/x.so\0", false),
+        text(environment, false),
         path(DIRECTORY),
     ];
     [head(Kind::Exec, process, 0).as_bytes(), exec.as_bytes(), &texts.concat()].concat()
@@ -92,15 +104,14 @@ pub fn exit(process: ProcessKey, status: u64) -> Vec<u8> {
     [head(Kind::Exit, process, 0).as_bytes(), payload::Exit { status }.as_bytes()].concat()
 }
 
-pub fn connect(process: ProcessKey, to: &str) -> Vec<u8> {
-    let to: SocketAddr = to.parse().unwrap();
+pub fn connect(process: ProcessKey, to: SocketAddr) -> Vec<u8> {
     let mut address = [0u8; 24];
     address[2..4].copy_from_slice(&to.port().to_be_bytes());
     match to {
         SocketAddr::V4(to) => address[4..8].copy_from_slice(&to.ip().octets()),
         SocketAddr::V6(to) => address[8..].copy_from_slice(&to.ip().octets()),
     }
-    let address = FromBytes::read_from_bytes(&address).unwrap();
+    let address = zerocopy::transmute!(address);
     let call = payload::SocketCall {
         address,
         family: if to.is_ipv4() { AF_INET } else { AF_INET6 }.into(),
@@ -132,6 +143,7 @@ pub fn announcement(kind: Kind, id: u64, place: &str) -> Vec<u8> {
         .concat()
 }
 
+#[cfg(test)]
 pub fn running(process: ProcessKey, parent: ProcessKey, executable: &str) -> Vec<u8> {
     let record =
         raw::Snapshot { process, origin: origin(process, parent), ..raw::Snapshot::default() };

@@ -7,7 +7,6 @@ mod detail;
 pub mod dns;
 mod escape;
 pub mod fields;
-#[cfg(test)]
 pub mod fixtures;
 pub mod json;
 pub mod names;

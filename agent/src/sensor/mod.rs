@@ -94,6 +94,8 @@ pub struct Request {
     pub rate_limit: Option<u32>,
     pub filter: Box<PathFilter>,
     pub may_kill: bool,
+    /// Whether [`Sensor::attach_for`] may be called.
+    pub may_grow: bool,
 }
 
 impl Request {
@@ -106,6 +108,7 @@ impl Request {
             rate_limit: None,
             filter: Box::new(PathFilter::new_zeroed()),
             may_kill: false,
+            may_grow: false,
         }
     }
 }
@@ -186,7 +189,10 @@ impl Sensor {
     /// Fails if processes can't be tracked. Any other hook that fails is left in [`Self::hooks`].
     pub fn start(request: &Request) -> Result<(Self, RingBuf<MapData>), Error> {
         let (layout, btf) = read_btf()?;
-        let wanted: Vec<Hook> = hooks_for(request.events).collect();
+        // A hook that lives in a tracking program can't be added later.
+        let fixed = Hook::ALL.iter().filter(|hook| request.may_grow && !hook.has_program());
+        let events = fixed.fold(request.events, |events, hook| events.union(hook.spec().serves));
+        let wanted: Vec<Hook> = hooks_for(events).collect();
         let mut ebpf =
             create_maps(&layout, request, &wanted, request.ring_bytes).map_err(Error::Maps)?;
         let lsm = attach::probe_lsm(&mut ebpf, &btf);

@@ -50,7 +50,7 @@ fn each_fires_on_its_scenario_and_not_on_its_near_miss() {
     let mut agent =
         Agent::with_builtin_rules(&["--events", "exit", "--hash", "none", "--fold", "off"]);
     agent.status().has(json!({ "ready": true, "problems": [] }));
-    assert_eq!(agent.alerts().len(), 0);
+    assert!(agent.alerts().is_empty() && !agent.messages().contains("warning"));
     let staged = [of_commands::SCENARIOS, of_files::SCENARIOS, of_processes::SCENARIOS].concat();
     let all = staged.iter().map(|it| (it, true)).chain(OFF_STAGE.iter().map(|it| (it, false)));
     let (mut wrong, mut covered) = (Vec::new(), BTreeSet::from(["rootkit-sign"]));

@@ -186,7 +186,7 @@ impl Index {
 fn automaton(texts: &[Vec<u8>]) -> Option<AhoCorasick> {
     let kind = match texts.iter().map(Vec::len).sum() {
         0 => return None,
-        ..=MAX_TABLE_TEXT => AhoCorasickKind::DFA,
+        1..=MAX_TABLE_TEXT => AhoCorasickKind::DFA,
         _ => AhoCorasickKind::ContiguousNFA,
     };
     AhoCorasick::builder().kind(Some(kind)).build(texts).ok()

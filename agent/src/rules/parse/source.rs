@@ -13,8 +13,11 @@ const PRODUCT: &str = "linux";
 /// Without a category, `agent` stands for every kind of event.
 const SERVICES: [&str; 2] = ["agent", "sysmon"];
 
-/// Categories besides the names of our events. Each may leave out the events in which a field has a value.
-const CATEGORIES: &[(&str, &[Kind], &[(&str, &str)])] = &[
+/// A field, and a value of it.
+type Sign = (&'static str, &'static str);
+
+/// Categories besides the names of our events. Each leaves out the events with one of its signs.
+const CATEGORIES: &[(&str, &[Kind], &[Sign])] = &[
     ("process_creation", &[Exec], &[]),
     ("process_termination", &[Exit], &[]),
     ("network_connection", &[Connect, Accept], &[("network.type", "unix")]),
@@ -29,7 +32,7 @@ const CATEGORIES: &[(&str, &[Kind], &[(&str, &str)])] = &[
     ),
     ("driver_load", &[ModuleLoad], &[FAILED]),
 ];
-const FAILED: (&str, &str) = ("event.outcome", "failure");
+const FAILED: Sign = ("event.outcome", "failure");
 
 pub struct Source {
     pub kinds: Kinds,
@@ -45,8 +48,8 @@ pub enum Lookup {
 }
 
 impl Source {
-    fn of(kinds: Kinds, left_out: &[(&str, &str)]) -> Self {
-        let excludes = |&(field, value): &(&str, &str)| {
+    fn of(kinds: Kinds, left_out: &[Sign]) -> Self {
+        let excludes = |&(field, value): &Sign| {
             Some(Expression::test(FieldId::named(field)?, Test::Text(Wildcard::word(value))))
         };
         Self {

@@ -24,7 +24,7 @@ fn events() -> Vec<Event> {
         fixtures::fork(key(8, 1), key(7, 1)),
         fixtures::exec(key(8, 2), key(7, 1), "/usr/bin/nc", &[&b"nc"[..], b"\xff\"", b""]),
         fixtures::create(key(8, 2), b"/tmp/\xfe"),
-        fixtures::connect(key(8, 2), "[::ffff:10.0.0.1]:80"),
+        fixtures::connect(key(8, 2), "[::ffff:10.0.0.1]:80".parse().unwrap()),
         fixtures::result(8, Kind::Connect, -libc::ECONNREFUSED),
         // Of a process whose exec was lost.
         fixtures::exit(key(9, 1), 9),

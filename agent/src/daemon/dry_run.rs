@@ -1,0 +1,147 @@
+//! The benchmark's way into the pipeline: ring records that were built beforehand go through the
+//! enricher, the rules and a JSON sink, with no kernel. Digests aren't sought.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use agent_common::kind::Kind;
+use agent_common::records::ProcessKey;
+use rustix::time::{ClockId, clock_gettime};
+use serde_json::{Value, json};
+
+use super::outputs::Outputs;
+use super::router::Router;
+use super::{Error, check_rules};
+use crate::clock::SECOND_NS;
+use crate::enrich::{Enricher, Users};
+use crate::event::Host;
+use crate::event::fixtures::{self as record, CGROUP_ID, DIRECTORY, DIRECTORY_ID, key};
+use crate::lookup::Lookups;
+use crate::pattern::Watches;
+use crate::rules::{self, DEFAULT_FOLD_WINDOW, Detector};
+use crate::sink::{Destination, Format, Sink};
+
+/// What a server and a build run all day. Some are programs that many rules are about.
+const COMMANDS: [&str; 16] = [
+    "/usr/bin/ls -la /var/log",
+    "/usr/bin/cat /proc/loadavg",
+    "/usr/bin/grep -E ^(MemTotal|MemFree) /proc/meminfo",
+    "/usr/bin/sed -e s/old/new/g config/settings.ini",
+    "/usr/bin/bash /opt/app/bin/healthcheck.sh --quiet",
+    "/usr/bin/dash -c test -x /usr/lib/sysstat/sa1 && exec sa1 1 1",
+    "/usr/bin/curl -fsS --max-time 5 http://localhost:8080/healthz",
+    "/usr/bin/python3.11 manage.py collectstatic --noinput",
+    "/usr/bin/git rev-parse --short HEAD",
+    "/usr/bin/date +%Y-%m-%d",
+    "/usr/bin/sleep 1",
+    "/usr/bin/mkdir -p build/objects/src/net",
+    "/usr/bin/mv build/app.partial build/app",
+    "/usr/bin/tar -czf backup.tar.gz data/reports data/uploads",
+    "/usr/bin/make -j8 -C build all",
+    "/usr/bin/x86_64-linux-gnu-gcc-12 -O2 -g -Wall -Wextra -fPIC -Iinclude -Ibuild/generated -DNDEBUG -MMD -MF build/objects/src/net/socket.d -c src/net/socket.c -o build/objects/src/net/socket.o",
+];
+/// Init, and what leads from it to the parent of the commands.
+const ANCESTORS: [&str; 4] = [
+    "/usr/lib/systemd/systemd --system",
+    "/usr/bin/containerd-shim-runc-v2 -namespace k8s.io",
+    "/usr/bin/tini -- /opt/app/bin/start",
+    "/usr/bin/bash /opt/app/bin/run-jobs.sh --queue default",
+];
+const ENVIRONMENT: &[u8] =
+    b"PATH=/usr/local/bin:/usr/bin:/bin\0HOME=/srv\0LANG=C.UTF-8\0TERM=xterm\0";
+const PROCESSES_AT_ONCE: u32 = 256;
+
+#[derive(clap::Args)]
+pub struct DryRun {
+    #[arg(long)]
+    rules: Vec<PathBuf>,
+    #[arg(long)]
+    no_builtin_rules: bool,
+    /// Each forks, execs and exits
+    #[arg(long)]
+    processes: u32,
+    /// Each also connects twice and creates two files
+    #[arg(long)]
+    mixed: bool,
+}
+
+fn start(pid: u32, parent: ProcessKey, line: &str) -> (ProcessKey, Vec<Vec<u8>>) {
+    let (process, args) = (key(pid, parent.exec_count + 1), line.split(' ').collect::<Vec<_>>());
+    let exec = record::exec_with(process, parent, args[0], &args, ENVIRONMENT);
+    (process, vec![record::fork(key(pid, parent.exec_count), parent), exec])
+}
+
+fn cpu_ns() -> u64 {
+    let time = clock_gettime(ClockId::ProcessCPUTime);
+    time.tv_sec as u64 * SECOND_NS + time.tv_nsec as u64
+}
+
+impl DryRun {
+    fn life(&self, pid: u32, parent: ProcessKey) -> Vec<Vec<u8>> {
+        let (process, mut records) = start(pid, parent, COMMANDS[pid as usize % COMMANDS.len()]);
+        for number in (1..=2).filter(|_| self.mixed) {
+            records.push(record::connect(process, SocketAddr::from(([10, 0, 0, number], 5432))));
+            records.push(record::result(pid, Kind::Connect, 0));
+            records
+                .push(record::create(process, format!("/srv/cache/sessions/{pid}-{number}.json")));
+        }
+        records.push(record::exit(process, 0));
+        records
+    }
+
+    /// Returns how many events were written, and the CPU time that all threads took for them.
+    pub fn run(self) -> Result<Value, Error> {
+        let (paths, without_builtin) = (self.rules.clone(), self.no_builtin_rules);
+        let loaded = rules::load(&rules::Options { paths, without_builtin, ..Default::default() });
+        check_rules(&loaded)?;
+        let (active, _) = loaded.set.counts();
+        let sink =
+            Sink::open(&Destination::File("/dev/null".into()), Some(Format::Json), Arc::default())?;
+        let mut router = Router::new(
+            Kind::events().collect(),
+            Watches::default(),
+            Lookups::none(),
+            Detector::new(Arc::new(loaded.set), DEFAULT_FOLD_WINDOW),
+            Outputs { sinks: vec![sink], ..Outputs::default() },
+        );
+        let mut enricher = Enricher::new(Host { name: "bench".into(), boot_id: "0".repeat(32) });
+        enricher.users = Users::parse("app:x:1000:1000\n");
+
+        let cgroup = format!("/kubepods.slice/cri-containerd-{}.scope", "a".repeat(64));
+        let mut records = vec![
+            record::announcement(Kind::Place, DIRECTORY_ID, DIRECTORY),
+            record::announcement(Kind::Cgroup, CGROUP_ID, &cgroup),
+        ];
+        let parent = (1..).zip(ANCESTORS).fold(ProcessKey::default(), |parent, (pid, line)| {
+            let (process, more) = start(pid, parent, line);
+            records.extend(more);
+            process
+        });
+        records.iter().for_each(|bytes| _ = enricher.accept(bytes, &mut |_| {}));
+
+        let mut spent_ns = 0;
+        for first in (0..self.processes).step_by(PROCESSES_AT_ONCE as usize) {
+            let numbers = first..self.processes.min(first.saturating_add(PROCESSES_AT_ONCE));
+            let records: Vec<_> =
+                numbers.flat_map(|it| self.life(parent.pid + 1 + it, parent)).collect();
+            let started_ns = cpu_ns();
+            records
+                .iter()
+                .for_each(|bytes| _ = enricher.accept(bytes, &mut |event| router.route(event)));
+            router.outputs.sinks.iter_mut().for_each(Sink::finish);
+            spent_ns += cpu_ns() - started_ns;
+        }
+        let tallies = router
+            .outputs
+            .sinks
+            .iter()
+            .flat_map(|sink| sink.tallies().into_iter().take(Kind::COUNT));
+        Ok(json!({
+            "rules": active,
+            "events": tallies.map(|tally| tally.delivered).sum::<u64>(),
+            "matches": router.detector.statistics().matches,
+            "cpu_ns": spent_ns,
+        }))
+    }
+}
