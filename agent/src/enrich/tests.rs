@@ -74,7 +74,7 @@ fn an_exec_becomes_this_json() {
     let expected = json!({
         "@timestamp": "1970-01-01T00:00:00.005000Z",
         "event": { "kind": "event", "action": "exec", "category": ["process"], "type": ["start"], "outcome": "success" },
-        "user": { "id": "1000", "name": "web", "effective": { "id": "0", "name": "root", "group": { "id": "0" } } },
+        "user": { "id": "1000", "name": "web", "effective": { "id": "1000", "name": "web", "group": { "id": "0" } } },
         "group": { "id": "0" },
         "container": { "id": "a".repeat(64), "runtime": "docker" },
         "host": { "name": "box" },

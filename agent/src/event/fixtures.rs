@@ -38,6 +38,7 @@ pub fn head(kind: Kind, process: ProcessKey, flags: u16) -> Head {
         directory: DIRECTORY_ID,
         cgroup: CGROUP_ID,
         uid: 1000,
+        euid: 1000,
         login_uid: UNSET_ID,
         session_id: UNSET_ID,
         ..Context::default()

@@ -61,15 +61,33 @@ impl Values {
 
     pub fn fold_into(&self, folded: &mut Self) {
         folded.clear();
-        self.iter().for_each(|value| folded.push_with(|out| fold_case(value, out)));
+        if self.is_empty() {
+            return;
+        }
+        // Eight bytes at a time. No value reaches into the padding.
+        const ONES: u64 = u64::MAX / 255;
+        const TOP_BITS: u64 = ONES * 0x80;
+        folded.bytes.extend_from_slice(&self.bytes);
+        folded.bytes.extend_from_slice(&[0; 8]);
+        let mut seen = 0;
+        for block in folded.bytes.as_chunks_mut().0 {
+            let word = u64::from_ne_bytes(*block);
+            let [from_a, past_z] =
+                [b'A', b'Z' + 1].map(|it| word.wrapping_add(ONES * u64::from(0x80 - it)));
+            *block = (word | (from_a & !past_z & TOP_BITS) >> 2).to_ne_bytes();
+            seen |= word;
+        }
+        if seen & TOP_BITS == 0 {
+            self.ends.iter().for_each(|&end| folded.ends.push(end));
+        } else {
+            folded.clear();
+            self.iter().for_each(|value| folded.push_with(|out| fold_case(value, out)));
+        }
     }
 }
 
 /// Appends the text in lower case. Bytes that aren't UTF-8 stay as they are.
 pub fn fold_case(text: &[u8], out: &mut Vec<u8>) {
-    if text.is_ascii() {
-        return out.extend(text.iter().map(u8::to_ascii_lowercase));
-    }
     for chunk in text.utf8_chunks() {
         for lower in chunk.valid().chars().flat_map(char::to_lowercase) {
             out.extend_from_slice(lower.encode_utf8(&mut [0; 4]).as_bytes());

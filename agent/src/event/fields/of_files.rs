@@ -29,6 +29,11 @@ fn call(event: &Event) -> Option<&FileCall> {
     member!(event, File.call)
 }
 
+/// `format!` would be a tenth of the cost of an event.
+fn octal(mode: u32) -> String {
+    [9, 6, 3, 0].into_iter().map(|shift| char::from(b'0' + (mode >> shift & 7) as u8)).collect()
+}
+
 fn filled(text: &Text) -> Option<&Text> {
     (!text.bytes.is_empty()).then_some(text)
 }
@@ -59,7 +64,7 @@ pub static FIELDS: &[Field<Event>] = &[
     of_path("file.name", Bytes(|e| Some(file(e)?.file_name())), "Its last component."),
     of(FILES, "file.device", Bytes(|e| Some(until_nul(call(e)?.device.as_bytes()))), "The filesystem's name for itself, as in `sda1` or `tmpfs`."),
     of(&[FileCreate, FileOpen], "file.type", Word(|e| Some(names::file_type(call(e)?.mode))), "`file`, `dir`, `fifo`, `char_device`, `block_device` or `socket`."),
-    of(&[FileCreate, FileOpen, FileChmod], "file.mode", Made(|e| Some(format!("{:04o}", call(e)?.mode & 0o7777))), "Permission bits, in octal. For a chmod, the new ones."),
+    of(&[FileCreate, FileOpen, FileChmod], "file.mode", Made(|e| Some(octal(call(e)?.mode))), "Permission bits, in octal. For a chmod, the new ones."),
     of(&[FileChown], "file.uid", Id(|e| Some(call(e)?.uid).filter(|&id| id != UNSET_ID)), "The new owner, if it changes."),
     of(&[FileChown], "file.gid", Id(|e| Some(call(e)?.gid).filter(|&id| id != UNSET_ID)), "The new group, if it changes."),
     of(&[FileRename, FileLink], "file.old_path", OptionalPath(|e| member!(e, File.second)), "The name that existed before."),

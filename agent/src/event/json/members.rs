@@ -1,35 +1,44 @@
-//! Writes events as JSON Lines, from the table of fields.
+//! Writes the members of JSON objects, from the table of fields.
 //!
 //! Every member is written with a comma after it, and closing an object overwrites the last one.
 
 use std::net::IpAddr;
 
-use agent_common::kind::Kind;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use serde_json::Value;
 
-use super::escape::{append, json_string};
-use super::fields::{
-    ACTOR_FIELDS, ALERT_FIELDS, ANCESTOR_FIELDS, Field, Getter, HOST_OBJECTS, event_fields,
-};
-use super::timestamp::Timestamps;
-use super::{Actor, Alert, Args, Event, FORMAT_VERSION, LossSummary, Process, Text};
-
-/// The one object that both an actor's fields and an event's fields go into.
-const SHARED_OBJECT: &str = "process";
-/// Every event starts with its time, so the first of these in a line is ours.
-const KIND_MEMBER: &[u8] = br#""kind":"event""#;
-const CACHED_ACTORS: usize = 128;
-/// A longer rendering isn't kept, which caps the cache.
-const MAX_CACHED_BYTES: usize = 8 * 1024;
+use crate::event::escape::{append, json_string};
+use crate::event::fields::{ANCESTOR_FIELDS, Field, Getter};
+use crate::event::timestamp::Timestamps;
+use crate::event::{Args, Process, Text};
 
 /// A member of an object.
 pub struct Node<S: 'static> {
     pub name: &'static str,
-    /// As in `"pid":`.
-    key: Vec<u8>,
+    key: Key,
     pub content: Content<S>,
+}
+
+/// As in `"pid":`. Its fixed size lets it be copied without a call.
+struct Key {
+    padded: [u8; 32],
+    length: usize,
+}
+
+impl Key {
+    fn new(name: &str) -> Self {
+        let (text, mut padded) = (format!("\"{name}\":"), [0; 32]);
+        debug_assert!(text.len() <= padded.len(), "{name} is too long");
+        padded.iter_mut().zip(text.bytes()).for_each(|(place, byte)| *place = byte);
+        Self { padded, length: text.len() }
+    }
+
+    #[inline(always)]
+    fn write(&self, out: &mut Vec<u8>) {
+        let end = out.len() + self.length;
+        out.extend_from_slice(&self.padded);
+        out.truncate(end);
+    }
 }
 
 pub enum Content<S: 'static> {
@@ -40,7 +49,7 @@ pub enum Content<S: 'static> {
 /// Nests fields by their dotted names.
 pub fn nest<S>(fields: impl IntoIterator<Item = &'static Field<S>>) -> Vec<Node<S>> {
     fn insert<S>(members: &mut Vec<Node<S>>, path: &'static str, field: &'static Field<S>) {
-        let node = |name, content| Node { name, key: format!("\"{name}\":").into_bytes(), content };
+        let node = |name, content| Node { name, key: Key::new(name), content };
         let Some((name, rest)) = path.split_once('.') else {
             return members.push(node(path, Content::Value(field)));
         };
@@ -58,138 +67,8 @@ pub fn nest<S>(fields: impl IntoIterator<Item = &'static Field<S>>) -> Vec<Node<
     members
 }
 
-/// Fields, parted into the members of [`SHARED_OBJECT`] and the rest.
-struct Plan<S: 'static> {
-    shared: Vec<Node<S>>,
-    rest: Vec<Node<S>>,
-}
-
-impl<S> Plan<S> {
-    fn new(fields: impl IntoIterator<Item = &'static Field<S>>) -> Self {
-        let mut plan = Self { shared: Vec::new(), rest: Vec::new() };
-        for node in nest(fields) {
-            match node.content {
-                Content::Object(members) if node.name == SHARED_OBJECT => plan.shared = members,
-                _ => plan.rest.push(node),
-            }
-        }
-        plan
-    }
-}
-
-#[derive(Clone, Default)]
-struct RenderedActor {
-    serial: Option<u64>,
-    /// Ends inside [`SHARED_OBJECT`], for the event to add its members and close.
-    bytes: Vec<u8>,
-}
-
-pub struct JsonWriter {
-    by_kind: Vec<Plan<Event>>,
-    actor: Plan<Actor>,
-    /// For an event of no process.
-    host: Vec<Node<Actor>>,
-    alert: Vec<Node<Alert>>,
-    rendered: Vec<RenderedActor>,
-    of_events: Members,
-    of_actors: Members,
-}
-
-impl JsonWriter {
-    pub fn new() -> Self {
-        let plan =
-            |&kind: &Kind| Plan::new(event_fields().filter(|field| field.kinds.contains(kind)));
-        Self {
-            by_kind: Kind::ALL.iter().map(plan).collect(),
-            actor: Plan::new(ACTOR_FIELDS),
-            host: nest(ACTOR_FIELDS)
-                .into_iter()
-                .filter(|node| HOST_OBJECTS.contains(&node.name))
-                .collect(),
-            alert: nest(ALERT_FIELDS),
-            rendered: vec![RenderedActor::default(); CACHED_ACTORS],
-            of_events: Members::default(),
-            of_actors: Members::default(),
-        }
-    }
-
-    pub fn event(&mut self, out: &mut Vec<u8>, event: &Event) {
-        let kind = event.kind as usize;
-        out.push(b'{');
-        self.of_events.write(out, &self.by_kind[kind].rest, event);
-        if event.actor.is_nobody() {
-            self.of_actors.write(out, &self.host, &event.actor);
-            close(out, b'}');
-            return out.push(b'\n');
-        }
-        self.actor(out, &event.actor);
-        self.of_events.write(out, &self.by_kind[kind].shared, event);
-        close(out, b'}');
-        out.extend_from_slice(b"}\n");
-    }
-
-    /// The event's line, with another `event.kind` and the alert's own members.
-    pub fn alert(&mut self, out: &mut Vec<u8>, event: &Event, alert: &Alert) {
-        let start = out.len();
-        self.event(out, event);
-        if let Some(offset) = memchr::memmem::find(&out[start..], KIND_MEMBER) {
-            let members = format!(r#""kind":"alert","severity":{}"#, alert.rule.severity());
-            out.splice(start + offset..start + offset + KIND_MEMBER.len(), members.bytes());
-        }
-        out.truncate(out.len() - b"}\n".len());
-        out.push(b',');
-        self.of_events.write(out, &self.alert, alert);
-        close(out, b'}');
-        out.push(b'\n');
-    }
-
-    /// As [`Self::alert`], for an event that is JSON already.
-    pub fn recorded_alert(&mut self, event: &Value, alert: &Alert) -> Value {
-        let mut members = vec![b'{'];
-        self.of_events.write(&mut members, &self.alert, alert);
-        close(&mut members, b'}');
-        let mut line = event.as_object().cloned().unwrap_or_default();
-        line.shift_remove("event.kind");
-        let mut about = line.get("event").and_then(Value::as_object).cloned().unwrap_or_default();
-        about.extend([
-            ("kind".into(), "alert".into()),
-            ("severity".into(), alert.rule.severity().into()),
-        ]);
-        line.insert("event".into(), about.into());
-        line.extend(serde_json::from_slice::<serde_json::Map<_, _>>(&members).unwrap_or_default());
-        line.into()
-    }
-
-    fn actor(&mut self, out: &mut Vec<u8>, actor: &Actor) {
-        let cached = &mut self.rendered[actor.serial as usize % CACHED_ACTORS];
-        if cached.serial == Some(actor.serial) {
-            return out.extend_from_slice(&cached.bytes);
-        }
-        let start = out.len();
-        self.of_actors.write(out, &self.actor.rest, actor);
-        append(out, format_args!("\"{SHARED_OBJECT}\":{{"));
-        self.of_actors.write(out, &self.actor.shared, actor);
-        if out.len() - start <= MAX_CACHED_BYTES {
-            cached.serial = Some(actor.serial);
-            out[start..].clone_into(&mut cached.bytes);
-        }
-    }
-
-    pub fn losses(&mut self, out: &mut Vec<u8>, summary: &LossSummary) {
-        let lost: serde_json::Map<_, _> =
-            summary.lost.iter().map(|&(kind, count)| (kind.into(), count.into())).collect();
-        let line = serde_json::json!({
-            "@timestamp": String::from_utf8_lossy(&self.of_events.timestamps.format(summary.wall_ns)),
-            "event": { "kind": "event", "action": "events_lost" },
-            "lost": lost,
-            "agent": { "format_version": FORMAT_VERSION },
-        });
-        append(out, format_args!("{line}\n"));
-    }
-}
-
 /// Ends an object or a list, in place of its last comma if it has one.
-fn close(out: &mut Vec<u8>, bracket: u8) {
+pub fn close(out: &mut Vec<u8>, bracket: u8) {
     out.pop_if(|last| *last == b',');
     out.push(bracket);
 }
@@ -204,7 +83,7 @@ fn quoted(out: &mut Vec<u8>, content: impl FnOnce(&mut Vec<u8>)) {
     out.push(b'"');
 }
 
-fn word(out: &mut Vec<u8>, text: &[u8]) {
+pub fn word(out: &mut Vec<u8>, text: &[u8]) {
     quoted(out, |out| out.extend_from_slice(text));
 }
 
@@ -270,8 +149,8 @@ pub fn address(out: &mut Vec<u8>, address: IpAddr) {
 }
 
 /// Writes the members of objects.
-struct Members {
-    timestamps: Timestamps,
+pub struct Members {
+    pub timestamps: Timestamps,
     ancestor: std::rc::Rc<[Node<Process>]>,
 }
 
@@ -282,10 +161,16 @@ impl Default for Members {
 }
 
 impl Members {
-    fn write<S>(&mut self, out: &mut Vec<u8>, nodes: &[Node<S>], subject: &S) {
+    pub fn written<S>(&mut self, nodes: &[Node<S>], subject: &S) -> Vec<u8> {
+        let mut out = Vec::new();
+        self.write(&mut out, nodes, subject);
+        out
+    }
+
+    pub fn write<S>(&mut self, out: &mut Vec<u8>, nodes: &[Node<S>], subject: &S) {
         for node in nodes {
             let start = out.len();
-            out.extend_from_slice(&node.key);
+            node.key.write(out);
             match self.value(out, node, subject) {
                 Some(()) => out.push(b','),
                 None => out.truncate(start),
