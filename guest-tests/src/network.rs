@@ -82,7 +82,7 @@ fn a_connect_in_progress_has_an_unknown_outcome() {
         let socket =
             net::socket_with(AddressFamily::INET, SocketType::STREAM, SocketFlags::NONBLOCK, None)
                 .unwrap();
-        assert_eq!(net::connect(&socket, &server), Err(rustix::io::Errno::INPROGRESS));
+        assert_eq!(net::connect(&socket, &server), Err(Errno::INPROGRESS));
         let blocked = fork(|| {
             gate.open(0);
             drop(TcpStream::connect(server));

@@ -336,7 +336,7 @@ fn an_exec_shows_its_directory_after_a_rename_above_it() {
     // Several, so that some fall within the second for which a path is announced.
     let (events, _) = events_of(|| {
         in_child(|| {
-            std::env::set_current_dir(folder.join("0/inner")).unwrap();
+            env::set_current_dir(folder.join("0/inner")).unwrap();
             for number in 1..=5 {
                 let [old, new] = [number - 1, number].map(|name| folder.join(name.to_string()));
                 fs::rename(old, new).unwrap();
