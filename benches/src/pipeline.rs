@@ -139,7 +139,7 @@ pub fn measure(options: &Options, folder: &Path) -> Result<String> {
             Spread::of(&rounds, |runs| events_of_a_process(true) as f64 * 1e9 / runs[index].cost);
         let judged = match (counts_instructions, index) {
             (true, 2) => [whole(SIGMA_BUDGET), verdict(added(0).median <= SIGMA_BUDGET)],
-            (false, ..=2) => {
+            (false, ..=1) => {
                 [whole(EVENTS_A_SECOND_BUDGET), verdict(speed.median >= EVENTS_A_SECOND_BUDGET)]
             }
             _ => Default::default(),

@@ -1,6 +1,7 @@
 #!/bin/sh
 # What `cargo xtask run --vm` runs: the agent, some harmless activity, and the latency table.
 mkfifo /run/messages
+echo 'root:*:20000::::::' >/etc/shadow
 agent run --events default,exit,file_unlink "$@" 2>/run/messages &
 agent=$!
 # Waits with builtins, which make no events of their own.
@@ -13,6 +14,7 @@ done
 echo "a note" >/tmp/note.txt
 cat /tmp/note.txt >/dev/null
 rm /tmp/note.txt
+cat /etc/shadow >/dev/null
 busybox nc -l -p 8080 &
 sleep 1
 busybox nc 127.0.0.1 8080 </dev/null

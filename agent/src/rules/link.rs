@@ -14,7 +14,8 @@ use super::set::{Correlation, Feed, Plan, Rule, RuleSet};
 use crate::lookup::Digests;
 
 const MAX_CHAIN: usize = 8;
-pub const TURNED_OFF: &str = "--disable-rule names it";
+/// A filter counts once for each rule and kind of event that it applies to.
+const MAX_FILTER_USES: usize = 500_000;
 
 struct Linker<'a> {
     set: RuleSet,
@@ -22,8 +23,11 @@ struct Linker<'a> {
     bodies: Vec<Body>,
     /// By id or name, in lower case. The rules of a collection may share one.
     by_handle: HashMap<String, (Place, Vec<usize>)>,
-    /// By rule: for a detection, what remains of it for each kind that can match.
-    by_kind: Vec<Vec<(Kind, Expression)>>,
+    /// By rule: for a detection, each kind that can match, with what remains of it and of its filters.
+    by_kind: Vec<Vec<(Kind, Vec<Expression>)>>,
+    filter_uses: usize,
+    /// By rule: how many correlations lead up to it, with itself.
+    depths: Vec<usize>,
     remarks: &'a mut Remarks,
 }
 
@@ -33,11 +37,13 @@ pub fn link(drafts: Vec<Draft>, options: &Options, remarks: &mut Remarks) -> Rul
         bodies: Vec::new(),
         by_handle: HashMap::new(),
         by_kind: vec![Vec::new(); drafts.len()],
+        filter_uses: 0,
+        depths: vec![0; drafts.len()],
         remarks,
     };
     drafts.into_iter().for_each(|draft| linker.enrol(draft));
     for rule in linker.chosen("--disable-rule", &options.disabled) {
-        linker.set.rules[rule].skipped = Some(TURNED_OFF.into());
+        linker.set.rules[rule].skipped = Some("--disable-rule names it".into());
     }
     let everyone = 0..linker.bodies.len();
     everyone.clone().for_each(|rule| linker.specialise(rule));
@@ -45,6 +51,9 @@ pub fn link(drafts: Vec<Draft>, options: &Options, remarks: &mut Remarks) -> Rul
     everyone.clone().for_each(|rule| linker.connect(rule, &mut Vec::new()));
     for rule in linker.chosen("--kill", &options.kill) {
         linker.arm(rule);
+    }
+    if linker.filter_uses > MAX_FILTER_USES {
+        return linker.set;
     }
     linker.set.plans.resize_with(Kind::COUNT, Plan::default);
     everyone.for_each(|rule| linker.schedule(rule, options.digests));
@@ -127,7 +136,8 @@ impl Linker<'_> {
         let expression = expression.with_trusted_exceptions(false);
         let remains =
             kinds.iter().map(|kind| (kind, expression.given(&|field| field.fixed_by(kind))));
-        self.by_kind[rule] = remains.filter(|(_, remains)| !remains.is(false)).collect();
+        self.by_kind[rule] =
+            remains.filter(|(_, it)| !it.is(false)).map(|(kind, it)| (kind, vec![it])).collect();
         self.set.rules[rule].kinds = self.by_kind[rule].iter().map(|&(kind, _)| kind).collect();
         if self.by_kind[rule].is_empty() {
             let fix = "check its `event.*` values, and that one kind of event has all its fields";
@@ -139,7 +149,7 @@ impl Linker<'_> {
     fn apply_filter(&mut self, filter: usize) {
         let Body::Filter(Filter { rules, kinds, keeps }) = &self.bodies[filter] else { return };
         let (names, kinds, keeps) = (rules.clone(), *kinds, keeps.with_trusted_exceptions(false));
-        if self.set.rules[filter].skipped.is_some() {
+        if self.set.rules[filter].skipped.is_some() || self.filter_uses > MAX_FILTER_USES {
             return;
         }
         self.remarks.enter(&self.set.rules[filter].place.file);
@@ -169,15 +179,20 @@ impl Linker<'_> {
                 }
             }
         }
-        for kind in kinds.iter() {
-            // Shared, since one filter may serve every rule.
-            let keeps = keeps.given(&|field| field.fixed_by(kind));
-            for &rule in &targets {
-                for (_, expression) in self.by_kind[rule].iter_mut().filter(|(its, _)| *its == kind)
-                {
-                    *expression = Expression::all(vec![expression.clone(), keeps.clone()]);
-                }
+        // Worked out once, since one filter may serve every rule.
+        let mut for_kind = [const { None }; Kind::COUNT];
+        for rule in targets {
+            for (kind, parts) in self.by_kind[rule].iter_mut().filter(|(it, _)| kinds.contains(*it))
+            {
+                let remains = || keeps.given(&|field| field.fixed_by(*kind));
+                parts.push(for_kind[*kind as usize].get_or_insert_with(remains).clone());
+                self.filter_uses += 1;
             }
+        }
+        if self.filter_uses > MAX_FILTER_USES {
+            let cause =
+                format!("filters apply to rules more than the limit of {MAX_FILTER_USES} times");
+            self.remarks.error(self.set.rules[filter].place.line, cause, "join some into one");
         }
     }
 
@@ -199,7 +214,7 @@ impl Linker<'_> {
             self.remarks.enter(&file);
             for input in self.referred(*line, name) {
                 if chain.contains(&input)
-                    || chain.len() > MAX_CHAIN
+                    || chain.len() + self.depths[input] > MAX_CHAIN
                     || self.set.rules[input].is_filter
                 {
                     let cause = format!(
@@ -213,6 +228,7 @@ impl Linker<'_> {
                     );
                 } else {
                     self.connect(input, chain);
+                    self.depths[rule] = self.depths[rule].max(self.depths[input] + 1);
                     inputs.push((step, input));
                 }
             }
@@ -290,7 +306,8 @@ impl Linker<'_> {
         let (needs, mut warn) = (&mut self.set.needs, |cause: &str, fix: &str| {
             self.remarks.add(rule.place.clone(), false, cause, fix);
         });
-        for (kind, expression) in std::mem::take(&mut self.by_kind[index]) {
+        for (kind, parts) in std::mem::take(&mut self.by_kind[index]) {
+            let expression = Expression::all(parts);
             needs.kinds = needs.kinds.union(Kinds::of(&[kind]));
             if !add_paths(kind, &expression, &mut needs.paths) {
                 let cause = format!(

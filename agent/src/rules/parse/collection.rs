@@ -1,5 +1,7 @@
 //! Rule collections: documents that share their parts through `action: global` and `repeat`.
 
+use std::collections::HashMap;
+
 use crate::rules::remarks::Remarks;
 use crate::yaml::{Node, Value};
 
@@ -52,11 +54,16 @@ pub fn expand(documents: Vec<Node>, remarks: &mut Remarks, each: &mut impl FnMut
 fn merged(base: Node, own: Node) -> Node {
     let value = match (base.value, own.value) {
         (Value::Map(mut entries), Value::Map(additions)) => {
+            let keys = entries.iter().map(|entry| entry.key.clone());
+            let places: HashMap<String, usize> = keys.zip(0..).collect();
             for mut addition in additions {
-                if let Some(index) = entries.iter().position(|entry| entry.key == addition.key) {
-                    addition.node = merged(entries.remove(index).node, addition.node);
+                match places.get(&addition.key).and_then(|&place| entries.get_mut(place)) {
+                    Some(entry) => {
+                        addition.node = merged(entry.node.clone(), addition.node);
+                        *entry = addition;
+                    }
+                    None => entries.push(addition),
                 }
-                entries.push(addition);
             }
             Value::Map(entries)
         }

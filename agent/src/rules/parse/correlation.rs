@@ -66,7 +66,10 @@ pub fn read(document: &Node, section: &Node, remarks: &mut Remarks) -> Option<Dr
     let method =
         remarks.required(section, "type", "one such as `type: event_count`").and_then(|node| {
             let word = remarks.text(node, "type")?;
-            word.parse().ok().or_else(|| remarks.unknown(node.line, "type", word, &TYPES))
+            word.to_lowercase()
+                .parse()
+                .ok()
+                .or_else(|| remarks.unknown(node.line, "type", word, &TYPES))
         });
     let span =
         remarks.required(section, "timespan", "one such as `timespan: 5m`").and_then(|node| {

@@ -10,6 +10,8 @@ use crate::yaml::{Node, Value};
 
 const MAX_CONDITION_BYTES: usize = 4096;
 const MAX_BRACKETS: usize = 32;
+const MAX_SELECTIONS: usize = 1000;
+const MAX_CONDITIONS: usize = 64;
 /// In one rule set. A selection counts each time that a condition uses it.
 const MAX_TESTS: usize = 500_000;
 
@@ -37,6 +39,15 @@ impl Compiler {
         kinds: Kinds,
     ) -> Option<Detection> {
         let errors = self.remarks.errors;
+        let conditions = section.get("condition").map_or(1, |node| node.items().len());
+        if section.entries().is_some_and(|entries| entries.len() > MAX_SELECTIONS)
+            || !(1..=MAX_CONDITIONS).contains(&conditions)
+        {
+            let cause = format!(
+                "a rule takes up to {MAX_SELECTIONS} selections, and 1 to {MAX_CONDITIONS} conditions"
+            );
+            return self.remarks.refuse(section.line, cause, "keep within that");
+        }
         let mut selections = Vec::new();
         for entry in section.entries().unwrap_or_default() {
             if entry.key == "timeframe" {
