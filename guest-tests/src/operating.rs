@@ -160,6 +160,13 @@ fn a_command_is_watched_alone_and_gives_its_status() {
 fn a_command_gets_the_stop_signal() {
     let mut agent = Agent::start(&["--events", "exit", "--", "sleep", "600"]);
     agent.settled();
+    let of_agent =
+        |file: String| fs::read_to_string(format!("/proc/{}/{file}", agent.pid())).unwrap();
+    let child = wait_for("the command", || {
+        Some(of_agent(format!("task/{}/children", agent.pid()))).filter(|it| !it.is_empty())
+    });
+    let of_child = fs::read_to_string(format!("/proc/{}/status", child.trim())).unwrap();
+    assert!(of_child.contains("THP_enabled:\t1"), "it mustn't inherit the agent's memory settings");
     agent.signal(Signal::TERM);
     assert_eq!(agent.ended().code(), Some(143));
     assert_eq!(agent.written().column("process.exit_signal"), [15]);

@@ -10,6 +10,7 @@ use aya::maps::{MapData, RingBuf};
 
 use super::canary;
 use super::coverage::{self, Verdict};
+use super::memory;
 use super::outputs::Outputs;
 use super::router::Router;
 use super::stream::Stream;
@@ -97,7 +98,7 @@ impl Instance {
             state_dir: state_dir.into(),
         };
         instance.test_self();
-        return_freed_memory();
+        memory::return_freed();
         Ok(instance)
     }
 
@@ -120,7 +121,7 @@ impl Instance {
         if before.union(after) != before {
             self.test_self();
         }
-        return_freed_memory();
+        memory::return_freed();
         Ok(())
     }
 
@@ -186,13 +187,4 @@ fn describe_host() -> Host {
             |id| id.chars().filter(char::is_ascii_hexdigit).collect(),
         ),
     }
-}
-
-/// Parsing the kernel's BTF or many rules takes tens of megabytes, which glibc would keep.
-pub fn return_freed_memory() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: the call has no preconditions.
-    unsafe {
-        libc::malloc_trim(0)
-    };
 }

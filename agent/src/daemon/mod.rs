@@ -6,6 +6,7 @@ pub mod coverage;
 pub mod dry_run;
 mod event_loop;
 mod instance;
+mod memory;
 mod outputs;
 pub mod passwd;
 mod reload;
@@ -26,6 +27,7 @@ use tokio::sync::Notify;
 use self::command::Watched;
 use self::event_loop::{EventLoop, StopSignals, forward_debug_log};
 pub use self::instance::Instance;
+use self::memory::HugePages;
 use self::outputs::Outputs;
 use self::router::Router;
 use crate::allowlist;
@@ -74,6 +76,7 @@ impl Error {
 
 /// Returns the exit code. With a command, watches only that and returns its code.
 pub fn run(config: &Config, command: &[OsString]) -> Result<u8, Error> {
+    let huge_pages = HugePages::disable();
     let watches = Watches::new(config.events, &config.watch_open, &config.watch_write)?;
     config.allowlist.check_size()?;
     let (loaded, watch) = reload::load_watched(&config.rules);
@@ -127,7 +130,7 @@ pub fn run(config: &Config, command: &[OsString]) -> Result<u8, Error> {
         announce(&instance);
         let command = command
             .split_first()
-            .map(|(program, args)| Watched::spawn(program, args))
+            .map(|(program, args)| huge_pages.restored_during(|| Watched::spawn(program, args)))
             .transpose()?;
 
         let (patrol, rootkit_interval) = (None, config.rootkit_interval);
@@ -157,11 +160,10 @@ fn announce(instance: &Instance) {
     }
     let attached = instance.sensor.hooks.iter().filter(|state| state.attached.is_some()).count();
     let rules = instance.stream.router.detector.rules();
-    if !rules.rules.is_empty() {
-        log::info!("{rules}");
-    }
     match &instance.sensor.lsm {
-        Ok(()) => log::info!("{state}: {attached} hooks, through the BPF LSM"),
-        Err(refusal) => log::info!("{state}: {attached} hooks, through kprobes, because {refusal}"),
+        Ok(()) => log::info!("{state}: {rules}, {attached} hooks, through the BPF LSM"),
+        Err(refusal) => {
+            log::info!("{state}: {rules}, {attached} hooks, through kprobes, because {refusal}")
+        }
     }
 }

@@ -8,7 +8,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
-use super::instance::return_freed_memory;
+use super::memory;
 use super::watch::Watch;
 use crate::control::status::Problem;
 use crate::diagnostics::counted;
@@ -57,7 +57,7 @@ pub fn start(options: Options, first: (String, Watch)) -> io::Result<mpsc::Recei
                 // The event loop has ended if this fails.
                 let _ = sender.send(outcome(loaded)).await;
             }
-            return_freed_memory();
+            memory::return_freed();
         }
     });
     Ok(outcomes)

@@ -175,7 +175,7 @@ impl Lookups {
             awaits,
             deadline_ns: clock::monotonic_ns() + MAX_WAIT_NS,
         });
-        if self.held.len() > MAX_HELD_EVENTS
+        if self.held.len() >= MAX_HELD_EVENTS
             && let Some(oldest) = self.held.pop_front()
         {
             self.missed += u64::from(oldest.awaits.is_some());

@@ -98,7 +98,7 @@ impl fmt::Display for RuleSet {
         let (active, skipped) = self.counts();
         out.write_str(&counted(active, "rule"))?;
         if skipped > 0 {
-            write!(out, ", and {skipped} skipped, which `agent rules list` explains")?;
+            write!(out, " and {skipped} skipped (see `agent rules list`)")?;
         }
         Ok(())
     }

@@ -15,6 +15,8 @@ pub const ALERTS: usize = Kind::COUNT;
 pub const ROWS: usize = ALERTS + 1;
 
 const BATCH_BYTES: usize = 60 * 1024;
+/// With room for the event that fills it.
+const BATCH_CAPACITY: usize = 64 * 1024;
 const MAX_QUEUED_BYTES: usize = 2 << 20;
 /// Only alerts may take this much more, so that a flood of events can't push them out.
 const ALERT_HEADROOM: usize = 1 << 20;
@@ -45,6 +47,12 @@ impl Batch {
         self.bytes.len() >= BATCH_BYTES
     }
 
+    /// To follow this one. In a burst, growing each anew would copy it and scatter the heap.
+    fn successor(&self) -> Self {
+        let capacity = if self.is_full() { BATCH_CAPACITY } else { 0 };
+        Self { bytes: Vec::with_capacity(capacity), marks: Vec::with_capacity(self.marks.len()) }
+    }
+
     /// Moves the alerts into a batch of their own, and leaves only the marks of the rest.
     fn split_off_alerts(&mut self) -> Self {
         let (mut alerts, mut start) = (Self::default(), 0);
@@ -61,7 +69,7 @@ impl Batch {
 
     fn clear(&mut self) {
         self.bytes.clear();
-        self.bytes.shrink_to(2 * BATCH_BYTES);
+        self.bytes.shrink_to(BATCH_CAPACITY);
         self.marks.clear();
     }
 }
@@ -141,7 +149,8 @@ impl Queue {
         let patience = if state.stalled { Duration::ZERO } else { PATIENCE };
         let (mut state, has_room) = self.wait_below(state, MAX_QUEUED_BYTES, patience);
         let taken = if has_room && !state.closed {
-            std::mem::replace(batch, state.spare.pop().unwrap_or_default())
+            let next = state.spare.pop().unwrap_or_else(|| batch.successor());
+            std::mem::replace(batch, next)
         } else {
             state.stalled = !has_room;
             let has_headroom =
