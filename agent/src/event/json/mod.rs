@@ -7,10 +7,8 @@ use std::rc::Rc;
 use agent_common::kind::Kind;
 use serde_json::Value;
 
-#[cfg(test)]
-pub use self::members::Content;
+pub use self::members::{Content, Node, address, nest};
 use self::members::{Members, close, word};
-pub use self::members::{Node, address, nest};
 use super::escape::append;
 use super::fields::{ACTOR_FIELDS, ALERT_FIELDS, Field, HOST_OBJECTS, event_fields};
 use super::{Actor, Alert, Event, FORMAT_VERSION, LossSummary, Outcome};
@@ -34,9 +32,7 @@ impl<S> Plan<S> {
         let mut plan = Self { shared: Vec::new(), rest: Vec::new() };
         for node in nest(fields) {
             match node.content {
-                members::Content::Object(members) if node.name == SHARED_OBJECT => {
-                    plan.shared = members
-                }
+                Content::Object(members) if node.name == SHARED_OBJECT => plan.shared = members,
                 _ => plan.rest.push(node),
             }
         }
