@@ -27,6 +27,8 @@ mod sigmahq;
 mod support;
 mod system;
 
+use std::fs;
+use std::io::{self, Write};
 use std::path::Path;
 
 use libtest_mimic::{Arguments, Trial};
@@ -51,6 +53,13 @@ macro_rules! tests {
     };
 }
 use tests;
+
+/// It outlasts a boot. After the emulator has crashed a guest, the tests go on where they were.
+const PASSED: &str = "/job/passed";
+
+fn note_pass(name: &str) -> io::Result<()> {
+    writeln!(fs::File::options().append(true).create(true).open(PASSED)?, "{name}")
+}
 
 fn main() {
     support::imitate::act_if_told();
@@ -85,6 +94,8 @@ fn main() {
         rootkit::TESTS,
     ];
     let mut all = all.concat();
+    let passed = fs::read_to_string(PASSED).unwrap_or_default();
+    all.retain(|test| !passed.lines().any(|name| name == test.name));
     all.sort_by_key(|test| test.is_alone);
     let trial = |Test { name, body, is_alone, needs }| {
         let can_run = in_guest && needs.iter().all(|file| Path::new(file).exists());
@@ -96,7 +107,7 @@ fn main() {
                 support::stop_shared_agent();
             }
             body();
-            Ok(())
+            Ok(note_pass(name)?)
         };
         Trial::test(name.trim_start_matches("guest_tests::"), run).with_ignored_flag(!can_run)
     };
@@ -105,6 +116,7 @@ fn main() {
     let conclusion = libtest_mimic::run(&arguments, all.into_iter().map(trial).collect());
     support::stop_shared_agent();
     if in_guest
+        && passed.is_empty()
         && !arguments.list
         && conclusion.num_passed + conclusion.num_failed + conclusion.num_ignored == 0
     {

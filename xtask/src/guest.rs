@@ -1,6 +1,6 @@
 //! Boots a throw-away guest, with no network card, and runs a script in it as root.
 
-use std::io::{BufRead, BufReader, IsTerminal, stdout};
+use std::io::{BufRead, BufReader, IsTerminal, Read, stdout};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -14,6 +14,10 @@ use crate::setup;
 use crate::shell::{command, step};
 
 const TIME_LIMIT: Duration = Duration::from_secs(60 * 60);
+/// While one emulated CPU patches the kernel's code, as attaching a hook does, QEMU before 8.1
+/// can let the other run a stale copy of it. That hits a breakpoint which is no longer there.
+const STALE_CODE_CRASH: &str = "Oops: int3";
+const MAX_BOOTS: usize = 3;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Boot {
@@ -66,6 +70,25 @@ pub struct Job<'a> {
     pub script: &'a str,
 }
 
+#[derive(PartialEq)]
+enum Ending {
+    Done,
+    /// Nothing had failed until then.
+    EmulatorFault,
+}
+
+/// Shows a guest's output, with its name before each line.
+fn relay(output: impl Read, name: &str) -> Ending {
+    let (mut has_failed, mut has_crashed) = (false, false);
+    for line in BufReader::new(output).split(b'\n').map_while(Result::ok) {
+        let line = String::from_utf8_lossy(&line);
+        println!("{name:<6} | {line}");
+        has_failed |= line.contains("FAILED");
+        has_crashed |= line.contains(STALE_CODE_CRASH);
+    }
+    if has_crashed && !has_failed { Ending::EmulatorFault } else { Ending::Done }
+}
+
 /// `/dev/kvm` can exist on a CPU that can't use it.
 pub fn has_kvm() -> bool {
     let cpu = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
@@ -82,7 +105,7 @@ impl Job<'_> {
         let result = self
             .prepare(&folder)
             .and_then(|()| kernel.write_initramfs(&busybox, &folder.join("initramfs")));
-        let result = result.and_then(|()| self.boot(&kernel, &folder));
+        let result = result.and_then(|()| self.boot_until_done(&kernel, &folder));
         setup::remove_folder(&folder)?;
         result
     }
@@ -155,17 +178,26 @@ impl Job<'_> {
         qemu
     }
 
-    fn boot(&self, kernel: &Kernel, folder: &Path) -> Result<()> {
+    /// The job's folder outlasts a boot, so a script can note there how far it has come.
+    fn boot_until_done(&self, kernel: &Kernel, folder: &Path) -> Result<()> {
+        for _ in 0..MAX_BOOTS {
+            if self.boot(kernel, folder)? == Ending::Done {
+                return Ok(());
+            }
+            step(&format!(
+                "The emulator ran stale code and crashed the guest ({})",
+                self.boot.describe()
+            ));
+        }
+        bail!("the guest ({}) crashed {MAX_BOOTS} times", self.boot.describe())
+    }
+
+    fn boot(&self, kernel: &Kernel, folder: &Path) -> Result<Ending> {
         step(&format!("Booting a guest: {}", self.boot.describe()));
         let mut qemu =
             self.qemu(kernel, folder).spawn().context("cannot start qemu-system-x86_64")?;
         let name = self.boot.name();
-        let relay = qemu.stdout.take().map(|output| {
-            let lines = BufReader::new(output).split(b'\n').map_while(Result::ok);
-            thread::spawn(move || {
-                lines.for_each(|line| println!("{name:<6} | {}", String::from_utf8_lossy(&line)))
-            })
-        });
+        let relay = qemu.stdout.take().map(|output| thread::spawn(move || relay(output, &name)));
         let started = Instant::now();
         while qemu.try_wait()?.is_none() {
             if self.mode != Mode::Interactive && started.elapsed() > TIME_LIMIT {
@@ -175,7 +207,11 @@ impl Job<'_> {
             }
             thread::sleep(Duration::from_millis(100));
         }
-        ensure!(relay.is_none_or(|relay| relay.join().is_ok()), "cannot show the guest's output");
+        let relayed = relay.map_or(Ok(Ending::Done), |relay| relay.join()).ok();
+        if relayed.context("cannot show the guest's output")? == Ending::EmulatorFault && !has_kvm()
+        {
+            return Ok(Ending::EmulatorFault);
+        }
         let status = fs::read_to_string(folder.join("status"))
             .context("the guest stopped before its job ended")?;
         ensure!(
@@ -184,6 +220,6 @@ impl Job<'_> {
             self.boot.describe(),
             status.trim()
         );
-        Ok(())
+        Ok(Ending::Done)
     }
 }

@@ -6,14 +6,12 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use rsigma_parser::{Modifier, SigmaString, SpecialChar, StringPart};
 
+use super::Refusal;
 use crate::rules::matching::Piece;
 
 const MAX_VARIANTS: usize = 4096;
 const MAX_BYTES_OF_VARIANTS: usize = 1 << 20;
 const DASHES: [&str; 5] = ["-", "/", "\u{2013}", "\u{2014}", "\u{2015}"];
-
-/// A cause and a fix.
-type Refusal = (String, &'static str);
 
 /// The patterns that a value stands for. An event must match one of them.
 pub fn variants(

@@ -6,6 +6,7 @@ pub mod correlation;
 mod detection;
 mod encoding;
 mod item;
+mod modifiers;
 pub mod source;
 
 use std::collections::HashMap;
@@ -21,7 +22,7 @@ use super::remarks::{Place, Remarks, misspelt};
 use crate::event::{Level, RuleInfo};
 use crate::yaml::Node;
 
-/// The keys of a document. Sigma allows others, so only a near miss is an error.
+/// The keys of a document. Sigma allows others, so only a near miss is remarked on.
 const KEYS: [&str; 23] = [
     "title",
     "id",
@@ -47,8 +48,13 @@ const KEYS: [&str; 23] = [
     "generate",
     "action",
 ];
+/// Those that change what a rule does. A near miss of another may be someone's own key.
+const DECISIVE_KEYS: [&str; 5] = ["level", "logsource", "detection", "correlation", "filter"];
 const LEVELS: [&str; 5] = ["informational", "low", "medium", "high", "critical"];
 const PLACEHOLDERS_KEY: &str = "vars";
+
+/// A cause and a fix.
+type Refusal = (String, &'static str);
 
 /// A document that has been read, but not yet linked to those that it names.
 pub struct Draft {
@@ -126,8 +132,11 @@ impl Compiler {
         };
         let errors = self.remarks.errors;
         for entry in entries.iter().filter(|entry| !KEYS.contains(&&*entry.key)) {
-            if misspelt(&entry.key, KEYS).is_some() {
-                self.remarks.unknown::<()>(entry.line, "key", &entry.key, &KEYS);
+            if let Some(meant) = misspelt(&entry.key, KEYS) {
+                let (place, is_error) =
+                    (self.remarks.place(entry.line), DECISIVE_KEYS.contains(&meant));
+                let cause = format!("unknown key `{}`", entry.key);
+                self.remarks.add(place, is_error, cause, format_args!("did you mean `{meant}`?"));
             }
         }
         let handle = |key| Some((document.entry(key)?.line, document.get(key)?.text()?.to_owned()));

@@ -86,6 +86,15 @@ fn its_rules_raise_their_own_alerts_only_with_generate() {
 }
 
 #[test]
+fn turning_one_off_does_not_let_its_rules_speak() {
+    let options =
+        Options { without_builtin: true, disabled: vec!["x".into()], ..Options::default() };
+    let set = compiled_with(&correlation("temporal", "a, b", ""), options).set;
+    assert_eq!(set.counts(), (0, 3));
+    assert!(alerts(set, Duration::ZERO, events("0a 1b")).is_empty());
+}
+
+#[test]
 fn correlations_chain_in_any_order_of_documents() {
     let outer = "title: y\ncorrelation: {type: temporal_ordered, rules: [x, z], group-by: [User], timespan: 1m}\n";
     let text = [

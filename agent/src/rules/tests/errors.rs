@@ -107,6 +107,12 @@ fn a_bad_filter_or_correlation_is_refused_at_its_line() {
 }
 
 #[test]
+fn a_key_of_ones_own_is_allowed() {
+    let loaded = compiled(&(rule("r", "exec", "{Image: /a}") + "simulation: [a]\nscore: 5\n"));
+    assert!(matches!(&loaded.remarks[..], [it] if !it.is_error && it.text.contains("`scope`")));
+}
+
+#[test]
 fn every_error_is_reported_at_once() {
     let text = rule("a", "exec", "{Imag: a, User|rx: a, ProcessId: [x, y]}")
         + &rule("b", "exec", "{Usr: a}");

@@ -1,21 +1,20 @@
 //! Joins drafts into a rule set: filters to their rules, rules to their correlations, and each
 //! rule to the kinds of event that can match it.
 
+mod correlations;
+mod filters;
+
 use std::collections::HashMap;
 
 use agent_common::kind::{Kind, Kinds};
 
+use self::filters::MAX_FILTER_USES;
 use super::Options;
-use super::field::FieldId;
 use super::matching::{Expression, Index, add_paths};
-use super::parse::{Body, Draft, Filter, correlation, field_named};
+use super::parse::{Body, Draft};
 use super::remarks::{Place, Remarks, suggest};
-use super::set::{Correlation, Feed, Plan, Rule, RuleSet};
+use super::set::{Plan, Rule, RuleSet};
 use crate::lookup::Digests;
-
-const MAX_CHAIN: usize = 8;
-/// A filter counts once for each rule and kind of event that it applies to.
-const MAX_FILTER_USES: usize = 500_000;
 
 struct Linker<'a> {
     set: RuleSet,
@@ -144,145 +143,6 @@ impl Linker<'_> {
             let place = self.set.rules[rule].place.clone();
             self.remarks.add(place, true, "no event can match this rule", fix);
         }
-    }
-
-    fn apply_filter(&mut self, filter: usize) {
-        let Body::Filter(Filter { rules, kinds, keeps }) = &self.bodies[filter] else { return };
-        let (names, kinds, keeps) = (rules.clone(), *kinds, keeps.with_trusted_exceptions(false));
-        if self.set.rules[filter].skipped.is_some() || self.filter_uses > MAX_FILTER_USES {
-            return;
-        }
-        self.remarks.enter(&self.set.rules[filter].place.file);
-        let mut targets: Vec<usize> =
-            if names.is_none() { (0..self.bodies.len()).collect() } else { Vec::new() };
-        for (line, name) in names.unwrap_or_default() {
-            for rule in self.referred(line, &name) {
-                let Rule { label, kinds: its_kinds, .. } = &self.set.rules[rule];
-                match self.bodies[rule] {
-                    Body::Correlation(_) | Body::Filter(_) => {
-                        self.remarks.error(
-                            line,
-                            format_args!("`{name}` is not a detection rule"),
-                            "filter the rules that it names",
-                        );
-                    }
-                    Body::Detection { .. } if !its_kinds.intersects(kinds) => {
-                        let cause =
-                            format_args!("`{name}` has another log source than this filter");
-                        self.remarks.error(
-                            line,
-                            cause,
-                            format_args!("give the filter the category {label}, or none"),
-                        );
-                    }
-                    _ => targets.push(rule),
-                }
-            }
-        }
-        // Worked out once, since one filter may serve every rule.
-        let mut for_kind = [const { None }; Kind::COUNT];
-        for rule in targets {
-            for (kind, parts) in self.by_kind[rule].iter_mut().filter(|(it, _)| kinds.contains(*it))
-            {
-                let remains = || keeps.given(&|field| field.fixed_by(*kind));
-                parts.push(for_kind[*kind as usize].get_or_insert_with(remains).clone());
-                self.filter_uses += 1;
-            }
-        }
-        if self.filter_uses > MAX_FILTER_USES {
-            let cause =
-                format!("filters apply to rules more than the limit of {MAX_FILTER_USES} times");
-            self.remarks.error(self.set.rules[filter].place.line, cause, "join some into one");
-        }
-    }
-
-    /// Links a correlation after those that feed it. `chain` are the ones that wait for it.
-    fn connect(&mut self, rule: usize, chain: &mut Vec<usize>) {
-        if !matches!(self.bodies[rule], Body::Correlation(_))
-            || self.set.rules[rule].skipped.is_some()
-        {
-            return;
-        }
-        let Body::Correlation(draft) = std::mem::replace(&mut self.bodies[rule], Body::Broken)
-        else {
-            return;
-        };
-        let file = self.set.rules[rule].place.file.clone();
-        let mut inputs = Vec::new();
-        chain.push(rule);
-        for (step, (line, name)) in draft.rules.iter().enumerate() {
-            self.remarks.enter(&file);
-            for input in self.referred(*line, name) {
-                if chain.contains(&input)
-                    || chain.len() + self.depths[input] > MAX_CHAIN
-                    || self.set.rules[input].is_filter
-                {
-                    let cause = format!(
-                        "`{name}` is a filter, leads back here, or makes a chain of more than {MAX_CHAIN}"
-                    );
-                    self.remarks.add(
-                        Place { file: file.clone(), line: *line },
-                        true,
-                        cause,
-                        "name another rule",
-                    );
-                } else {
-                    self.connect(input, chain);
-                    self.depths[rule] = self.depths[rule].max(self.depths[input] + 1);
-                    inputs.push((step, input));
-                }
-            }
-        }
-        chain.pop();
-        self.remarks.enter(&file);
-        self.feed(rule, draft, &inputs);
-    }
-
-    /// `inputs` are the correlation's rules, each with its step.
-    fn feed(&mut self, rule: usize, draft: correlation::Draft, inputs: &[(usize, usize)]) {
-        let rules = &mut self.set.rules;
-        for alias in &draft.aliases {
-            if !draft.rules.iter().any(|(_, name)| *name == alias.rule)
-                && !inputs.iter().any(|&(_, input)| rules[input].is_called(&alias.rule))
-            {
-                let names: Vec<_> = draft.rules.iter().map(|(_, name)| &**name).collect();
-                self.remarks.unknown::<()>(alias.line, "rule", &alias.rule, &names);
-            }
-        }
-        for &(_, input) in inputs {
-            // A user's correlation doesn't silence a built-in rule.
-            rules[input].alerts &=
-                draft.generate || rules[input].info.is_builtin() != rules[rule].info.is_builtin();
-        }
-        if let Some(&(step, _)) = inputs.iter().find(|&&(_, input)| rules[input].skipped.is_some())
-        {
-            rules[rule].skipped = Some(format!("its rule {} is skipped", draft.rules[step].1));
-            return;
-        }
-        let correlation = self.set.correlations.len();
-        for &(step, input) in inputs {
-            let kinds = rules[input].kinds;
-            // A rule with errors has no kinds.
-            let known = if kinds == Kinds::default() { Kinds::ALL } else { kinds };
-            let mut resolve = |(line, name): &(usize, String)| {
-                let alias = draft
-                    .aliases
-                    .iter()
-                    .find(|it| it.name == *name && rules[input].is_called(&it.rule));
-                let (line, name) = alias.map_or((*line, name), |alias| (alias.line, &alias.field));
-                field_named(name, known, line, self.remarks).map(FieldId::single)
-            };
-            let group_by: Vec<_> = draft.group_by.iter().filter_map(&mut resolve).collect();
-            let fields = draft.fields.iter().filter_map(&mut resolve).collect();
-            rules[rule].kinds = rules[rule].kinds.union(kinds);
-            rules[rule].distinct_by.extend(&group_by);
-            rules[input].feeds.push(Feed { correlation, step, group_by, fields });
-        }
-        self.set.correlations.push(Correlation {
-            rule,
-            condition: draft.condition,
-            fingerprint: draft.fingerprint,
-        });
     }
 
     fn arm(&mut self, rule: usize) {
