@@ -14,6 +14,11 @@ pub fn monotonic_ns() -> u64 {
     read(ClockId::Monotonic) as u64
 }
 
+/// What all threads of this process have used.
+pub fn cpu_ns() -> u64 {
+    read(ClockId::ProcessCPUTime) as u64
+}
+
 /// Nanoseconds since 1970.
 pub fn wall_ns() -> i64 {
     read(ClockId::Realtime)

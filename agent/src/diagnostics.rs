@@ -29,7 +29,7 @@ impl Log for StandardError {
         };
         let mut line = format!("agent: {label}{}", record.args());
         if record.level() < Level::Debug {
-            line = line.replace(char::is_control, " ");
+            line = printable(&line);
         }
         line.push('\n');
         let stderr = io::stderr();
@@ -64,4 +64,9 @@ pub fn reason(error: &io::Error) -> String {
 /// As in `1 rule` and `2 rules`.
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Text from a file or a process must not drive a terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
 }

@@ -7,13 +7,12 @@ use std::sync::Arc;
 
 use agent_common::kind::Kind;
 use agent_common::records::ProcessKey;
-use rustix::time::{ClockId, clock_gettime};
 use serde_json::{Value, json};
 
 use super::outputs::Outputs;
 use super::router::Router;
 use super::{Error, check_rules};
-use crate::clock::SECOND_NS;
+use crate::clock::cpu_ns;
 use crate::enrich::{Enricher, Users};
 use crate::event::Host;
 use crate::event::fixtures::{self as record, CGROUP_ID, DIRECTORY, DIRECTORY_ID, key};
@@ -70,11 +69,6 @@ fn start(pid: u32, parent: ProcessKey, line: &str) -> (ProcessKey, Vec<Vec<u8>>)
     let (process, args) = (key(pid, parent.exec_count + 1), line.split(' ').collect::<Vec<_>>());
     let exec = record::exec_with(process, parent, args[0], &args, ENVIRONMENT);
     (process, vec![record::fork(key(pid, parent.exec_count), parent), exec])
-}
-
-fn cpu_ns() -> u64 {
-    let time = clock_gettime(ClockId::ProcessCPUTime);
-    time.tv_sec as u64 * SECOND_NS + time.tv_nsec as u64
 }
 
 impl DryRun {

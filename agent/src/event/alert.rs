@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 pub use rsigma_parser::Level;
 
-use crate::diagnostics::counted;
+use crate::diagnostics::{counted, printable};
 
 /// What a rule says about itself.
 #[derive(Debug)]
@@ -97,9 +97,9 @@ pub struct Alert {
 impl fmt::Display for Alert {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let level = self.rule.level.as_str().to_uppercase();
-        write!(out, "{level} {}", self.rule.title.replace(char::is_control, " "))?;
+        write!(out, "{level} {}", printable(&self.rule.title))?;
         if let Some(author) = self.rule.author.as_ref().filter(|_| !self.rule.is_builtin()) {
-            write!(out, ", by {}", author.replace(char::is_control, " "))?;
+            write!(out, ", by {}", printable(author))?;
         }
         if self.is_repeat {
             write!(out, " ({})", counted(self.count as usize, "more time"))?;

@@ -42,10 +42,14 @@ impl Text {
         (!self.file_name().is_empty()).then_some(self)
     }
 
-    /// What follows the last `/`.
     pub fn file_name(&self) -> &[u8] {
-        self.bytes.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
+        file_name(&self.bytes)
     }
+}
+
+/// What follows the last `/`.
+pub fn file_name(path: &[u8]) -> &[u8] {
+    path.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
 }
 
 /// A name that the kernel keeps in a fixed array, up to its terminator.

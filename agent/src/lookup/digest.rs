@@ -28,6 +28,10 @@ fn nanoseconds(seconds: i64, nanoseconds: i64) -> u64 {
     (seconds as u64).wrapping_mul(SECOND_NS).wrapping_add(nanoseconds as u64)
 }
 
+pub fn hexadecimal(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 impl Job {
     /// The device isn't compared, since overlayfs and btrfs show other ones than the kernel has.
     /// A running program can't be written to, so its change time may have moved.
@@ -57,7 +61,6 @@ impl Job {
             sha256.update(&buffer[..count]);
             md5.iter_mut().for_each(|md5| md5.update(&buffer[..count]));
         }
-        let hexadecimal = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect();
         let digests = Found::Digests {
             sha256: hexadecimal(&sha256.finalize()),
             md5: md5.map(|md5| hexadecimal(&md5.finalize())),

@@ -22,6 +22,7 @@ use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashSet};
 use tokio::sync::Notify;
 
+pub use self::digest::hexadecimal;
 use crate::clock::{self, SECOND_NS};
 use crate::enrich::recent::Recent;
 use crate::event::{Detail, Event, Found, Text};
@@ -175,6 +176,7 @@ impl Lookups {
             awaits,
             deadline_ns: clock::monotonic_ns() + MAX_WAIT_NS,
         });
+        // One more would double the queue's memory.
         if self.held.len() >= MAX_HELD_EVENTS
             && let Some(oldest) = self.held.pop_front()
         {

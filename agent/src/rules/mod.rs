@@ -29,7 +29,7 @@ use self::parse::{Compiler, Draft};
 pub use self::remarks::Remark;
 use self::remarks::Remarks;
 pub use self::set::RuleSet;
-use crate::lookup::Digests;
+use crate::lookup::{Digests, hexadecimal};
 use crate::yaml;
 
 /// Which rules to load.
@@ -99,7 +99,7 @@ fn compile(files: &[File], options: &Options, compiler: &mut Compiler) -> RuleSe
     // They are for any host, so they name a path in every spelling.
     compiler.paths.clear();
     files.iter().for_each(|file| add(file, compiler));
-    let digest = digest.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
+    let digest = hexadecimal(&digest.finalize());
     RuleSet { digest, ..link::link(drafts, options, &mut compiler.remarks) }
 }
 

@@ -3,6 +3,7 @@
 use agent_common::kind::Kind;
 
 use super::field::{FieldId, Part, View};
+use crate::event::file_name;
 
 /// A live event or a recorded one.
 pub trait Subject: Clone {
@@ -191,6 +192,6 @@ fn derive(view: View, whole: &[u8], out: &mut Vec<u8>) {
     if let View::Labelled(label) = view {
         out.extend(label.as_bytes().iter().chain(whole));
     } else {
-        out.extend_from_slice(whole.rsplit(|&byte| byte == b'/').next().unwrap_or_default());
+        out.extend_from_slice(file_name(whole));
     }
 }

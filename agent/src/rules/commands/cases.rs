@@ -8,9 +8,8 @@ use std::time::Duration;
 use agent_common::kind::Kind;
 use serde_json::Value as Json;
 
-use super::listing::printable;
 use crate::clock::SECOND_NS;
-use crate::diagnostics::counted;
+use crate::diagnostics::{counted, printable};
 use crate::event::{Alert, RuleInfo};
 use crate::rules::parse::field_named;
 use crate::rules::recorded::Recorded;

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use agent_common::kind::{Kind, Kinds};
 use serde_json::json;
 
-use crate::diagnostics::counted;
+use crate::diagnostics::{counted, printable};
 use crate::rules::field::FieldId;
 use crate::rules::parse::source;
 use crate::rules::remarks::Remarks;
@@ -16,11 +16,6 @@ const FORMAT_VERSION: u32 = 1;
 
 fn chosen(set: &RuleSet, builtin: bool) -> impl Iterator<Item = &Rule> {
     set.rules.iter().filter(move |rule| rule.info.is_builtin() == builtin)
-}
-
-/// A rule's text may come from anywhere, and must not drive a terminal.
-pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
 }
 
 pub fn summary(

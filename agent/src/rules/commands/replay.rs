@@ -6,10 +6,9 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::listing::printable;
 use super::{Error, Others, report, valid};
 use crate::config::FoldWindow;
-use crate::diagnostics::{counted, reason};
+use crate::diagnostics::{counted, printable, reason};
 use crate::event::json::JsonWriter;
 use crate::event::{Alert, FORMAT_VERSION};
 use crate::rules::field::FieldId;
