@@ -15,6 +15,7 @@ crate::tests! {
     sharing an agent: []
     alone: [
         faults_34_35_a_reload_is_atomic_and_a_failed_one_keeps_the_old_rules,
+        a_watched_command_loses_no_event_to_a_reloads_self_test,
     ]
 }
 
@@ -112,4 +113,25 @@ fn faults_34_35_a_reload_is_atomic_and_a_failed_one_keeps_the_old_rules() {
     let mut versions = of_the_load.column("rule.id");
     versions.dedup();
     assert_eq!(versions, ["first", "second", "third"]);
+}
+
+fn a_watched_command_loses_no_event_to_a_reloads_self_test() {
+    let (folder, work) = (scratch(), scratch());
+    fs::write(folder.join("a.yml"), rule("first", "exec", "{Image: /none}")).unwrap();
+    // Only builtins, so that every event is the command's own. The inner loop slows it down.
+    let script = format!(
+        "cd {}; n=0; until [ -e stop ]; do : >$n; n=$((n + 1)); i=0; \
+         while [ $i -lt 100 ]; do i=$((i + 1)); done; done",
+        text(&work)
+    );
+    let flags = ["--events", "file_create", "--hash", "none", "--rules", text(&folder)];
+    let mut agent = Agent::start(&[&flags[..], &["--", "sh", "-c", &script]].concat());
+    wait_for("the command", || work.join("0").exists().then_some(()));
+    fs::write(folder.join("b.yml"), rule("mode", "file_chmod", "{file.mode: '0777'}")).unwrap();
+    caught_up(&agent, &folder).has(json!({ "rules.events.file_chmod": "verified" }));
+    fs::write(work.join("stop"), "").unwrap();
+    assert_eq!(agent.ended().code(), Some(0));
+    let made = fs::read_dir(&work).unwrap().count() - 1;
+    let names: Vec<_> = (0..made).map(|number| number.to_string()).collect();
+    assert_eq!(agent.written().action("file_create").column("file.name"), names);
 }

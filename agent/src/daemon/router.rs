@@ -30,7 +30,9 @@ pub struct Router {
     pub outputs: Outputs,
     /// The agent's pid as the hooks see it.
     pub own_pid: u32,
-    /// While the self-test runs: the kind and outcome of each event of the agent's children.
+    /// The watched command's. It is the agent's child too, and goes on through a reload's self-test.
+    command_pid: Option<u32>,
+    /// While the self-test runs: the kind and outcome of each event of the agent's other children.
     pub canary_events: Option<Vec<(Kind, Outcome)>>,
     /// By kind.
     pub counts: [Counts; Kind::COUNT],
@@ -52,6 +54,7 @@ impl Router {
             detector,
             outputs,
             own_pid: 0,
+            command_pid: None,
             canary_events: None,
             counts: [Counts::default(); Kind::COUNT],
             saw_module_load: false,
@@ -66,9 +69,14 @@ impl Router {
     pub fn route(&mut self, event: &Event) {
         let is_own_child =
             || event.actor.parent().is_some_and(|parent| parent.key.pid == self.own_pid);
-        let canary = self.canary_events.as_mut().filter(|_| is_own_child());
+        let pid = event.actor.process.key.pid;
+        if event.kind == Kind::Exec && self.canary_events.is_none() && is_own_child() {
+            self.command_pid = Some(pid);
+        }
+        let canary =
+            self.canary_events.as_mut().filter(|_| is_own_child() && self.command_pid != Some(pid));
         let is_canary = canary.map(|events| events.push((event.kind, event.outcome))).is_some();
-        let is_own = is_canary || event.actor.process.key.pid == self.own_pid;
+        let is_own = is_canary || pid == self.own_pid;
         self.saw_module_load |= event.kind == Kind::ModuleLoad;
         let counts = &mut self.counts[event.kind as usize];
         if is_own || event.flags & flag::KERNEL_THREAD != 0 {
