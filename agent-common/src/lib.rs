@@ -9,6 +9,7 @@ pub mod hooks;
 pub mod kind;
 pub mod path_filter;
 pub mod payloads;
+pub mod questions;
 pub mod records;
 pub mod settings;
 
