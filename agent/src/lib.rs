@@ -18,7 +18,10 @@ mod event;
 mod latency;
 mod lookup;
 mod pattern;
+#[allow(dead_code, reason = "the enforcer is not wired in yet")]
+mod policy;
 mod redact;
+mod remarks;
 mod rootkit;
 mod rules;
 mod sensor;
@@ -26,5 +29,6 @@ mod sink;
 mod table;
 mod text_file;
 mod yaml;
+mod yaml_files;
 
 pub use cli::main;

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 
 use super::glob::Glob;
 use super::selector::Selector;
-use crate::rules::remarks::Place;
+use crate::remarks::Place;
 
 #[derive(Clone, Debug)]
 pub struct Policy {
@@ -55,10 +55,19 @@ pub struct Rule {
 #[derive(Clone, Debug)]
 pub enum Target {
     /// `access` is never empty.
-    File { path: Glob, access: Vec<Access> },
-    Exec { path: Glob },
+    File {
+        path: Glob,
+        access: Vec<Access>,
+    },
+    Exec {
+        path: Glob,
+    },
     /// `AF_*`, `SOCK_*` and `IPPROTO_*` numbers. A protocol is one of IPv4 or IPv6.
-    Socket { families: Vec<u8>, types: Vec<u8>, protocols: Vec<u8> },
+    Socket {
+        families: Vec<u8>,
+        types: Vec<u8>,
+        protocols: Vec<u8>,
+    },
     Address {
         is_bind: bool,
         /// An IPv6 block doesn't cover IPv4, unless it lies within `::ffff:0:0/96`.
@@ -67,13 +76,20 @@ pub enum Target {
         transports: Vec<Transport>,
     },
     /// Connecting or sending to a Unix socket, by the path that its server bound.
-    UnixPath { path: Glob },
+    UnixPath {
+        path: Glob,
+    },
     /// The same by an abstract name, without its `@`. `*` and `?` also match a slash.
-    UnixName { name: String },
+    UnixName {
+        name: String,
+    },
     /// By number; never empty.
     Capabilities(Vec<u8>),
     /// `access` is never empty. Unless strict, only across the edge of the workload.
-    Ptrace { access: Vec<PtraceAccess>, is_strict: bool },
+    Ptrace {
+        access: Vec<PtraceAccess>,
+        is_strict: bool,
+    },
     Mount {
         /// Never empty.
         operations: Vec<MountOperation>,

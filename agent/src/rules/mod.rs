@@ -1,18 +1,16 @@
-//! Sigma rules: loading them, and running them over events. Only `files` and `commands` do I/O.
+//! Sigma rules: loading them, and running them over events. Only loading and `commands` do I/O.
 
 mod builtin;
 pub mod commands;
 mod correlate;
 mod detector;
 mod field;
-mod files;
 mod fold;
 mod link;
 mod live;
 mod matching;
 mod parse;
 mod recorded;
-mod remarks;
 mod set;
 mod subject;
 #[cfg(test)]
@@ -23,14 +21,14 @@ use std::path::{Path, PathBuf};
 use sha2::{Digest, Sha256};
 
 pub use self::detector::{DEFAULT_FOLD_WINDOW, Detector, Outlet, Statistics};
-use self::files::File;
-pub use self::files::may_hold_rules;
 use self::parse::{Compiler, Draft};
-pub use self::remarks::Remark;
-use self::remarks::Remarks;
 pub use self::set::RuleSet;
 use crate::lookup::{Digests, hexadecimal};
+pub use crate::remarks::Remark;
+use crate::remarks::Remarks;
 use crate::yaml;
+pub use crate::yaml_files::may_hold_rules;
+use crate::yaml_files::{self, File};
 
 /// Which rules to load.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -69,10 +67,10 @@ pub fn load(options: &Options) -> Loaded {
 /// `before_reading` is told of every folder and file that a change of the rules could show in.
 pub fn load_visiting(options: &Options, before_reading: &mut dyn FnMut(&Path)) -> Loaded {
     let mut compiler = Compiler::default();
-    let found = files::find(&options.paths, &mut compiler.remarks, before_reading);
-    let set = compile(&found.rules, options, &mut compiler);
+    let found = yaml_files::find(&options.paths, "rule", &mut compiler.remarks, before_reading);
+    let set = compile(&found.files, options, &mut compiler);
     for (place, paths) in compiler.paths {
-        files::warn_of_symlinks(place, &paths, &mut compiler.remarks);
+        yaml_files::warn_of_symlinks(place, &paths, &mut compiler.remarks);
     }
     Loaded { set, remarks: compiler.remarks.sorted() }
 }

@@ -8,10 +8,10 @@ use agent_common::kind::Kinds;
 use super::correlate::Condition;
 use super::field::FieldId;
 use super::matching::{Expression, Index};
-use super::remarks::Place;
 use crate::diagnostics::counted;
 use crate::event::RuleInfo;
 use crate::pattern::Paths;
+use crate::remarks::Place;
 
 /// A detection, a correlation or a filter.
 pub struct Rule {

@@ -11,12 +11,13 @@ use serde_json::Value as Json;
 use crate::clock::SECOND_NS;
 use crate::diagnostics::{counted, printable};
 use crate::event::{Alert, RuleInfo};
+use crate::remarks::{Place, Remarks};
 use crate::rules::parse::field_named;
 use crate::rules::recorded::Recorded;
-use crate::rules::remarks::{Place, Remarks};
 use crate::rules::set::{Rule, RuleSet};
-use crate::rules::{Detector, Outlet, files};
+use crate::rules::{Detector, Outlet};
 use crate::yaml::{self, Node, Value};
+use crate::yaml_files;
 
 const FORMAT_VERSION: &str = "1";
 
@@ -36,18 +37,21 @@ fn siblings(path: &Path, stem: &Path, endings: [&str; 2]) -> Vec<PathBuf> {
 }
 
 fn rule_files(of_cases: &Path) -> Vec<PathBuf> {
-    let stem = files::yaml_stem(of_cases).and_then(Path::file_stem).unwrap_or_default();
+    let stem = yaml_files::yaml_stem(of_cases).and_then(Path::file_stem).unwrap_or_default();
     siblings(of_cases, stem.as_ref(), ["yml", "yaml"])
 }
 
 /// The files of cases at or beside these paths. Adds the rules beside a file of cases to `paths`.
 pub fn find(paths: &mut Vec<PathBuf>) -> Vec<PathBuf> {
-    let beside: Vec<_> =
-        paths.iter().filter(|it| files::is_of_cases(it)).flat_map(|it| rule_files(it)).collect();
+    let beside: Vec<_> = paths
+        .iter()
+        .filter(|it| yaml_files::is_of_cases(it))
+        .flat_map(|it| rule_files(it))
+        .collect();
     paths.extend(beside);
-    let mut found = files::find(paths, &mut Remarks::default(), &mut |_| {});
-    for file in found.rules.iter().filter(|file| file.is_named) {
-        let stem = files::yaml_stem(&file.path).unwrap_or("".as_ref());
+    let mut found = yaml_files::find(paths, "rule", &mut Remarks::default(), &mut |_| {});
+    for file in found.files.iter().filter(|file| file.is_named) {
+        let stem = yaml_files::yaml_stem(&file.path).unwrap_or("".as_ref());
         found.cases.extend(siblings(&file.path, stem, ["test.yml", "test.yaml"]));
     }
     found.cases.sort();
@@ -58,8 +62,8 @@ pub fn find(paths: &mut Vec<PathBuf>) -> Vec<PathBuf> {
 pub fn read(paths: &[PathBuf], set: &RuleSet, remarks: &mut Remarks) -> Vec<Case> {
     let mut cases = Vec::new();
     for path in paths {
-        remarks.enter(&files::whole(path).file);
-        let documents = match files::read(path, remarks).as_deref().map(yaml::documents) {
+        remarks.enter(&yaml_files::whole(path).file);
+        let documents = match yaml_files::read(path, remarks).as_deref().map(yaml::documents) {
             Some(Err(error)) => remarks.refuse(error.line, error.cause, error.fix),
             Some(Ok(documents)) if documents.is_empty() => {
                 remarks.refuse(1, "the file is empty", "add `cases`")

@@ -6,9 +6,9 @@ use agent_common::kind::{Kind, Kinds};
 use serde_json::json;
 
 use crate::diagnostics::{counted, printable};
+use crate::remarks::Remarks;
 use crate::rules::field::FieldId;
 use crate::rules::parse::source;
-use crate::rules::remarks::Remarks;
 use crate::rules::set::{Rule, RuleSet};
 use crate::table::Table;
 

@@ -9,10 +9,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use self::replay::Replay;
-use super::remarks::Remarks;
-use super::{Loaded, RuleSet, files, load};
+use super::{Loaded, RuleSet, load};
 use crate::config::{self, Config, Options};
 use crate::diagnostics::{counted, reason};
+use crate::remarks::Remarks;
+use crate::yaml_files;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -118,7 +119,7 @@ impl Command {
                 let set = valid(load(&options), false)?;
                 let suites = cases::read(&suites, &set, &mut remarks);
                 if suites.is_empty() && remarks.errors == 0 {
-                    let place = files::whole(
+                    let place = yaml_files::whole(
                         options.paths.first().map_or("agent rules test".as_ref(), |it| it),
                     );
                     remarks.add(

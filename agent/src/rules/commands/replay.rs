@@ -11,13 +11,14 @@ use crate::config::FoldWindow;
 use crate::diagnostics::{counted, printable, reason};
 use crate::event::json::JsonWriter;
 use crate::event::{Alert, FORMAT_VERSION};
+use crate::remarks::Remarks;
 use crate::rules::field::FieldId;
 use crate::rules::recorded::{NotAnEvent, Recorded};
-use crate::rules::remarks::Remarks;
 use crate::rules::subject::{Buffers, Fields};
-use crate::rules::{Detector, Outlet, files, load};
+use crate::rules::{Detector, Outlet, load};
 use crate::sink::Format;
 use crate::text_file;
+use crate::yaml_files;
 
 /// An event with the longest arguments, all escaped, takes under 1 MiB.
 const MAX_LINE_BYTES: u64 = 4 << 20;
@@ -142,7 +143,7 @@ impl Replay {
             Printer { out, format, json, buffers: Buffers::default(), result: Ok(()) };
         let (mut remarks, mut events, mut time_ns) = (Remarks::default(), 0, 0);
         for path in &self.recordings {
-            remarks.enter(&files::whole(path).file);
+            remarks.enter(&yaml_files::whole(path).file);
             let read = open(path).and_then(|mut input| {
                 let (mut line, mut number) = (Vec::new(), 0);
                 while printer.result.is_ok()

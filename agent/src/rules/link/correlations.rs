@@ -3,9 +3,9 @@
 use agent_common::kind::Kinds;
 
 use super::Linker;
+use crate::remarks::Place;
 use crate::rules::field::FieldId;
 use crate::rules::parse::{Body, correlation, field_named};
-use crate::rules::remarks::Place;
 use crate::rules::set::{Correlation, Feed};
 
 const MAX_CHAIN: usize = 8;

@@ -12,9 +12,9 @@ use self::filters::MAX_FILTER_USES;
 use super::Options;
 use super::matching::{Expression, Index, add_paths};
 use super::parse::{Body, Draft};
-use super::remarks::{Place, Remarks, suggest};
 use super::set::{Plan, Rule, RuleSet};
 use crate::lookup::Digests;
+use crate::remarks::{Place, Remarks, suggest};
 
 struct Linker<'a> {
     set: RuleSet,

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::rules::remarks::Remarks;
+use crate::remarks::Remarks;
 use crate::yaml::{Node, Value};
 
 const ACTIONS: [&str; 3] = ["global", "reset", "repeat"];

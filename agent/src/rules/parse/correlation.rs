@@ -5,9 +5,9 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use rsigma_parser::{CorrelationType, Timespan};
 
 use crate::clock::SECOND_NS;
+use crate::remarks::Remarks;
 use crate::rules::correlate::{Condition, MAX_HITS_OF_A_GROUP};
 use crate::rules::matching::{Comparison, number};
-use crate::rules::remarks::Remarks;
 use crate::yaml::Node;
 
 const KEYS: [&str; 7] =

@@ -4,8 +4,8 @@ use agent_common::kind::Kinds;
 use rsigma_parser::{ConditionExpr, Quantifier, SelectorPattern, parse_condition};
 
 use super::Compiler;
+use crate::remarks::Remarks;
 use crate::rules::matching::Expression;
-use crate::rules::remarks::Remarks;
 use crate::yaml::{Node, Value};
 
 const MAX_CONDITION_BYTES: usize = 4096;

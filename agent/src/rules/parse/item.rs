@@ -8,9 +8,9 @@ use rsigma_parser::Modifier;
 
 use super::modifiers::{MODIFIERS, Modifiers, Reading};
 use super::{Compiler, Refusal, encoding};
+use crate::remarks::{Remarks, suggest};
 use crate::rules::field::{EVERY_TEXT, FieldId, Type};
 use crate::rules::matching::{Anchors, Comparison, Expression, Piece, Test, Wildcard, number};
-use crate::rules::remarks::{Remarks, suggest};
 use crate::yaml::{Node, Value};
 
 /// The field of that name, if events of those kinds have it.

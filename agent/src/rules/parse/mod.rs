@@ -18,8 +18,8 @@ pub use self::collection::{expand, is_sigma};
 pub use self::item::field_named;
 use self::source::{Lookup, Source};
 use super::matching::{Expression, Regexes};
-use super::remarks::{Place, Remarks, misspelt};
 use crate::event::{Level, RuleInfo};
+use crate::remarks::{Place, Remarks, misspelt};
 use crate::yaml::Node;
 
 /// The keys of a document. Sigma allows others, so only a near miss is remarked on.

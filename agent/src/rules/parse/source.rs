@@ -3,9 +3,9 @@
 use agent_common::kind::Kind::{self, *};
 use agent_common::kind::Kinds;
 
+use crate::remarks::{Remarks, misspelt};
 use crate::rules::field::FieldId;
 use crate::rules::matching::{Expression, Test, Wildcard};
-use crate::rules::remarks::{Remarks, misspelt};
 use crate::yaml::Node;
 
 const KEYS: [&str; 4] = ["category", "product", "service", "definition"];

@@ -1,4 +1,4 @@
-//! What is wrong with rule files: all of it at once, each with its place and a fix.
+//! What is wrong with rule and policy files: all of it at once, each with its place and a fix.
 
 use std::fmt::{self, Display};
 use std::sync::Arc;

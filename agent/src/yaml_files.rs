@@ -1,4 +1,4 @@
-//! Finds and reads the rule files at some paths.
+//! Finds and reads the rule or policy files at some paths.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -9,9 +9,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::remarks::{Place, Remarks};
 use crate::diagnostics::reason;
 use crate::event::RuleInfo;
+use crate::remarks::{Place, Remarks};
 use crate::text_file;
 
 pub const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -44,7 +44,7 @@ impl File {
 
 #[derive(Default)]
 pub struct Found {
-    pub rules: Vec<File>,
+    pub files: Vec<File>,
     /// Files of test cases, as in `NAME.test.yml`.
     pub cases: Vec<PathBuf>,
     seen: HashSet<(u64, u64)>,
@@ -89,22 +89,23 @@ pub fn may_hold_rules(name: &[u8]) -> bool {
 /// `before_reading` is told of every folder and file that a change of the rules could show in.
 pub fn find(
     paths: &[PathBuf],
+    noun: &str,
     remarks: &mut Remarks,
     before_reading: &mut dyn FnMut(&Path),
 ) -> Found {
     let mut found = Found::default();
     for path in paths {
         let (errors, seen) = (remarks.errors, found.seen.len());
-        let files = found.rules.len() + found.cases.len();
+        let files = found.files.len() + found.cases.len();
         found.visit(path, 0, remarks, before_reading);
-        if found.rules.len() + found.cases.len() == files
+        if found.files.len() + found.cases.len() == files
             && remarks.errors == errors
             && found.seen.len() > seen
         {
             remarks.add(
                 whole(path),
                 false,
-                "no rule files here",
+                format_args!("no {noun} files here"),
                 "their names must end in .yml or .yaml",
             );
         }
@@ -153,7 +154,12 @@ impl Found {
                 let cause = format!(
                     "over the limit of {MAX_ENTRIES} files or {MAX_FOLDER_DEPTH} levels of folders"
                 );
-                return remarks.add(whole(path), true, cause, "name a folder that has only rules");
+                return remarks.add(
+                    whole(path),
+                    true,
+                    cause,
+                    "name a folder that has nothing else",
+                );
             }
             names.sort();
             // Hidden names are an editor's, git's, or the inner folders of a ConfigMap.
@@ -170,10 +176,10 @@ impl Found {
             self.bytes += text.len();
             if self.is_over_limit() {
                 let cause =
-                    format!("the rule files are over the limit of {} MiB", MAX_BYTES_OF_ALL >> 20);
+                    format!("the files are over the limit of {} MiB", MAX_BYTES_OF_ALL >> 20);
                 return remarks.add(whole(path), true, cause, "load fewer");
             }
-            self.rules.push(File::new(path, text.into(), depth == 0));
+            self.files.push(File::new(path, text.into(), depth == 0));
         }
     }
 }

@@ -1,0 +1,119 @@
+//! Our own format.
+
+pub mod rules;
+mod select;
+
+use std::time::Duration;
+
+use self::rules::SECTIONS;
+use super::builtin;
+use super::model::{Action, Mode, Policy, Rule};
+use super::reader::{LEFT_OUT, Reader, Scope, items};
+use super::words::{ACTIONS, MODES};
+use crate::config::Interval;
+use crate::yaml::Node;
+
+const KEYS: [&str; 10] = [
+    "version",
+    "policy",
+    "select",
+    "mode",
+    "action",
+    "privileged",
+    "duration",
+    "require-signed",
+    "builtin",
+    "allow",
+];
+
+pub fn read(reader: &mut Reader, document: &Node) -> Option<Policy> {
+    reader.map(document, "a policy", &[&KEYS[..], &SECTIONS].concat())?;
+    if let Some((line, version)) = reader.text(document, "version").filter(|it| it.1 != "1") {
+        let cause = format_args!("this agent doesn't know version {version} of the format");
+        return reader.remarks.refuse(line, cause, "use version 1, or upgrade the agent");
+    }
+    reader.require(document, "policy", "web");
+    reader.require(document, "select", "{unit: nginx}");
+    let name = reader.text(document, "policy");
+    let select = document.get("select").and_then(|node| select::read(reader, node));
+    let mode = match document.get("mode") {
+        Some(_) => reader.word(document, "mode", MODES),
+        None => Some(Mode::EnhanceProtect),
+    };
+    let action = reader.word(document, "action", ACTIONS).unwrap_or(Action::Deny);
+    let is_privileged = reader.flag(document, "privileged");
+    let duration = duration(reader, document);
+    if reader.flag(document, "require-signed") {
+        let line = document.entry("require-signed").map_or(0, |entry| entry.line);
+        reader.partial(line, "`require-signed`", "this agent checks no signatures", LEFT_OUT);
+    }
+
+    let (mut rules, mut allowed) = (Vec::new(), Vec::new());
+    for item in items(document, "builtin") {
+        builtin_rule(reader, item, action, &mut rules);
+    }
+    rules::read(reader, document, Some(action), &mut rules);
+    if let Some(allow) = document.get("allow").and_then(|it| reader.map(it, "`allow`", &SECTIONS)) {
+        rules::read(reader, allow, None, &mut allowed);
+    }
+
+    let mode = mode?;
+    check_keys_of_mode(reader, document, mode);
+    builtin::add_those_of_mode(mode, is_privileged, action, &mut rules);
+    let action = if mode == Mode::BehaviorModeling { Action::Audit } else { action };
+    let (line, name) = name?;
+    let place = reader.remarks.place(line);
+    Some(Policy {
+        name: name.into(),
+        place,
+        select: select?,
+        mode,
+        action,
+        rules,
+        allowed,
+        duration,
+    })
+}
+
+fn duration(reader: &mut Reader, document: &Node) -> Option<Duration> {
+    let (line, text) = reader.text(document, "duration")?;
+    let time = text.parse().map_err(|_| "it is no time; write it as in 90s, 30m or 24h".into());
+    reader.checked(line, "duration", text, time).map(|Interval(time)| time)
+}
+
+fn builtin_rule(reader: &mut Reader, item: &Node, action: Action, rules: &mut Vec<Rule>) {
+    if let Some(name) = item.text() {
+        reader.builtin((item.line, name), &Scope::all(action), rules);
+    } else if reader.map(item, "a built-in rule", &["rule", "action", "executable"]).is_some() {
+        reader.require(item, "rule", "disable-shell");
+        let scope = rules::scope(reader, item, Some(action));
+        for name in reader.texts(item, "rule") {
+            reader.builtin(name, &scope, rules);
+        }
+    }
+}
+
+/// A key that its mode would ignore promises something that doesn't hold.
+fn check_keys_of_mode(reader: &mut Reader, document: &Node, mode: Mode) {
+    use Mode::*;
+    for entry in document.entries().unwrap_or_default() {
+        let modes: &[Mode] = match &*entry.key {
+            "privileged" => &[EnhanceProtect],
+            "duration" => &[BehaviorModeling],
+            "allow" => &[DefenseInDepth, BehaviorModeling],
+            key if key == "builtin" || SECTIONS.contains(&key) => {
+                &[EnhanceProtect, DefenseInDepth, BehaviorModeling]
+            }
+            _ => continue,
+        };
+        if !modes.contains(&mode) {
+            let cause = format_args!("mode {} takes no `{}`", mode.name(), entry.key);
+            let fix = format_args!("remove it, or set `mode: {}`", modes[0].name());
+            reader.remarks.error(entry.line, cause, fix);
+        }
+    }
+    if mode == DefenseInDepth && document.get("allow").is_none() {
+        let cause = "defense-in-depth without `allow` would refuse everything";
+        reader.remarks.error(document.line, cause, "let `agent policy learn` write the list");
+    }
+}

@@ -1,0 +1,95 @@
+//! A policy's `select`.
+
+use crate::policy::reader::Reader;
+use crate::policy::selector::{Match, Selector};
+use crate::yaml::Node;
+
+const KEYS: [&str; 8] =
+    ["host", "containers", "command", "cgroup", "unit", "container", "image", "pod"];
+const COMBINABLE: [&str; 3] = ["container", "image", "pod"];
+const UNIT_SUFFIXES: [&str; 6] = [".service", ".scope", ".slice", ".socket", ".mount", ".swap"];
+
+pub fn read(reader: &mut Reader, node: &Node) -> Option<Selector> {
+    let whole = |word| match word {
+        "host" => Some(Selector::Host),
+        "containers" => Some(Selector::Containers),
+        "command" => Some(Selector::Command),
+        _ => None,
+    };
+    if let Some(word) = node.text() {
+        return whole(word)
+            .or_else(|| reader.remarks.unknown(node.line, "selector", word, &KEYS[..3]));
+    }
+    let Some(entries @ [first, ..]) = node.entries() else {
+        let fix = format_args!("give it one of {}", KEYS.join(", "));
+        return reader.remarks.refuse(node.line, "`select` is empty, or not a map", fix);
+    };
+    reader.remarks.only_keys(node, &KEYS);
+    let known: Vec<_> = entries.iter().filter(|entry| KEYS.contains(&&*entry.key)).collect();
+    if let Some(lone) = known.iter().find(|entry| !COMBINABLE.contains(&&*entry.key))
+        && known.len() > 1
+    {
+        let cause = format_args!("`{}` can't be combined with another selector", lone.key);
+        return reader.remarks.refuse(lone.line, cause, "write a policy for each");
+    }
+    if let Some(selector) = whole(&first.key) {
+        if first.node.boolean() == Some(true) {
+            return Some(selector);
+        }
+        let cause = format_args!("`{}` takes only `true`", first.key);
+        let fix = "to choose some workloads, use container, image, pod, unit or cgroup";
+        return reader.remarks.refuse(first.line, cause, fix);
+    }
+    Some(match &*first.key {
+        "cgroup" => Selector::Cgroups(reader.parsed(node, "cgroup", cgroup)),
+        "unit" => Selector::Units(reader.parsed(node, "unit", unit)),
+        _ => Selector::Workloads(Match {
+            containers: reader.patterns(node, "container"),
+            images: reader.patterns(node, "image"),
+            ..node.get("pod").and_then(|it| pod(reader, it)).unwrap_or_default()
+        }),
+    })
+}
+
+fn pod(reader: &mut Reader, node: &Node) -> Option<Match> {
+    reader.map(node, "`pod`", &["namespace", "name", "labels", "expressions"])?;
+    if node.entries()?.is_empty() {
+        reader.remarks.error(node.line, "`pod` is empty", "write `name: '*'` for every pod");
+    }
+    Some(Match {
+        namespaces: reader.patterns(node, "namespace"),
+        pods: reader.patterns(node, "name"),
+        labels: reader.labels(node, "labels", "expressions"),
+        ..Match::default()
+    })
+}
+
+fn cgroup(text: &str) -> Result<String, String> {
+    let path = text.trim_end_matches('/');
+    let is_odd = |name: &str| ["", ".", ".."].contains(&name) || name.len() > 255;
+    Err(if !text.starts_with('/') || text.starts_with("/sys/fs/cgroup") {
+        "it must start at the hierarchy's root; write it as /proc/PID/cgroup does"
+    } else if path.is_empty() {
+        "that is every process; write `select: host` if you mean it"
+    } else if path.contains(['*', '?', '[']) {
+        "it takes no wildcards; name a cgroup above, which covers all below it"
+    } else if path.split('/').skip(1).any(is_odd) || path.contains(char::is_control) {
+        "no cgroup has such a path; write it as /proc/PID/cgroup does"
+    } else {
+        return Ok(path.into());
+    }
+    .into())
+}
+
+fn unit(text: &str) -> Result<String, String> {
+    let is_fit = |it: char| it.is_ascii_alphanumeric() || ":-_.\\@".contains(it);
+    if !text.chars().all(is_fit) || text.len() > 247 {
+        Err("no unit has such a name; give the whole name, without wildcards".into())
+    } else if [".timer", ".target", ".path"].iter().any(|suffix| text.ends_with(suffix)) {
+        Err("such a unit has no processes; name the service that it starts".into())
+    } else if UNIT_SUFFIXES.iter().any(|suffix| text.ends_with(suffix)) {
+        Ok(text.into())
+    } else {
+        Ok(format!("{text}.service"))
+    }
+}

@@ -1,0 +1,69 @@
+//! Which workloads a policy is for.
+
+use super::glob::{Piece, pieces_match};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Selector {
+    Host,
+    Containers,
+    Command,
+    /// Absolute, without a trailing slash, and never the root.
+    Cgroups(Vec<String>),
+    /// Each with its suffix.
+    Units(Vec<String>),
+    Workloads(Match),
+}
+
+/// Every part must hold. A list of patterns holds if it is empty, or one of them matches.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Match {
+    pub containers: Vec<Vec<Piece>>,
+    pub images: Vec<Vec<Piece>>,
+    pub namespaces: Vec<Vec<Piece>>,
+    pub pods: Vec<Vec<Piece>>,
+    pub labels: Vec<Requirement>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Requirement {
+    pub key: String,
+    /// Empty for any value.
+    pub values: Vec<String>,
+    pub is_negated: bool,
+}
+
+impl Match {
+    pub fn needs_labels(&self) -> bool {
+        !self.labels.is_empty()
+    }
+}
+
+fn holds<T: AsRef<str>>(patterns: &[Vec<Piece>], names: impl IntoIterator<Item = T>) -> bool {
+    let fits = |name: T| patterns.iter().any(|it| pieces_match(it, name.as_ref().as_bytes()));
+    patterns.is_empty() || names.into_iter().any(fits)
+}
+
+impl Requirement {
+    fn holds(&self, value: Option<&str>) -> bool {
+        let is_listed = |value| self.values.is_empty() || self.values.iter().any(|it| it == value);
+        value.is_some_and(is_listed) != self.is_negated
+    }
+}
+
+/// Runtimes differ in how much of an image's name they keep, and so do people.
+fn spellings(image: &str) -> Vec<String> {
+    let (tagged, digest) = image.split_at(image.find('@').unwrap_or(image.len()));
+    let colon = tagged.rfind(':').filter(|&colon| !tagged[colon..].contains('/'));
+    let (name, tag) = tagged.split_at(colon.unwrap_or(tagged.len()));
+    let tag = if tag.is_empty() && digest.is_empty() { ":latest" } else { tag };
+    let short = name.strip_prefix("docker.io/").unwrap_or(name);
+    let short = short.strip_prefix("library/").unwrap_or(short);
+    let registries: &[&str] = match short.split_once('/') {
+        None => &["", "library/", "docker.io/", "docker.io/library/"],
+        Some((host, _)) if host.contains(['.', ':']) || host == "localhost" => &[""],
+        Some(_) => &["", "docker.io/"],
+    };
+    let ends = ["", tag, digest, &format!("{tag}{digest}")].map(String::from);
+    let with_ends = |registry| ends.iter().map(move |end| format!("{registry}{short}{end}"));
+    registries.iter().flat_map(with_ends).collect()
+}
