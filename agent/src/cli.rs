@@ -9,6 +9,7 @@ use clap::{Args, Parser, Subcommand};
 
 use crate::allowlist::{Allowlist, CommandLine, Executable};
 use crate::config::{self, Interval, Options};
+use crate::containers::{hook, wrapper};
 use crate::control::status::Status;
 use crate::control::{Question, client};
 use crate::daemon::{self, canary, dry_run};
@@ -72,6 +73,14 @@ enum Command {
         #[command(flatten)]
         listing: Listing,
     },
+    /// As an OCI createRuntime hook, hold a container until its policy is in place
+    Hook {
+        /// Fail the container if the agent doesn't confirm that, instead of warning
+        #[arg(long)]
+        fail_closed: bool,
+        #[command(flatten)]
+        which: Which,
+    },
     #[command(hide = true)]
     DryRun(dry_run::DryRun),
     #[command(name = canary::SUBCOMMAND, hide = true)]
@@ -134,6 +143,8 @@ enum Error {
     Rules(#[from] commands::Error),
     #[error(transparent)]
     Ask(#[from] client::Error),
+    #[error(transparent)]
+    Hook(#[from] hook::Error),
     #[error("the agent was restarted during the interval; measure again")]
     Restarted,
     #[error("cannot write to standard output: {}; check where it leads", reason(.0))]
@@ -143,13 +154,20 @@ enum Error {
 /// Runs the `agent` command with this process's arguments.
 pub fn main() -> ExitCode {
     diagnostics::install();
+    let args: Vec<_> = std::env::args_os().collect();
+    if let Some((program, args)) = args.split_first()
+        && let Some(runtime) = wrapper::runtime_for(program.as_ref())
+    {
+        log::error!("{}", wrapper::run(runtime, args));
+        return FAILURE.into();
+    }
     let code = execute(Cli::parse().command).unwrap_or_else(|error| {
         log::error!("{error}");
         match error {
             Error::Rules(commands::Error::Output(_)) => FAILURE,
             Error::Config(_) | Error::Trace(_) | Error::Rules(_) => BAD_INPUT,
             Error::Run(error) => error.exit_code(),
-            Error::Ask(_) | Error::Restarted | Error::Output(_) => FAILURE,
+            Error::Ask(_) | Error::Hook(_) | Error::Restarted | Error::Output(_) => FAILURE,
         }
     });
     code.into()
@@ -198,6 +216,16 @@ fn execute(command: Command) -> Result<u8, Error> {
                 listing.json,
                 true,
             )
+        }
+        Command::Hook { fail_closed, which } => {
+            let run = || Ok(hook::run(&which.state_dir()?)?);
+            run().map(|()| 0).or_else(|error: Error| {
+                if fail_closed {
+                    return Err(error);
+                }
+                log::warn!("the container starts, perhaps without its policy: {error}");
+                Ok(0)
+            })
         }
         Command::DryRun(dry_run) => print(&format!("{}\n", dry_run.run()?)).map(|()| 0),
         Command::Canary { folder } => {

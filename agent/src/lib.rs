@@ -9,6 +9,7 @@ mod allowlist;
 mod cli;
 mod clock;
 mod config;
+mod containers;
 mod control;
 mod daemon;
 mod diagnostics;

@@ -5,6 +5,7 @@
 
 mod access;
 mod builtin_rules;
+mod containers;
 mod dns;
 mod exec_context;
 mod file_changes;
@@ -88,6 +89,7 @@ fn main() {
         rules::TESTS,
         reloading::TESTS,
         builtin_rules::TESTS,
+        &containers::tests(),
         sigmahq::TESTS,
         quiet::TESTS,
         // Last, since a lockdown can't be lifted.

@@ -14,6 +14,7 @@ use self::values::{
 };
 pub use self::values::{FoldWindow, Interval};
 use crate::allowlist::{Allowlist, CommandLine, Executable};
+use crate::containers::{self, KubeletUrl, Root};
 use crate::lookup::Digests;
 use crate::pattern::Pattern;
 use crate::redact::Redaction;
@@ -132,6 +133,26 @@ pub struct Options {
     #[serde(alias = "rootkit_interval", deserialize_with = "parsed")]
     rootkit_interval: Option<Interval>,
 
+    /// Where docker, containerd, cri-o or podman keeps its state, in place of its usual folder
+    #[arg(long, value_name = "RUNTIME=DIR")]
+    #[serde(alias = "runtime_root", deserialize_with = "list")]
+    runtime_root: Vec<Root>,
+
+    /// A CRI socket to ask for pod labels, or `none` [default: those of containerd, k3s, CRI-O and cri-dockerd]
+    #[arg(long, value_name = "PATH")]
+    #[serde(alias = "cri_socket", deserialize_with = "list")]
+    cri_socket: Vec<PathBuf>,
+
+    /// The kubelet's read-only port, to ask for pod labels, as in http://127.0.0.1:10255
+    #[arg(long, value_name = "URL")]
+    #[serde(alias = "kubelet_url", deserialize_with = "parsed")]
+    kubelet_url: Option<KubeletUrl>,
+
+    /// A downward-API volume with the `namespace`, `name` and `labels` of the agent's own pod
+    #[arg(long, value_name = "DIR")]
+    #[serde(alias = "pod_info")]
+    pod_info: Option<PathBuf>,
+
     /// Also print debug messages, from the kernel programs too
     #[arg(long)]
     verbose: bool,
@@ -153,6 +174,7 @@ pub struct Config {
     pub rate_limit: Option<u32>,
     pub digests: Digests,
     pub rootkit_interval: Duration,
+    pub containers: containers::Options,
     pub verbose: bool,
 }
 
@@ -224,6 +246,13 @@ impl Options {
             format: self.format.or(file.format),
             state_dir: self.state_dir.or(file.state_dir).unwrap_or(DEFAULT_STATE_DIR.into()),
             ring_bytes: self.ring_size.or(file.ring_size).map_or(DEFAULT_RING_BYTES, |size| size.0),
+            containers: containers::Options {
+                roots: first_filled([self.runtime_root, file.runtime_root]).unwrap_or_default(),
+                cri_sockets: first_filled([self.cri_socket, file.cri_socket]).unwrap_or_default(),
+                kubelet: self.kubelet_url.or(file.kubelet_url),
+                pod_info: self.pod_info.or(file.pod_info),
+            }
+            .with_defaults(),
             verbose: self.verbose || file.verbose,
         })
     }
@@ -306,6 +335,7 @@ mod tests {
             rate_limit: Some(5000),
             digests: Digests::Md5,
             rootkit_interval: Duration::from_secs(300),
+            containers: containers::Options::default().with_defaults(),
             verbose: false,
         };
         assert_eq!(resolve(Options::default(), example), Ok(expected));

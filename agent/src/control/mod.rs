@@ -1,4 +1,4 @@
-//! The root-only Unix socket that `agent status`, `latency` and `allow` ask. For each line of JSON
+//! The root-only Unix socket that `agent status`, `latency`, `allow` and `hook` ask. For each line of JSON
 //! that a client sends, it gets one back.
 
 pub mod client;
@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::allowlist::Allowlist;
+use crate::containers::hook::Announcement;
 use serde::{Deserialize, Serialize};
 
 const PROTOCOL_VERSION: u32 = 1;
@@ -24,6 +25,8 @@ pub enum Question {
         entries: Allowlist,
         remove: bool,
     },
+    /// From `agent hook`. The answer waits until the container has its policy.
+    Container(Box<Announcement>),
 }
 
 #[derive(Serialize, Deserialize)]

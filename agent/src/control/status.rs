@@ -6,9 +6,9 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::enrich::Statistics;
-use crate::rules;
 use crate::sensor::{self, Refusal};
 use crate::table::Table;
+use crate::{containers, rules};
 
 pub const FORMAT_VERSION: u32 = 1;
 
@@ -33,8 +33,9 @@ pub struct Status {
     /// By kind: lost records that aren't reported as events, but that enrichment or rules need.
     pub lost_state_records: BTreeMap<String, u64>,
     pub enrichment: Statistics,
-    /// Events that went out without the digest or the device strings that were sought for them.
+    /// Events that went out without a look-up that was sought for them.
     pub lookups_missed: u64,
+    pub containers: containers::Status,
 }
 
 /// Something that doesn't work.
@@ -220,7 +221,8 @@ impl fmt::Display for Status {
                 dropped,
             ]);
         }
-        write!(out, "\n{}\n{}\n{}\n{}", events.plain(), hooks.plain(), sinks.plain(), self.rules)?;
+        write!(out, "\n{}\n{}\n{}", events.plain(), hooks.plain(), sinks.plain())?;
+        write!(out, "\n{}\n{}", self.containers, self.rules)?;
 
         let cache = &self.enrichment;
         let lost_records = self.lost_state_records.values().sum::<u64>() + cache.unreadable_records;

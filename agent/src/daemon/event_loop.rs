@@ -10,7 +10,7 @@ use rustix::process::Signal;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::signal::unix::{self, SignalKind};
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 
 use super::command::Watched;
@@ -112,7 +112,7 @@ impl EventLoop {
                     Review::apply(instance, repair);
                     read_at = Some(Instant::now());
                 }
-                Some((question, reply)) = server.questions.recv() => drop(reply.send(answer(instance, question))),
+                Some((question, reply)) = server.questions.recv() => answer(instance, question, reply),
                 signal = stop.next() => match &command {
                     Some(command) => command.forward(signal),
                     None => return Ok(0),
@@ -201,17 +201,22 @@ fn report_round(instance: &mut Instance, round: Round) {
     }
 }
 
-fn answer(instance: &mut Instance, question: Question) -> Answer {
+fn answer(instance: &mut Instance, question: Question, reply: oneshot::Sender<Answer>) {
     let answer = match question {
+        Question::Container(announcement) => {
+            return instance.containers.announce(*announcement, reply);
+        }
         Question::Status => instance.status().map(|status| serde_json::json!(status)),
         Question::Allow { entries, remove } => {
-            let changed =
-                instance.allowlist.changed(entries, remove).map_err(|error| error.to_string())?;
+            let changed = match instance.allowlist.changed(entries, remove) {
+                Ok(changed) => changed,
+                Err(error) => return drop(reply.send(Err(error.to_string()))),
+            };
             instance.set_allowlist(changed).map(|()| serde_json::json!(instance.allowlist))
         }
         Question::Latency => instance.latency().map(|report| serde_json::json!(report)),
     };
-    answer.map_err(|error| Problem::from(error).to_string())
+    drop(reply.send(answer.map_err(|error| Problem::from(error).to_string())));
 }
 
 pub fn forward_debug_log(instance: &mut Instance) -> io::Result<()> {

@@ -16,6 +16,7 @@ use super::router::Router;
 use super::stream::Stream;
 use crate::allowlist::Allowlist;
 use crate::clock::{self, Offsets};
+use crate::containers::Catalog;
 use crate::control::status::Coverage;
 use crate::control::status::Problem;
 use crate::diagnostics::reason;
@@ -35,6 +36,7 @@ const SELF_TEST_ATTEMPTS: usize = 3;
 pub struct Instance {
     pub sensor: Sensor,
     pub stream: Stream,
+    pub containers: Catalog,
     pub verdicts: Vec<Verdict>,
     pub follows_command: bool,
     /// Whether a snapshot lists every process of the host.
@@ -86,6 +88,7 @@ impl Instance {
         router.outputs.killer = sensor.identify.take().map(|it| Killer::new(it, own_namespace));
         let mut instance = Self {
             sensor,
+            containers: router.lookups.catalog().clone(),
             stream: new_stream(ring, running, router),
             verdicts: Vec::new(),
             follows_command: request.follow,

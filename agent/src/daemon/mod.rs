@@ -25,6 +25,7 @@ use agent_common::kind::Kinds;
 use tokio::sync::Notify;
 
 use self::command::Watched;
+pub use self::event_loop::watch as watch_readable;
 use self::event_loop::{EventLoop, StopSignals, forward_debug_log};
 pub use self::instance::Instance;
 use self::memory::HugePages;
@@ -32,6 +33,7 @@ use self::outputs::Outputs;
 use self::router::Router;
 use crate::allowlist;
 use crate::config::Config;
+use crate::containers::Catalog;
 use crate::control::server::{self, Server};
 use crate::diagnostics::{counted, reason};
 use crate::lookup::Lookups;
@@ -110,7 +112,8 @@ pub fn run(config: &Config, command: &[OsString]) -> Result<u8, Error> {
         };
         // A reload may come to need any event.
         let foreseen = if request.may_grow { Kinds::ALL } else { request.events };
-        let lookups = Lookups::start(config.digests, foreseen)?;
+        let containers = Catalog::start(&config.containers, &config.state_dir)?;
+        let lookups = Lookups::start(config.digests, foreseen, containers)?;
         let (sinks, redactor) =
             (sinks.collect::<Result<_, _>>()?, Redactor::new(&config.redactions));
         let outputs = Outputs { sinks, redactor, killer: None };

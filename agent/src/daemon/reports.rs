@@ -86,6 +86,7 @@ impl Instance {
             ]
             .concat(),
             rules: self.rules_status(&accounts),
+            containers: self.containers.status(),
             lookups_missed: router.lookups.missed,
             hooks: self.sensor.hooks.iter().map(hook_status).collect(),
             events: self

@@ -16,13 +16,16 @@ pub fn in_cgroup(path: &[u8]) -> Option<Container> {
     None
 }
 
+pub fn is_id(text: &str) -> bool {
+    text.len() == ID_DIGITS && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
 fn split_id(name: &[u8]) -> Option<(&str, &str)> {
     let name = str::from_utf8(name).ok()?;
     let name = name.strip_suffix(".scope").unwrap_or(name);
     let (prefix, id) = name.rsplit_once(['-', ':']).unwrap_or(("", name));
-    let is_id = id.len() == ID_DIGITS && id.bytes().all(|byte| byte.is_ascii_hexdigit());
     // conmon watches a container from outside.
-    (is_id && !prefix.ends_with("conmon")).then_some((prefix, id))
+    (is_id(id) && !prefix.ends_with("conmon")).then_some((prefix, id))
 }
 
 fn runtime_of(prefix: &str, parent: &[u8]) -> Option<&'static str> {

@@ -1,6 +1,6 @@
 //! Turns ring records into whole events. It does no I/O, so it runs from recorded input.
 
-mod container;
+pub mod container;
 mod pending;
 mod processes;
 pub mod recent;
@@ -123,7 +123,7 @@ impl Enricher {
                 let (bytes, container) = (path.bytes.len(), container::in_cgroup(&path.bytes));
                 self.cgroups.insert(
                     id,
-                    Rc::new(Cgroup { path, container, uts_name: uts_name.bytes }),
+                    Rc::new(Cgroup { path, container, uts_name: uts_name.bytes, workload: None }),
                     bytes,
                 );
             }

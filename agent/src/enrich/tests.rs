@@ -76,7 +76,7 @@ fn an_exec_becomes_this_json() {
         "event": { "kind": "event", "action": "exec", "category": ["process"], "type": ["start"], "outcome": "success" },
         "user": { "id": "1000", "name": "web", "effective": { "id": "1000", "name": "web", "group": { "id": "0" } } },
         "group": { "id": "0" },
-        "container": { "id": "a".repeat(64), "runtime": "docker" },
+        "container": { "id": "a".repeat(64), "runtime": "docker", "metadata_unknown": true },
         "host": { "name": "box" },
         "agent": { "format_version": 1 },
         "ecs": { "version": "8.17.0" },

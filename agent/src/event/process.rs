@@ -1,10 +1,12 @@
 //! Who did it: a process, its program, its ancestry and its circumstances.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use agent_common::records::{Context, ProcessKey};
 
 use super::{Ends, Text};
+use crate::containers::{Pod, Workload};
 
 /// Arguments as the kernel keeps them, each ended by a zero byte.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -73,12 +75,14 @@ pub struct Container {
     pub runtime: Option<&'static str>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Cgroup {
     pub path: Text,
     pub container: Option<Container>,
     /// The name in the process's UTS namespace, which the kernel sends with its cgroup.
     pub uts_name: Vec<u8>,
+    /// Added by the look-ups.
+    pub workload: Option<Arc<Workload>>,
 }
 
 #[derive(Debug, Default)]
@@ -115,6 +119,14 @@ impl Actor {
 
     pub fn container(&self) -> Option<&Container> {
         self.cgroup.as_ref()?.container.as_ref()
+    }
+
+    pub fn workload(&self) -> Option<&Workload> {
+        self.cgroup.as_ref()?.workload.as_deref()
+    }
+
+    pub fn pod(&self) -> Option<&Pod> {
+        self.workload()?.pod.as_ref()
     }
 
     /// Whether something is unknown because an earlier record was lost.

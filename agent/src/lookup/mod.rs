@@ -1,10 +1,12 @@
-//! Adds what takes file I/O to an event: digests, and USB strings. Threads do the reading.
+//! Adds what takes file I/O to an event: digests, USB strings and container metadata.
+//! Threads do the reading.
 //!
 //! An event waits for its own look-up for a bounded time. Later events of the same process wait
 //! behind it, so that an exit never comes before its exec. No other event does.
 
 mod digest;
 mod usb;
+mod workloads;
 
 use std::collections::VecDeque;
 use std::ffi::OsStr;
@@ -23,7 +25,9 @@ use foldhash::{HashMap, HashSet};
 use tokio::sync::Notify;
 
 pub use self::digest::hexadecimal;
+use self::workloads::{Described, Workloads};
 use crate::clock::{self, SECOND_NS};
+use crate::containers::Catalog;
 use crate::enrich::recent::Recent;
 use crate::event::{Detail, Event, Found, Text};
 
@@ -87,6 +91,7 @@ impl<J: Send + 'static> Worker<J> {
 struct Held {
     event: Event,
     awaits: Option<Subject>,
+    awaits_container: bool,
     deadline_ns: u64,
 }
 
@@ -96,6 +101,9 @@ pub struct Lookups {
     with_md5: bool,
     /// Takes a device's name, and whether it was added.
     usb: Option<Worker<(String, bool)>>,
+    workloads: Workloads,
+    /// The catalog's, when the held events were last looked at.
+    generation: u64,
     answers: Receiver<Answer>,
     /// Notified when a thread has an answer.
     pub answered: Arc<Notify>,
@@ -109,13 +117,15 @@ pub struct Lookups {
 }
 
 impl Lookups {
-    fn answering_from(answers: Receiver<Answer>) -> Self {
+    fn answering_from(answers: Receiver<Answer>, catalog: Catalog) -> Self {
         Self {
             hashers: None,
             with_md5: false,
             usb: None,
             answers,
-            answered: Arc::default(),
+            answered: catalog.answered(),
+            workloads: Workloads::new(catalog),
+            generation: 0,
             known: Recent::default(),
             hasher: RandomState::default(),
             under_way: HashSet::default(),
@@ -127,13 +137,13 @@ impl Lookups {
 
     /// Lets every event pass as it is.
     pub fn none() -> Self {
-        Self::answering_from(channel().1)
+        Self::answering_from(channel().1, Catalog::none())
     }
 
-    pub fn start(digests: Digests, events: Kinds) -> io::Result<Self> {
+    pub fn start(digests: Digests, events: Kinds, catalog: Catalog) -> io::Result<Self> {
         let (answers, receiver) = channel();
         let mut lookups =
-            Self { with_md5: digests == Digests::Md5, ..Self::answering_from(receiver) };
+            Self { with_md5: digests == Digests::Md5, ..Self::answering_from(receiver, catalog) };
         if digests != Digests::None {
             let hasher = || {
                 Worker::start(&answers, &lookups.answered, || {
@@ -154,6 +164,10 @@ impl Lookups {
         Ok(lookups)
     }
 
+    pub fn catalog(&self) -> &Catalog {
+        &self.workloads.catalog
+    }
+
     pub fn holds_events(&self) -> bool {
         !self.held.is_empty()
     }
@@ -162,11 +176,20 @@ impl Lookups {
     pub fn pass(&mut self, event: &Event, write: &mut impl FnMut(&Event)) {
         let pid = event.actor.process.key.pid;
         let (found, awaits) = self.seek(event);
-        let must_wait = awaits.is_some() || (self.holds_events() && self.held_pids.contains(&pid));
-        if !must_wait && found.is_none() {
+        let (actor, awaits_container) = match self.workloads.describe(&event.actor, event.time_ns) {
+            Described::As(actor) => (Some(actor), false),
+            other => (None, matches!(other, Described::Pending)),
+        };
+        let must_wait = awaits.is_some()
+            || awaits_container
+            || (self.holds_events() && self.held_pids.contains(&pid));
+        if !must_wait && found.is_none() && actor.is_none() {
             return write(event);
         }
-        let event = Event { found, ..event.clone() };
+        let mut event = Event { found, ..event.clone() };
+        if let Some(actor) = actor {
+            event.actor = actor;
+        }
         if !must_wait {
             return write(&event);
         }
@@ -174,13 +197,14 @@ impl Lookups {
         self.held.push_back(Held {
             event,
             awaits,
+            awaits_container,
             deadline_ns: clock::monotonic_ns() + MAX_WAIT_NS,
         });
         // One more would double the queue's memory.
         if self.held.len() >= MAX_HELD_EVENTS
             && let Some(oldest) = self.held.pop_front()
         {
-            self.missed += u64::from(oldest.awaits.is_some());
+            self.missed += u64::from(oldest.awaits.is_some() || oldest.awaits_container);
             write(&oldest.event);
         }
     }
@@ -251,7 +275,10 @@ impl Lookups {
                 self.known.insert(self.hasher.hash_one(id), (id, found.clone()), 0);
             }
         }
-        if answers.is_empty() && self.held.front().is_none_or(|oldest| now_ns < oldest.deadline_ns)
+        let generation = self.workloads.catalog.generation();
+        if std::mem::replace(&mut self.generation, generation) == generation
+            && answers.is_empty()
+            && self.held.front().is_none_or(|oldest| now_ns < oldest.deadline_ns)
         {
             return;
         }
@@ -262,8 +289,21 @@ impl Lookups {
                 (held.event.found, held.awaits) = (answer.cloned().flatten(), None);
                 self.missed += u64::from(held.event.found.is_none());
             }
+            if held.awaits_container {
+                match self.workloads.describe(&held.event.actor, now_ns) {
+                    Described::Pending if now_ns < held.deadline_ns => {}
+                    Described::As(actor) => {
+                        (held.event.actor, held.awaits_container) = (actor, false)
+                    }
+                    other => {
+                        held.awaits_container = false;
+                        self.missed += u64::from(matches!(other, Described::Pending));
+                    }
+                }
+            }
             let pid = held.event.actor.process.key.pid;
-            let stays = held.awaits.is_some() || self.held_pids.contains(&pid);
+            let stays =
+                held.awaits.is_some() || held.awaits_container || self.held_pids.contains(&pid);
             if stays {
                 self.held_pids.insert(pid);
             } else {

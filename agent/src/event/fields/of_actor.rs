@@ -4,7 +4,7 @@ use agent_common::records::{Terminal, UNSET_ID};
 use zerocopy::IntoBytes;
 
 use super::Getter::{
-    Ancestors, Args, Bytes, Flag, Id, NullObject, Number, OptionalPath, Path, Time, Word,
+    Ancestors, Args, Bytes, Flag, Id, MadeList, NullObject, Number, OptionalPath, Path, Time, Word,
 };
 use super::{ActorField, Field, field};
 use crate::event::{Actor, FORMAT_VERSION, Process, Program, until_nul};
@@ -25,6 +25,15 @@ fn program(actor: &Actor) -> Option<&Program> {
 
 fn parent_program(actor: &Actor) -> Option<&Program> {
     actor.parent()?.program.as_deref()
+}
+
+fn filled(text: &str) -> Option<&[u8]> {
+    (!text.is_empty()).then_some(text.as_bytes())
+}
+
+fn labels(actor: &Actor) -> Vec<String> {
+    let labels = actor.pod().and_then(|pod| pod.labels.as_ref()).into_iter().flatten();
+    labels.map(|(key, value)| format!("{key}:{value}")).collect()
 }
 
 fn terminal(actor: &Actor) -> Option<&Terminal> {
@@ -78,8 +87,18 @@ pub static ACTOR_FIELDS: &[ActorField] = &[
     field("user.audit.name", Bytes(|a| Some(a.login_user.as_ref()?.as_bytes())), "Its name."),
     field("user.audit.session", Id(|a| if_set(a.context.session_id)), "The audit session."),
     field("group.id", Id(|a| Some(a.context.gid)), "The real gid."),
-    field("container.id", Word(|a| Some(&a.container()?.id)), "The innermost 64-digit id in the cgroup's path. A label, not proof: a user with a delegated cgroup can imitate one."),
+    field("container.id", Bytes(|a| filled(&a.container()?.id)), "The innermost 64-digit id in the cgroup's path, or else the name of a container that a runtime keeps there. A label, not proof: a user with a delegated cgroup can imitate one."),
     field("container.runtime", Word(|a| a.container()?.runtime), "`docker`, `podman`, `containerd` or `cri-o`, where the path tells."),
+    field("container.name", Bytes(|a| filled(a.workload()?.name.as_ref()?)), "From the runtime. In a pod, the name in its spec."),
+    field("container.image.name", Bytes(|a| filled(a.workload()?.image.as_ref()?)), "As the runtime recorded it, with any tag or digest."),
+    field("container.sandbox", Flag(|a| a.workload().is_some_and(|it| it.is_sandbox)), "It is a pod's pause container."),
+    field("container.metadata_unknown", Flag(|a| a.container().is_some() && a.workload().is_none()), "No runtime has told of this id, so its name, image and pod are unknown."),
+    field("orchestrator.type", Word(|a| a.pod().map(|_| "kubernetes")), "`kubernetes`, for a container in a pod."),
+    field("orchestrator.namespace", Bytes(|a| filled(&a.pod()?.namespace)), "The pod's namespace."),
+    field("orchestrator.resource.type", Word(|a| a.pod().map(|_| "pod")), "`pod`."),
+    field("orchestrator.resource.name", Bytes(|a| filled(&a.pod()?.name)), "Its name."),
+    field("orchestrator.resource.id", Bytes(|a| filled(&a.pod()?.uid)), "Its uid."),
+    field("orchestrator.resource.label", MadeList(labels), "Its labels as `key:value`, while a policy selects by labels."),
     field("host.name", Bytes(|a| Some(a.host.name.as_bytes())), "The host name when the agent started."),
     field("agent.format_version", Number(|_| Some(FORMAT_VERSION)), "The version of this format."),
     field("ecs.version", Word(|_| Some(ECS_VERSION)), "The Elastic Common Schema that the names follow."),

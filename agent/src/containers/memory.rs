@@ -1,0 +1,49 @@
+//! Keeps what is known across a restart, when its source may be down.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::formats::{self, Error};
+use super::ledger::Record;
+use crate::diagnostics::reason;
+
+pub const FILE_NAME: &str = "containers.json";
+const FORMAT_VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Contents<T> {
+    version: u32,
+    containers: T,
+}
+
+/// What can't be read is learnt again from the sources.
+pub fn load(path: &Path) -> Vec<Record> {
+    match formats::read_json::<Contents<Vec<Record>>>(path) {
+        Ok(Contents { version: FORMAT_VERSION, containers }) => return containers,
+        Err(Error::Unreadable(_, error)) if error.kind() == ErrorKind::NotFound => {}
+        Ok(Contents { version, .. }) => log::warn!(
+            "{}: version {version} is not one that this agent reads, so it is replaced",
+            path.display()
+        ),
+        Err(error) => log::warn!("{error}"),
+    }
+    Vec::new()
+}
+
+pub fn save(path: &Path, containers: Vec<&Record>) -> Result<(), String> {
+    let draft = path.with_extension("new");
+    let write = || -> io::Result<()> {
+        let bytes = serde_json::to_vec(&Contents { version: FORMAT_VERSION, containers })?;
+        let mut options = File::options();
+        options.write(true).create(true).truncate(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
+        options.open(&draft)?.write_all(&bytes)?;
+        fs::rename(&draft, path)
+    };
+    write().map_err(|error| {
+        format!("cannot write {}: {}; make room in --state-dir", path.display(), reason(&error))
+    })
+}
