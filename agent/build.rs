@@ -2,7 +2,7 @@
 //!
 //! aya-build would do this, but it can't pass `-Ctarget-cpu=v3`, which atomic exchange needs.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::{env, fs};
 
@@ -25,9 +25,22 @@ fn build() -> Result<(), String> {
             .into());
     }
     let object = target_dir.join("bpfel-unknown-none/ebpf/libagent_ebpf.so");
-    fs::copy(&object, out_dir.join("agent.bpf.o"))
-        .map_err(|error| format!("cannot copy {}: {error}", object.display()))?;
+    let embedded = out_dir.join("agent.bpf.o");
+    if !copy_without_dwarf(&object, &embedded) {
+        println!("cargo::warning=llvm-objcopy is missing or failed, so the binary is larger");
+        fs::copy(&object, embedded)
+            .map_err(|error| format!("cannot copy {}: {error}", object.display()))?;
+    }
     Ok(())
+}
+
+/// DWARF is most of the object, and only the linker needed it, to derive BTF. Symbols and BTF stay.
+fn copy_without_dwarf(from: &Path, to: &Path) -> bool {
+    let own = env::var_os("LLVM_PREFIX").map(|llvm| Path::new(&llvm).join("bin/llvm-objcopy"));
+    own.into_iter().chain(["llvm-objcopy-22".into(), "llvm-objcopy".into()]).any(|objcopy| {
+        let status = Command::new(objcopy).arg("--strip-debug").args([from, to]).status();
+        status.is_ok_and(|status| status.success())
+    })
 }
 
 fn main() -> ExitCode {

@@ -20,7 +20,7 @@ crate::tests! {
         executable_memory_is_reported,
     ]
     alone: [
-        a_sleep_has_its_length,
+        a_sleep_has_its_length in EACH_KERNEL,
     ]
 }
 

@@ -15,7 +15,7 @@ crate::tests! {
         a_later_connection_carries_the_name,
     ]
     alone: [
-        a_malformed_answer_is_counted_and_skipped,
+        a_malformed_answer_is_counted_and_skipped in NO_LSM,
     ]
 }
 

@@ -25,7 +25,7 @@ crate::tests! {
         a_failed_exec_has_its_error,
     ]
     alone: [
-        fault_13_the_digest_is_of_the_file_that_ran,
+        fault_13_the_digest_is_of_the_file_that_ran in NO_LSM,
     ]
 }
 

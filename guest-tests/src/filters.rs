@@ -11,11 +11,11 @@ use crate::support::*;
 crate::tests! {
     sharing an agent: []
     alone: [
-        allowlists_mute_exactly_what_they_name,
-        an_allowlist_changes_while_a_process_runs,
-        a_noisy_process_is_limited_and_the_rest_are_not,
-        a_noisy_process_is_limited_once_the_ring_is_half_full,
-        the_default_events_are_the_documented_ones,
+        allowlists_mute_exactly_what_they_name in EACH_KERNEL,
+        an_allowlist_changes_while_a_process_runs in NO_LSM,
+        a_noisy_process_is_limited_and_the_rest_are_not in NO_LSM,
+        a_noisy_process_is_limited_once_the_ring_is_half_full in NO_LSM,
+        the_default_events_are_the_documented_ones in NO_LSM,
     ]
 }
 

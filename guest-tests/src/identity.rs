@@ -18,8 +18,8 @@ crate::tests! {
         fault_9_a_process_exits_once_after_its_last_thread,
     ]
     alone: [
-        fault_4_processes_older_than_the_agent_are_known,
-        fault_5_short_lived_processes_of_a_removed_cgroup_are_whole,
+        fault_4_processes_older_than_the_agent_are_known in EACH_KERNEL,
+        fault_5_short_lived_processes_of_a_removed_cgroup_are_whole in LINUX_6_1,
     ]
 }
 

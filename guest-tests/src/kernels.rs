@@ -14,14 +14,14 @@ crate::tests! {
     sharing an agent: []
     alone: [
         fault_22_every_hook_attaches_by_the_best_mechanism,
-        fault_20_only_needed_hooks_are_attached,
+        fault_20_only_needed_hooks_are_attached in NO_LSM,
         fault_22_a_refused_program_falls_back_to_a_kprobe,
-        fault_22_a_refused_hook_is_named_and_the_others_run,
-        fault_22_without_process_tracking_the_agent_says_so_and_ends,
-        fault_23_a_missing_field_disables_its_hooks_by_name,
-        fault_23_the_kernels_version_is_not_consulted,
-        fault_24_without_trampolines_everything_falls_back_to_kprobes,
-        fault_26_doctor_proves_the_lsm_or_gives_the_boot_parameter,
+        fault_22_a_refused_hook_is_named_and_the_others_run in NO_LSM,
+        fault_22_without_process_tracking_the_agent_says_so_and_ends in NO_LSM,
+        fault_23_a_missing_field_disables_its_hooks_by_name in NO_LSM,
+        fault_23_the_kernels_version_is_not_consulted in NO_LSM,
+        fault_24_without_trampolines_everything_falls_back_to_kprobes in EACH_KERNEL,
+        fault_26_doctor_proves_the_lsm_or_gives_the_boot_parameter in EACH_KERNEL,
     ]
 }
 

@@ -11,11 +11,11 @@ use crate::support::*;
 crate::tests! {
     sharing an agent: []
     alone: [
-        calls_that_report_and_calls_that_leave_early_are_counted_apart,
-        an_interval_covers_only_its_own_calls,
+        calls_that_report_and_calls_that_leave_early_are_counted_apart in NO_LSM,
+        an_interval_covers_only_its_own_calls in NO_LSM,
         counts_and_averages_agree_with_the_kernels_statistics,
-        an_escalation_has_its_own_row_inside_the_exec_hook,
-        the_table_has_the_published_columns,
+        an_escalation_has_its_own_row_inside_the_exec_hook in NO_LSM,
+        the_table_has_the_published_columns in NO_LSM,
     ]
 }
 

@@ -17,13 +17,13 @@ use crate::support::*;
 crate::tests! {
     sharing an agent: []
     alone: [
-        fault_16_every_loss_is_counted_and_a_flood_spares_execs,
-        fault_7_a_lost_exit_passes_nothing_on,
-        a_lost_exec_is_flagged_and_then_repaired,
-        fault_18_one_event_after_a_long_idle_arrives_by_itself,
-        fault_18_a_reopened_ring_replays_nothing,
-        a_reader_that_never_reads_stalls_nothing,
-        a_full_disk_is_counted_and_spares_other_sinks,
+        fault_16_every_loss_is_counted_and_a_flood_spares_execs in EACH_KERNEL,
+        fault_7_a_lost_exit_passes_nothing_on in NO_LSM,
+        a_lost_exec_is_flagged_and_then_repaired in NO_LSM,
+        fault_18_one_event_after_a_long_idle_arrives_by_itself in NO_LSM,
+        fault_18_a_reopened_ring_replays_nothing in NO_LSM,
+        a_reader_that_never_reads_stalls_nothing in NO_LSM,
+        a_full_disk_is_counted_and_spares_other_sinks in NO_LSM,
     ]
 }
 

@@ -11,6 +11,7 @@ mod exec_context;
 mod file_changes;
 mod files;
 mod filters;
+mod guests;
 mod identity;
 mod kernels;
 mod latency;
@@ -42,15 +43,17 @@ struct Test {
     is_alone: bool,
     /// Files that only some guests are given. In the others the test is reported as ignored.
     needs: &'static [&'static str],
+    /// Its place among `guests`, if it needn't run in all of them.
+    guests: &'static [&'static [&'static str]],
 }
 
 /// Lists a module's tests. One that is left out is reported as dead code.
 macro_rules! tests {
-    (sharing an agent: [$($sharing:ident,)*] alone: [$($alone:ident $(needs $file:ident)?,)*]) => {
-        pub const TESTS: &[$crate::Test] = &[$($crate::tests!($sharing, false),)* $($crate::tests!($alone, true $(, $file)?),)*];
+    (sharing an agent: [$($sharing:ident,)*] alone: [$($alone:ident $(needs $file:ident)? $(in $guests:ident)?,)*]) => {
+        pub const TESTS: &[$crate::Test] = &[$($crate::tests!($sharing, false),)* $($crate::tests!($alone, true $(, $file)? $(; $guests)?),)*];
     };
-    ($test:ident, $is_alone:literal $(, $file:ident)?) => {
-        $crate::Test { name: concat!(module_path!(), "::", stringify!($test)), body: $test, is_alone: $is_alone, needs: &[$($file)?] }
+    ($test:ident, $is_alone:literal $(, $file:ident)? $(; $guests:ident)?) => {
+        $crate::Test { name: concat!(module_path!(), "::", stringify!($test)), body: $test, is_alone: $is_alone, needs: &[$($file)?], guests: &[$($crate::guests::$guests)?] }
     };
 }
 use tests;
@@ -99,8 +102,9 @@ fn main() {
     let passed = fs::read_to_string(PASSED).unwrap_or_default();
     all.retain(|test| !passed.lines().any(|name| name == test.name));
     all.sort_by_key(|test| test.is_alone);
-    let trial = |Test { name, body, is_alone, needs }| {
+    let trial = |Test { name, body, is_alone, needs, guests }| {
         let can_run = in_guest && needs.iter().all(|file| Path::new(file).exists());
+        let can_run = can_run && guests.iter().copied().all(guests::include_this_one);
         let run = move || {
             if !in_guest {
                 return Err("this is not a guest".into());

@@ -19,7 +19,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(60 * 60);
 const STALE_CODE_CRASH: &str = "Oops: int3";
 const MAX_BOOTS: usize = 3;
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Boot {
     #[value(name = "6.1")]
     Linux6_1,
@@ -39,7 +39,7 @@ impl Boot {
         }
     }
 
-    fn name(self) -> String {
+    pub fn name(self) -> String {
         self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
     }
 
@@ -126,13 +126,14 @@ impl Job<'_> {
     }
 
     fn qemu(&self, kernel: &Kernel, folder: &Path) -> Command {
-        let mut parameters = "console=ttyS0 quiet loglevel=1 panic=-1 agent.guest".to_owned();
+        let mut parameters =
+            "console=ttyS0 quiet loglevel=1 panic=-1 mitigations=off agent.guest".to_owned();
         if matches!(self.boot, Boot::NoLsm) {
             parameters += " lsm=capability,yama,apparmor";
         }
         let mut qemu = command("qemu-system-x86_64");
         if self.mode == Mode::CountInstructions {
-            parameters += " tsc=reliable mitigations=off";
+            parameters += " tsc=reliable";
             qemu.args([
                 "-accel",
                 "tcg",

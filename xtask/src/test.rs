@@ -37,15 +37,20 @@ pub fn run(filter: Option<&str>, boots: &[Boot]) -> Result<()> {
             .concat())
     };
     let programs: Vec<_> = boots.iter().map(with_fixtures).collect::<Result<_>>()?;
+    // With every guest there, they can share out the tests that don't depend on the kernel.
+    let is_shared = Boot::ALL.iter().all(|boot| boots.contains(boot));
+    let script_for = |boot: &Boot| {
+        if is_shared { format!("GUEST={} {script}", boot.name()) } else { script.clone() }
+    };
+    let scripts: Vec<String> = boots.iter().map(script_for).collect();
     // All at once, since a guest mostly keeps only one CPU busy.
     let mode = if boots.len() > 1 { Mode::Labelled } else { Mode::Batch };
     let failures: Vec<String> = thread::scope(|scope| {
-        let jobs = boots.iter().zip(&programs).map(|(&boot, programs)| Job {
-            boot,
-            mode,
-            programs,
-            script: &script,
-        });
+        let jobs = boots
+            .iter()
+            .zip(&programs)
+            .zip(&scripts)
+            .map(|((&boot, programs), script)| Job { boot, mode, programs, script });
         let guests: Vec<_> = jobs.map(|job| scope.spawn(move || job.run())).collect();
         let results = guests
             .into_iter()

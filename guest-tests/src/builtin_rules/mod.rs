@@ -16,7 +16,7 @@ use crate::support::*;
 crate::tests! {
     sharing an agent: []
     alone: [
-        each_fires_on_its_scenario_and_not_on_its_near_miss,
+        each_fires_on_its_scenario_and_not_on_its_near_miss in LINUX_6_12,
     ]
 }
 

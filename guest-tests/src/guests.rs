@@ -1,0 +1,14 @@
+//! Where a test runs if it is listed as `NAME in GUESTS`: it doesn't depend on the kernel or on the
+//! mechanism, and starting an agent in every guest would only take time. Each guest has a share
+//! that lets them end together.
+
+pub const LINUX_6_1: &[&str] = &["6.1"];
+pub const LINUX_6_12: &[&str] = &["6.12"];
+pub const NO_LSM: &[&str] = &["no-lsm"];
+/// Both kernels, one with the BPF LSM and one without.
+pub const EACH_KERNEL: &[&str] = &["6.1", "no-lsm"];
+
+/// A guest is told its name only when all three run. Otherwise it runs everything.
+pub fn include_this_one(guests: &[&str]) -> bool {
+    std::env::var("GUEST").ok().is_none_or(|name| guests.contains(&name.as_str()))
+}
