@@ -21,6 +21,7 @@ mod lookup;
 mod pattern;
 #[allow(dead_code, reason = "the enforcer is not wired in yet")]
 mod policy;
+mod recording;
 mod redact;
 mod remarks;
 mod rootkit;

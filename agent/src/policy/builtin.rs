@@ -6,6 +6,7 @@ use super::model::{Action, Mode, Rule, Target};
 use super::native::rules::{self, SECTIONS};
 use super::reader::{Reader, Scope};
 use super::words::{CAPABILITIES, folded};
+use crate::table::Table;
 use crate::yaml::{self, Node};
 
 pub const RUNTIME_DEFAULT: &str = "runtime-default";
@@ -32,6 +33,20 @@ pub fn all() -> &'static [Builtin] {
 pub fn find(name: &str) -> Option<&'static Builtin> {
     let name = folded(name);
     all().iter().find(|rule| rule.names().any(|known| known == name))
+}
+
+/// `shown` dresses a rule's name.
+pub fn table(shown: fn(&str) -> String) -> Table {
+    let mut table = Table::new(2, &["Rule", "Forbids"]);
+    for Builtin { name, aliases, forbids, targets } in all() {
+        let mut text = forbids.clone();
+        aliases.iter().for_each(|alias| text += &format!(". Also named {}", shown(alias)));
+        if targets.is_empty() {
+            text += ". It can't be honoured without an API server";
+        }
+        table.push(vec![shown(name), text]);
+    }
+    table
 }
 
 /// They come last, so that an alert names a chosen rule where both match.

@@ -60,7 +60,7 @@ pub fn pieces_match(pieces: &[Piece], name: &[u8]) -> bool {
                 continue;
             }
             Some(&Piece::Byte(wanted)) => wanted == byte,
-            Some(Piece::Set(set)) => set[usize::from(byte / 64)] >> (byte % 64) & 1 == 1,
+            Some(Piece::Set(set)) => has(set, byte),
             None => false,
         };
         if fits {
@@ -201,4 +201,31 @@ pub fn escaped(bytes: impl AsRef<[u8]>) -> String {
         hexadecimal(&mut text, chunk.invalid());
     }
     text
+}
+
+/// A text that [`pieces`] reads as these.
+pub fn spelt(pieces: &[Piece]) -> String {
+    let byte = |byte: u8| match byte {
+        _ if byte.is_ascii_alphanumeric() => char::from(byte).to_string(),
+        _ => format!("\\x{byte:02x}"),
+    };
+    let spell = |piece: &Piece| match *piece {
+        Piece::Byte(byte) => escaped([byte]),
+        Piece::Star => "*".into(),
+        Piece::Set(set) if set == [u64::MAX; 4] => "?".into(),
+        Piece::Set(set) if set == [0; 4] => "[!\\x00-\\xff]".into(),
+        Piece::Set(set) => {
+            let members: Vec<u8> = (0..=u8::MAX).filter(|&byte| has(&set, byte)).collect();
+            let ranges = members.chunk_by(|low, high| high - low == 1).map(|run| match *run {
+                [low, .., high] => format!("{}-{}", byte(low), byte(high)),
+                _ => run.iter().copied().map(byte).collect(),
+            });
+            format!("[{}]", ranges.collect::<String>())
+        }
+    };
+    pieces.iter().map(spell).collect()
+}
+
+fn has(set: &[u64; 4], byte: u8) -> bool {
+    set[usize::from(byte / 64)] >> (byte % 64) & 1 == 1
 }

@@ -1,11 +1,16 @@
 //! Policies: what a workload may not do. This reads them, in our format and in vArmor's.
 
 mod builtin;
+pub mod commands;
 pub mod glob;
+mod learn;
 pub mod model;
 mod native;
 mod reader;
 pub mod selector;
+#[cfg(test)]
+mod tests;
+mod varmor;
 pub mod words;
 
 use std::collections::{HashMap, HashSet};
@@ -74,7 +79,6 @@ pub fn load_visiting(options: &Options, before_reading: &mut dyn FnMut(&Path)) -
 }
 
 /// As if from a file named `policy.yml`.
-#[cfg(test)]
 pub fn parse(text: &str, accept_partial: bool) -> Loaded {
     let mut reader = Reader { accept_partial, ..Reader::default() };
     let file = File::new("policy.yml".as_ref(), text.to_owned().into(), true);
@@ -92,9 +96,10 @@ fn read(files: &[File], reader: &mut Reader) -> (Vec<Policy>, String) {
             Ok(documents) if documents.is_empty() => {
                 reader.remarks.error(1, "the file has no policy", "write one, or remove the file");
             }
-            Ok(documents) => {
-                documents.iter().for_each(|it| read_document(it, reader, &mut policies))
-            }
+            Ok(documents) => documents
+                .iter()
+                .flat_map(varmor::objects)
+                .for_each(|it| read_document(it, reader, &mut policies)),
             Err(error) => reader.remarks.error(error.line, error.cause, error.fix),
         }
     }
@@ -107,7 +112,10 @@ fn read_document(document: &yaml::Node, reader: &mut Reader, policies: &mut Vec<
         return;
     }
     let errors = reader.remarks.errors;
-    let policy = native::read(reader, document);
+    let policy = match varmor::is_kubernetes_object(document) {
+        true => varmor::read(reader, document),
+        false => native::read(reader, document),
+    };
     let Some(policy) = policy else { return };
     check(&policy, &mut reader.remarks);
     // What is left of a faulty policy may select or allow more than was meant.

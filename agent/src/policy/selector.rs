@@ -1,6 +1,7 @@
 //! Which workloads a policy is for.
 
 use super::glob::{Piece, pieces_match};
+use crate::containers::Workload;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Selector {
@@ -35,6 +36,21 @@ pub struct Requirement {
 impl Match {
     pub fn needs_labels(&self) -> bool {
         !self.labels.is_empty()
+    }
+
+    /// What isn't known matches nothing, not even a negated requirement.
+    pub fn matches(&self, workload: &Workload) -> bool {
+        let pod = workload.pod.as_ref();
+        let labels = pod.and_then(|pod| pod.labels.as_ref());
+        let is_met = |it: &Requirement| {
+            labels.is_some_and(|labels| it.holds(labels.get(&it.key).map(String::as_str)))
+        };
+        !workload.is_sandbox
+            && holds(&self.containers, &workload.name)
+            && holds(&self.images, workload.image.iter().flat_map(|image| spellings(image)))
+            && holds(&self.namespaces, pod.map(|pod| &pod.namespace))
+            && holds(&self.pods, pod.map(|pod| &pod.name))
+            && self.labels.iter().all(is_met)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use agent_common::questions::{Feature, MountOperation, Transport};
+use ipnet::IpNet;
 
 use crate::policy::glob;
 use crate::policy::model::{Access, Action, Rule, Target};
@@ -131,6 +132,12 @@ fn network(reader: &mut Reader, item: &Node) -> Vec<Target> {
     let transports = reader.words(item, "protocols", &of_table(Transport::ALL, Transport::spec));
     let binds = reader.words(item, "operations", &[("connect", false), ("bind", true)]);
     let binds = or_default(binds, [false]);
+    let is_nowhere =
+        |it: &IpNet| it.addr().is_unspecified() && it.prefix_len() == it.max_prefix_len();
+    if !binds.contains(&true) && blocks.iter().any(is_nowhere) {
+        let cause = "a connection to 0.0.0.0 or :: is judged as one to loopback";
+        reader.remarks.error(item.line, cause, "add /0 for every address, or name loopback");
+    }
     let target = |is_bind| Target::Address {
         is_bind,
         blocks: blocks.clone(),

@@ -1,29 +1,20 @@
 //! `agent replay`: runs rules over recorded events, on the events' own clock.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
-use std::path::{Path, PathBuf};
-
-use serde_json::Value;
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
 
 use super::{Error, Others, report, valid};
 use crate::config::FoldWindow;
-use crate::diagnostics::{counted, printable, reason};
+use crate::diagnostics::{counted, printable};
+use crate::event::Alert;
 use crate::event::json::JsonWriter;
-use crate::event::{Alert, FORMAT_VERSION};
+use crate::recording;
 use crate::remarks::Remarks;
 use crate::rules::field::FieldId;
 use crate::rules::recorded::{NotAnEvent, Recorded};
 use crate::rules::subject::{Buffers, Fields};
 use crate::rules::{Detector, Outlet, load};
 use crate::sink::Format;
-use crate::text_file;
-use crate::yaml_files;
-
-/// An event with the longest arguments, all escaped, takes under 1 MiB.
-const MAX_LINE_BYTES: u64 = 4 << 20;
-/// UTF-16 is decoded as a whole.
-const MAX_UTF16_BYTES: u64 = 256 << 20;
 
 #[derive(clap::Args)]
 pub struct Replay {
@@ -91,46 +82,6 @@ impl<W> Printer<'_, W> {
     }
 }
 
-fn open(path: &Path) -> io::Result<Box<dyn BufRead>> {
-    let mut input: Box<dyn BufRead> = match path.as_os_str() == "-" {
-        true => Box::new(io::stdin().lock()),
-        false => Box::new(BufReader::new(File::open(path)?)),
-    };
-    if text_file::is_utf16(input.fill_buf()?) {
-        let mut bytes = Vec::new();
-        let is_whole =
-            input.take(MAX_UTF16_BYTES).read_to_end(&mut bytes)? < MAX_UTF16_BYTES as usize;
-        let text = text_file::decode(&bytes).ok().filter(|_| is_whole);
-        let text =
-            text.ok_or_else(|| io::Error::other("it is UTF-16 that is damaged or over 256 MiB"))?;
-        return Ok(Box::new(io::Cursor::new(text)));
-    }
-    Ok(input)
-}
-
-/// `None` for a line that is rightly no event. The error is a cause and a fix.
-fn parse(line: &[u8], time_ns: u64) -> Result<Option<Recorded>, (String, &'static str)> {
-    let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii();
-    if line.is_empty() {
-        return Ok(None);
-    }
-    let fix = "record events with `agent run --format json`";
-    let json: Value = serde_json::from_slice(line)
-        .map_err(|error| (format!("not JSON, from column {}", error.column()), fix))?;
-    if let Some(version) =
-        json["agent"]["format_version"].as_i64().filter(|&it| it > FORMAT_VERSION)
-    {
-        return Err((
-            format!("events of format version {version} are newer than this agent"),
-            "upgrade it",
-        ));
-    }
-    match Recorded::new(json, None, time_ns) {
-        Err(NotAnEvent::Commentary) => Ok(None),
-        other => other.map(Some).map_err(|error| (format!("not an event: {error}"), fix)),
-    }
-}
-
 impl Replay {
     pub fn run(self, out: &mut impl Write) -> Result<(), Error> {
         let config = self.others.resolve(self.rules)?;
@@ -143,37 +94,17 @@ impl Replay {
             Printer { out, format, json, buffers: Buffers::default(), result: Ok(()) };
         let (mut remarks, mut events, mut time_ns) = (Remarks::default(), 0, 0);
         for path in &self.recordings {
-            remarks.enter(&yaml_files::whole(path).file);
-            let read = open(path).and_then(|mut input| {
-                let (mut line, mut number) = (Vec::new(), 0);
-                while printer.result.is_ok()
-                    && (&mut input).take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? > 0
-                {
-                    number += 1;
-                    if line.len() as u64 == MAX_LINE_BYTES {
-                        return Err(io::Error::other(format!(
-                            "line {number} is over the limit of 4 MiB"
-                        )));
+            recording::read(path, &mut remarks, &mut |json| {
+                match Recorded::new(json, None, time_ns) {
+                    Ok(event) => {
+                        (events, time_ns) = (events + 1, event.time_ns);
+                        detector.take(&event, &mut printer);
                     }
-                    match parse(&line, time_ns) {
-                        Ok(Some(event)) => {
-                            (events, time_ns) = (events + 1, event.time_ns);
-                            detector.take(&event, &mut printer);
-                        }
-                        Ok(None) => {}
-                        Err((cause, fix)) => remarks.error(number, cause, fix),
-                    }
-                    line.clear();
+                    Err(NotAnEvent::Commentary) => {}
+                    Err(error) => return Err(format!("not an event: {error}")),
                 }
-                Ok(())
+                Ok(printer.result.is_ok())
             });
-            if let Err(error) = read {
-                remarks.error(
-                    0,
-                    format_args!("cannot read it: {}", reason(&error)),
-                    "check that it is a recording",
-                );
-            }
         }
         detector.advance(u64::MAX, &mut printer);
         printer.result?;

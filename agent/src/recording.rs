@@ -1,0 +1,85 @@
+//! Reads the JSON lines that `agent run` wrote.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+
+use serde_json::Value;
+
+use crate::diagnostics::reason;
+use crate::event::FORMAT_VERSION;
+use crate::remarks::Remarks;
+use crate::{text_file, yaml_files};
+
+const FIX: &str = "record events with `agent run --format json`";
+
+/// An event with the longest arguments, all escaped, takes under 1 MiB.
+const MAX_LINE_BYTES: u64 = 4 << 20;
+/// UTF-16 is decoded as a whole.
+const MAX_UTF16_BYTES: u64 = 256 << 20;
+
+/// It answers whether to go on, or else what is wrong with the line.
+type Take<'a> = &'a mut dyn FnMut(Value) -> Result<bool, String>;
+
+/// `-` is standard input.
+pub fn read(path: &Path, remarks: &mut Remarks, take: Take) {
+    remarks.enter(&yaml_files::whole(path).file);
+    if let Err(error) = read_lines(path, remarks, take) {
+        let cause = format!("cannot read it: {}", reason(&error));
+        remarks.error(0, cause, "check that it is a recording");
+    }
+}
+
+fn read_lines(path: &Path, remarks: &mut Remarks, take: Take) -> io::Result<()> {
+    let (mut input, mut line) = (open(path)?, Vec::new());
+    for number in 1.. {
+        line.clear();
+        match (&mut input).take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? as u64 {
+            0 => break,
+            MAX_LINE_BYTES => {
+                return Err(io::Error::other(format!("line {number} is over the limit of 4 MiB")));
+            }
+            _ => {}
+        }
+        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
+        if line.is_empty() {
+            continue;
+        }
+        match parse(line).and_then(|json| take(json).map_err(|cause| (cause, FIX))) {
+            Ok(true) => {}
+            Ok(false) => break,
+            Err((cause, fix)) => remarks.error(number, cause, fix),
+        }
+    }
+    Ok(())
+}
+
+fn open(path: &Path) -> io::Result<Box<dyn BufRead>> {
+    let mut input: Box<dyn BufRead> = match path.as_os_str() == "-" {
+        true => Box::new(io::stdin().lock()),
+        false => Box::new(BufReader::new(File::open(path)?)),
+    };
+    if text_file::is_utf16(input.fill_buf()?) {
+        let mut bytes = Vec::new();
+        let is_whole =
+            input.take(MAX_UTF16_BYTES).read_to_end(&mut bytes)? < MAX_UTF16_BYTES as usize;
+        let text = text_file::decode(&bytes).ok().filter(|_| is_whole);
+        let text =
+            text.ok_or_else(|| io::Error::other("it is UTF-16 that is damaged or over 256 MiB"))?;
+        return Ok(Box::new(io::Cursor::new(text)));
+    }
+    Ok(input)
+}
+
+/// The error is a cause and a fix.
+fn parse(line: &[u8]) -> Result<Value, (String, &'static str)> {
+    let json: Value = serde_json::from_slice(line)
+        .map_err(|error| (format!("not JSON, from column {}", error.column()), FIX))?;
+    match json["agent"]["format_version"].as_i64() {
+        Some(version) if version > FORMAT_VERSION => Err((
+            format!("events of format version {version} are newer than this agent"),
+            "upgrade it",
+        )),
+        _ => Ok(json),
+    }
+}
