@@ -91,7 +91,7 @@ fn rules(behavior: &Behavior) -> [Vec<String>; SECTIONS.len()] {
         network.collect(),
         BTreeSet::from_iter(unix).into_iter().collect(),
         behavior.capabilities.iter().map(|&it| it.into()).collect(),
-        ptrace.map(|access| format!("{{access: {access}, strict: true}}")).collect(),
+        ptrace.map(|access| format!("{{access: {access}}}")).collect(),
         BTreeSet::from_iter(mounts).into_iter().collect(),
         behavior.features.iter().map(|&it| it.into()).collect(),
     ]

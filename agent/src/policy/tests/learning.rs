@@ -97,7 +97,7 @@ fn every_kind_of_alert_becomes_a_rule() {
         "UnixName { name: \"bus-[0-9]*\" }",
         "unix /run/s",
         "Capabilities([13])",
-        "Ptrace { access: [Read], is_strict: true }",
+        "Ptrace { access: [Read], is_strict: false }",
         "mount [New] [\"tmpfs\"] /mnt +0 -0",
         "Feature(Splice)",
     ];
