@@ -20,6 +20,7 @@ mod modules;
 mod network;
 mod operating;
 mod other_ways_in;
+mod policies;
 mod processes;
 mod quiet;
 mod reloading;
@@ -45,6 +46,8 @@ struct Test {
     needs: &'static [&'static str],
     /// Its place among `guests`, if it needn't run in all of them.
     guests: &'static [&'static [&'static str]],
+    /// Whether the BPF LSM must be active or inactive for it.
+    bpf_lsm: Option<bool>,
 }
 
 /// Lists a module's tests. One that is left out is reported as dead code.
@@ -53,7 +56,7 @@ macro_rules! tests {
         pub const TESTS: &[$crate::Test] = &[$($crate::tests!($sharing, false),)* $($crate::tests!($alone, true $(, $file)? $(; $guests)?),)*];
     };
     ($test:ident, $is_alone:literal $(, $file:ident)? $(; $guests:ident)?) => {
-        $crate::Test { name: concat!(module_path!(), "::", stringify!($test)), body: $test, is_alone: $is_alone, needs: &[$($file)?], guests: &[$($crate::guests::$guests)?] }
+        $crate::Test { name: concat!(module_path!(), "::", stringify!($test)), body: $test, is_alone: $is_alone, needs: &[$($file)?], guests: &[$($crate::guests::$guests)?], bpf_lsm: None }
     };
 }
 use tests;
@@ -95,6 +98,8 @@ fn main() {
         &containers::tests(),
         sigmahq::TESTS,
         quiet::TESTS,
+        // After the tests that need a guest without bpffs.
+        &policies::tests(),
         // Last, since a lockdown can't be lifted.
         rootkit::TESTS,
     ];
@@ -102,15 +107,19 @@ fn main() {
     let passed = fs::read_to_string(PASSED).unwrap_or_default();
     all.retain(|test| !passed.lines().any(|name| name == test.name));
     all.sort_by_key(|test| test.is_alone);
-    let trial = |Test { name, body, is_alone, needs, guests }| {
+    let trial = |Test { name, body, is_alone, needs, guests, bpf_lsm }| {
         let can_run = in_guest && needs.iter().all(|file| Path::new(file).exists());
         let can_run = can_run && guests.iter().copied().all(guests::include_this_one);
+        let can_run = can_run && bpf_lsm.is_none_or(|wanted| wanted == support::has_bpf_lsm());
         let run = move || {
             if !in_guest {
                 return Err("this is not a guest".into());
             }
             if is_alone {
                 support::stop_shared_agent();
+            }
+            if bpf_lsm.is_none() {
+                policies::stop_shared_agent();
             }
             body();
             Ok(note_pass(name)?)
@@ -121,6 +130,7 @@ fn main() {
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
     let conclusion = libtest_mimic::run(&arguments, all.into_iter().map(trial).collect());
     support::stop_shared_agent();
+    policies::stop_shared_agent();
     if in_guest
         && passed.is_empty()
         && !arguments.list

@@ -1,9 +1,10 @@
 //! Starts the agent, asks it questions, and collects its events.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Read, Seek, Write};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Output};
 use std::sync::{Mutex, PoisonError};
 
@@ -66,6 +67,7 @@ pub fn one_line_error(output: &Output, code: i32, words: &[&str]) {
 
 pub struct Agent {
     child: Child,
+    args: Vec<OsString>,
     pub state_dir: PathBuf,
     output: File,
     messages: PathBuf,
@@ -99,6 +101,7 @@ impl Agent {
             .stdout(File::create(&output).unwrap())
             .stderr(File::create(&messages).unwrap());
         Self {
+            args: command.get_args().map(Into::into).collect(),
             child: spawn(&mut command),
             state_dir,
             output: File::open(output).unwrap(),
@@ -108,6 +111,11 @@ impl Agent {
 
     /// Waits until it answers questions.
     pub fn listening(mut self) -> Self {
+        self.wait_until_listening();
+        self
+    }
+
+    pub fn wait_until_listening(&mut self) {
         wait_for("the agent to start", || {
             assert!(
                 self.child.try_wait().unwrap().is_none(),
@@ -116,7 +124,22 @@ impl Agent {
             );
             self.messages().contains("hooks, through").then_some(())
         });
-        self
+    }
+
+    pub fn kill(&mut self) {
+        // It may have ended already.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+
+    /// Kills it, and starts `program` with the same arguments. Its output and messages start afresh.
+    pub fn restart(&mut self, program: &Path) {
+        self.kill();
+        let output = File::create(self.messages.with_file_name("events")).unwrap();
+        let messages = File::create(&self.messages).unwrap();
+        self.output.rewind().unwrap();
+        self.child =
+            Command::new(program).args(&self.args).stdout(output).stderr(messages).spawn().unwrap();
     }
 
     pub fn pid(&self) -> u32 {
@@ -173,6 +196,15 @@ impl Agent {
             .without("destination.address", text(&self.state_dir.join("control.sock")))
     }
 
+    /// The same while it is still writing: half a line is left for the next call.
+    pub fn whole_lines(&mut self) -> Events {
+        let mut bytes = Vec::new();
+        self.output.read_to_end(&mut bytes).unwrap();
+        let whole = bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
+        self.output.seek_relative(whole as i64 - bytes.len() as i64).unwrap();
+        Events::parse(&String::from_utf8_lossy(&bytes[..whole]))
+    }
+
     /// The events of everything that has happened since the last call.
     pub fn events(&mut self) -> Events {
         self.settled();
@@ -215,9 +247,7 @@ impl Agent {
 
 impl Drop for Agent {
     fn drop(&mut self) {
-        // It may have ended already.
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        self.kill();
         if std::thread::panicking() {
             eprintln!("The agent's messages:\n{}", self.messages());
         }

@@ -1,0 +1,154 @@
+//! Machines that lack something: enforcement works, or the start fails, or the operator chose less.
+
+use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use rustix::mount::{MountFlags, mount_remount};
+use rustix::thread::UnshareFlags;
+use serde_json::json;
+
+use super::acts::*;
+use super::case::{DENIED, Outcome, in_cgroup};
+use super::enforcer::{CGROUPS, Enforcer, enter, policy};
+use super::no_gap::generations;
+use crate::support::*;
+
+crate::tests! {
+    sharing an agent: []
+    alone: [
+        fault_26_without_bpffs_it_stops_or_enforces_unpinned in LINUX_6_12,
+        the_boot_switch_turns_denials_into_audits in LINUX_6_12,
+        a_cgroup_is_selected_on_cgroup_v1 in LINUX_6_12,
+    ]
+}
+
+const NAME: &str = "degraded";
+
+/// An agent in a mount namespace of its own, which `change` sets up.
+fn spawn_in(args: &[&str], change: impl Fn() + Send + Sync + 'static) -> Enforcer {
+    let prepare = |command: &mut Command| {
+        let in_child = move || {
+            unshare(UnshareFlags::NEWNS);
+            change();
+            Ok(())
+        };
+        // SAFETY: the tests have one thread, so the child may allocate.
+        unsafe { command.pre_exec(in_child) };
+    };
+    Enforcer::spawn(&[policy(NAME, FORBID_SECRET)], args, prepare)
+}
+
+/// The forbidden read succeeds, and is reported as allowed.
+#[track_caller]
+fn only_audits(enforcer: &mut Enforcer) {
+    let [(pid, outcome), (near_miss, _)] =
+        [SECRET, PUBLIC].map(|path| in_cgroup(NAME, || read(path)));
+    assert_eq!(outcome, Outcome::Done);
+    let alerts = enforcer.alerts();
+    alerts.one(pid, "file_open").has(json!({
+        "rule.id": "degraded/own", "file.path": SECRET, "event.outcome": "unknown", "error.code": null,
+    }));
+    assert!(alerts.with("process.pid", near_miss).is_empty());
+    enforcer.agent.status().has(json!({ "policies.mode": "auditing" }));
+}
+
+fn fault_26_without_bpffs_it_stops_or_enforces_unpinned() {
+    // With no place to mount it, and no securityfs either.
+    let hide = || {
+        unmount("/sys/kernel/security").unwrap();
+        cover("/sys/fs");
+        fs::create_dir(CGROUPS).unwrap();
+        mount("cgroup2", CGROUPS).unwrap();
+        mount_remount("/sys/fs", MountFlags::RDONLY, "").unwrap();
+    };
+    let mut refusing = spawn_in(&[], hide);
+    assert_eq!(refusing.agent.ended().code(), Some(1));
+    let message = refusing.agent.messages();
+    assert!(message.contains("/sys/fs/bpf") && message.contains("--degrade"), "{message}");
+    drop(refusing);
+
+    let mut enforcer = spawn_in(&["--degrade"], hide).listening();
+    enforcer.agent.status().has(json!({ "policies.mode": "enforcing", "policies.pinned": false }));
+    assert_eq!(in_cgroup(NAME, || read(SECRET)).1, DENIED);
+    enforcer.agent.kill();
+    wait_for("the policy to go", || {
+        (in_cgroup(NAME, || read(SECRET)).1 == Outcome::Done).then_some(())
+    });
+}
+
+fn the_boot_switch_turns_denials_into_audits() {
+    let parameters = scratch().join("cmdline");
+    fs::write(&parameters, format!("{} agent.enforce=0\n", boot_parameters().trim())).unwrap();
+    let mut enforcer =
+        spawn_in(&[], move || bind_mount(text(&parameters), "/proc/cmdline").unwrap()).listening();
+    only_audits(&mut enforcer);
+    enforcer.agent.status().has(json!({ "policies.pinned": false }));
+    assert_eq!(generations(), [""; 0]);
+}
+
+fn a_cgroup_is_selected_on_cgroup_v1() {
+    let hierarchy = scratch();
+    let mount_v1 = |at: &str| {
+        rustix::mount::mount("none", at, "cgroup", MountFlags::empty(), c"pids").unwrap()
+    };
+    super::stop_shared_agent();
+    // A controller that the unified hierarchy has handed to a child can't move.
+    fs::write(format!("{CGROUPS}/cgroup.subtree_control"), "-pids").unwrap();
+    mount_v1(text(&hierarchy));
+    let mut enforcer = spawn_in(&[], move || {
+        unmount(CGROUPS).unwrap();
+        cover(CGROUPS);
+        fs::create_dir("/sys/fs/cgroup/pids").unwrap();
+        mount_v1("/sys/fs/cgroup/pids");
+    })
+    .listening();
+    let cgroups = ["degraded", "degraded/child", "degraded2"].map(|name| hierarchy.join(name));
+    let runs = cgroups.each_ref().map(|cgroup| {
+        fs::create_dir(cgroup).unwrap();
+        outcome_of(|| {
+            set_stage();
+            enter(&File::create(cgroup.join("cgroup.procs")).unwrap());
+            read(SECRET)
+        })
+    });
+    let alerts = enforcer.alerts();
+    cgroups.iter().rev().try_for_each(fs::remove_dir).unwrap();
+    unmount(text(&hierarchy)).unwrap();
+    assert_eq!(runs.map(|(_, outcome)| outcome), [DENIED, DENIED, Outcome::Done]);
+    assert_eq!(alerts.column("process.cgroup.path"), ["/degraded", "/degraded/child"]);
+}
+
+pub mod without_the_lsm {
+    use super::*;
+
+    crate::tests! {
+        sharing an agent: []
+        alone: [
+            fault_26_a_denying_policy_stops_the_start_with_the_boot_parameter,
+            fault_26_the_operator_may_degrade_to_an_audit,
+            fault_26_an_auditing_policy_starts,
+        ]
+    }
+
+    fn fault_26_a_denying_policy_stops_the_start_with_the_boot_parameter() {
+        let active = fs::read_to_string("/sys/kernel/security/lsm").unwrap();
+        let mut enforcer = spawn_in(&[], || {});
+        assert_eq!(enforcer.agent.ended().code(), Some(1));
+        let message = enforcer.agent.messages();
+        assert!(
+            message.contains(&format!("lsm={active},bpf")) && message.contains("--degrade"),
+            "{message}"
+        );
+        assert_eq!(generations(), [""; 0]);
+    }
+
+    fn fault_26_the_operator_may_degrade_to_an_audit() {
+        only_audits(&mut spawn_in(&["--degrade"], || {}).listening());
+    }
+
+    fn fault_26_an_auditing_policy_starts() {
+        let auditing = policy(NAME, &format!("action: audit\n{FORBID_SECRET}"));
+        only_audits(&mut Enforcer::spawn(&[auditing], &[], |_| {}).listening());
+    }
+}

@@ -1,0 +1,61 @@
+//! Policies, enforced in the kernel.
+//!
+//! Loading them takes long, so most tests share one agent that holds the policies of all of them.
+//! Each policy selects a cgroup of its own, which a child joins just before it acts.
+
+mod acts;
+mod builtin;
+mod capabilities;
+mod case;
+mod custom;
+mod degraded;
+mod enforcer;
+mod holds;
+mod matcher;
+mod modes;
+mod no_gap;
+mod pressure;
+mod selection;
+
+use std::sync::{Mutex, PoisonError};
+
+use self::enforcer::Enforcer;
+use crate::Test;
+
+/// Those that share the agent come first.
+pub fn tests() -> Vec<Test> {
+    let enforcing = [
+        builtin::TESTS,
+        capabilities::TESTS,
+        custom::TESTS,
+        holds::TESTS,
+        matcher::TESTS,
+        pressure::TESTS,
+        selection::TESTS,
+        modes::TESTS,
+        no_gap::TESTS,
+        degraded::TESTS,
+    ];
+    let only_if = |is_active| move |test| Test { bpf_lsm: Some(is_active), ..test };
+    let inactive = degraded::without_the_lsm::TESTS.iter().copied().map(only_if(false));
+    enforcing.concat().into_iter().map(only_if(true)).chain(inactive).collect()
+}
+
+static SHARED: Mutex<Option<Enforcer>> = Mutex::new(None);
+
+/// A failing test leaves it to the next, since each looks only at the alerts of its own children.
+fn with_shared_agent<T>(act: impl FnOnce(&mut Enforcer) -> T) -> T {
+    let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
+    act(shared.get_or_insert_with(|| {
+        let cases =
+            [builtin::cases, capabilities::cases, custom::cases, holds::cases, modes::cases];
+        let of_cases = cases.iter().flat_map(|cases| cases()).flat_map(|case| case.policies());
+        let others = [matcher::policies, pressure::policies, selection::policies, modes::policies];
+        let policies: Vec<_> = of_cases.chain(others.iter().flat_map(|others| others())).collect();
+        Enforcer::beside_others(&policies, &["--ring-size", "4M"], |_| {}).listening()
+    }))
+}
+
+pub fn stop_shared_agent() {
+    SHARED.lock().unwrap_or_else(PoisonError::into_inner).take();
+}
