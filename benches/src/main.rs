@@ -4,6 +4,7 @@
 mod driver;
 mod meter;
 mod pipeline;
+mod policy;
 mod report;
 mod subject;
 mod workload;
@@ -26,6 +27,15 @@ enum Unit {
     Instructions,
 }
 
+impl Unit {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Nanoseconds => "nanoseconds",
+            Self::Instructions => "instructions",
+        }
+    }
+}
+
 #[derive(Parser)]
 struct Options {
     #[arg(long)]
@@ -38,11 +48,14 @@ struct Options {
     #[arg(long)]
     rounds: usize,
     /// Measure only these operations
-    #[arg(long, value_parser = PossibleValuesParser::new(OPERATIONS.iter().map(|operation| operation.key).chain([pipeline::KEY])))]
+    #[arg(long, value_parser = PossibleValuesParser::new(OPERATIONS.iter().map(|operation| operation.key).chain([pipeline::KEY, policy::operations::KEY, policy::loads::KEY])))]
     only: Vec<String>,
     /// A folder of SigmaHQ's rules, for the pipeline's rows with them
     #[arg(long)]
     sigma: Option<PathBuf>,
+    /// A folder of unpacked applications, for the policy's loads
+    #[arg(long)]
+    loads: Option<PathBuf>,
     /// For `agent run`
     #[arg(last = true, default_values = subject::DEFAULT_FLAGS)]
     flags: Vec<String>,
@@ -50,7 +63,11 @@ struct Options {
 
 impl Options {
     fn chooses(&self, key: &str) -> bool {
-        self.only.is_empty() || self.only.iter().any(|only| only == key)
+        self.only.is_empty() || self.names(key)
+    }
+
+    fn names(&self, key: &str) -> bool {
+        self.only.iter().any(|only| only == key)
     }
 
     fn operations(&self) -> impl Iterator<Item = &'static Operation> {
@@ -64,6 +81,12 @@ fn measure(options: &Options, folder: &Path) -> Result<()> {
     }
     if options.chooses(pipeline::KEY) {
         print!("{}", pipeline::measure(options, folder)?);
+    }
+    if options.names(policy::operations::KEY) {
+        print!("{}", policy::operations::measure(options, folder)?);
+    }
+    if options.names(policy::loads::KEY) {
+        print!("{}", policy::loads::measure(options, folder)?);
     }
     Ok(())
 }

@@ -40,7 +40,7 @@ fn own_time() -> f64 {
 }
 
 /// What every task has run for, on all CPUs.
-fn busy_time() -> Result<f64> {
+pub fn busy_time() -> Result<f64> {
     // A task's time is added when it leaves the CPU.
     thread::sleep(Duration::from_micros(1));
     let text = fs::read_to_string("/proc/schedstat")

@@ -204,7 +204,7 @@ fn sizes(results: &Results) -> String {
 }
 
 pub fn markdown(options: &Options, results: &Results) -> String {
-    let unit = if options.unit == Unit::Instructions { "instructions" } else { "nanoseconds" };
+    let unit = options.unit.name();
     let uses_lsm = results
         .latency
         .iter()

@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
+use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -27,6 +27,7 @@ pub struct Agent {
     /// On tmpfs.
     output: PathBuf,
     child: Child,
+    has_policy: bool,
 }
 
 /// In bytes.
@@ -42,20 +43,30 @@ fn number_after(text: &str, key: &str) -> Option<u64> {
 
 impl Agent {
     pub fn start(options: &Options, folder: &Path) -> Result<Self> {
+        Self::start_with(options, &options.flags, None, folder)
+    }
+
+    pub fn start_with(
+        options: &Options,
+        flags: &[String],
+        policy: Option<&Path>,
+        folder: &Path,
+    ) -> Result<Self> {
         let binary = options.agent.as_path();
         let state_dir = folder.join("state");
         let output = PathBuf::from(format!("/dev/shm/agent-bench-{}.jsonl", std::process::id()));
         let mut command = Command::new(binary);
-        command.arg("run").args(&options.flags).args([
-            "--output",
-            &format!("file:{}", output.display()),
-            "--state-dir",
-        ]);
+        command.arg("run").args(flags);
+        if let Some(policy) = policy {
+            command.arg("--policy").arg(policy);
+        }
+        command.args(["--output", &format!("file:{}", output.display()), "--state-dir"]);
         let child = command
             .arg(&state_dir)
             .spawn()
             .with_context(|| format!("cannot start {}", binary.display()))?;
-        let mut agent = Self { binary: binary.into(), state_dir, output, child };
+        let mut agent =
+            Self { binary: binary.into(), state_dir, output, child, has_policy: policy.is_some() };
         while !agent.state_dir.join("control.sock").exists() {
             if let Some(status) = agent.child.try_wait()? {
                 bail!("the agent ended ({status}); `agent doctor` says what this machine lacks");
@@ -125,6 +136,15 @@ impl Drop for Agent {
             && kill_process(Pid::from_child(&self.child), Signal::TERM).is_ok()
         {
             let _ = self.child.wait();
+        }
+        if self.has_policy {
+            // A policy outlasts its agent. If this fails, it says why.
+            let mut unload = Command::new(&self.binary);
+            let _ = unload
+                .args(["unload", "--state-dir"])
+                .arg(&self.state_dir)
+                .stdout(Stdio::null())
+                .status();
         }
         let _ = fs::remove_file(&self.output);
     }

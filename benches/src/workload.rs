@@ -84,7 +84,7 @@ impl Workload {
         mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
         let (outer_mount, inner_mount) = (folder.join("m"), folder.join("m/n"));
         for point in [&outer_mount, &inner_mount] {
-            fs::create_dir(point)?;
+            fs::create_dir_all(point)?;
             mount::mount("bench", point, "tmpfs", MountFlags::empty(), None)?;
         }
         fs::write(inner_mount.join("data"), "data\n")?;
@@ -153,7 +153,7 @@ impl Workload {
 }
 
 /// Where a process is mapped decides how many page tables and faults each of its forks costs.
-fn fix_addresses() -> io::Result<()> {
+pub fn fix_addresses() -> io::Result<()> {
     // SAFETY: the call takes no pointers.
     let failed = unsafe { libc::personality(libc::ADDR_NO_RANDOMIZE as _) } == -1;
     if failed { Err(io::Error::last_os_error()) } else { Ok(()) }

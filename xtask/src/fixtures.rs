@@ -65,6 +65,15 @@ pub fn platform() -> Result<PathBuf> {
     archive(&setup::unpacked("platform", || Ok(packages.map(String::from).into()))?, "platform.tar")
 }
 
+/// What the benchmark runs under a policy, and AppArmor's parser to compare with.
+pub fn applications() -> Result<PathBuf> {
+    let packages = "apache2-bin apache2-utils apparmor libaio1 libapr1 libaprutil1 libatomic1 \
+                    libjemalloc2 libluajit2-5.1-2 liblzf1 libmariadb3 libpq5 redis-server redis-tools \
+                    sysbench";
+    let folder = setup::unpacked("loads", || Ok(packages.split(' ').map(String::from).collect()))?;
+    archive(&folder, "loads.tar")
+}
+
 /// SigmaHQ's rules, if `AGENT_TEST_DATA` says where they are.
 pub fn sigma_folder() -> Option<PathBuf> {
     env::var_os("AGENT_TEST_DATA").map(|data| Path::new(&data).join("sigma"))

@@ -10,6 +10,7 @@ use crate::shell::{Run, as_root, quoted, step};
 use crate::{build, fixtures};
 
 const PIPELINE: &str = "pipeline";
+const POLICY_LOADS: &str = "policy-loads";
 
 pub fn on_this_machine(args: &[String]) -> Result<()> {
     let agent = build::agent()?;
@@ -47,7 +48,7 @@ pub struct BenchPlan {
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// Measure only this: getpid, open, mounted-open, bind, connect, exchange, create, exec
-    /// or pipeline. Repeat it for several
+    /// or pipeline; or policy or policy-loads, which run only if named. Repeat it for several
     #[arg(long, value_name = "OPERATION")]
     only: Vec<String>,
     /// Flags for `agent run`, instead of the default events and two watched paths
@@ -79,6 +80,12 @@ pub fn bench(boot: Boot, plan: &BenchPlan) -> Result<()> {
         programs.push(rules);
         script = format!(
             "mkdir /sigma && tar -xf /opt/bin/sigma.tar -C /sigma && {script} --sigma /sigma"
+        );
+    }
+    if plan.only.iter().any(|only| only == POLICY_LOADS) {
+        programs.push(fixtures::applications()?);
+        script = format!(
+            "mkdir /loads && tar -xf /opt/bin/loads.tar -C /loads && {script} --loads /loads"
         );
     }
     script = format!("{script} {}", quoted(&plan.args()));
