@@ -13,6 +13,8 @@ mod options;
 mod remote;
 mod roots;
 mod sources;
+#[cfg(test)]
+mod tests;
 mod view;
 mod watcher;
 pub mod wrapper;
