@@ -171,14 +171,7 @@ fn a_container_is_found_on_cgroup_v1() {
         events_of(|| in_child(|| fs::write(cgroup.join("cgroup.procs"), "0").unwrap()));
     fs::remove_dir(&cgroup).unwrap();
     fs::remove_dir(mount.join("docker")).unwrap();
-    // The hierarchy outlives its mount unless its last cgroup is already gone, so mount until it isn't.
-    wait_for("the v1 hierarchy to go", || {
-        shell(&format!(
-            "mountpoint -q {0} || mount -t cgroup -o pids none {0}; umount {0}; sleep 0.5",
-            text(&mount)
-        ));
-        (!fs::read_to_string("/proc/self/cgroup").unwrap().contains("pids")).then_some(())
-    });
+    release_cgroup_v1(text(&mount));
     events
         .one(pid, "exit")
         .has(json!({ "container.id": id, "process.cgroup.path": format!("/docker/{id}") }));

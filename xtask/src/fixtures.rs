@@ -45,7 +45,7 @@ pub fn build(kernel: &Kernel) -> Result<[PathBuf; 2]> {
     Ok([legacy, folder.join("imitation.ko")])
 }
 
-fn archive(folder: &Path, name: &str) -> Result<PathBuf> {
+fn archive(folder: &Path, members: &[&str], name: &str) -> Result<PathBuf> {
     let archive = setup::cache().join(name);
     fs::create_dir_all(setup::cache())?;
     command("tar")
@@ -53,7 +53,7 @@ fn archive(folder: &Path, name: &str) -> Result<PathBuf> {
         .arg(&archive)
         .arg("--directory")
         .arg(folder)
-        .arg(".")
+        .args(members)
         .run()?;
     Ok(archive)
 }
@@ -62,7 +62,42 @@ fn archive(folder: &Path, name: &str) -> Result<PathBuf> {
 pub fn platform() -> Result<PathBuf> {
     setup::programs(&[("systemctl", "systemd")])?;
     let packages = ["cron", "libwrap0", "openssh-client", "openssh-server", "runc", "sudo"];
-    archive(&setup::unpacked("platform", || Ok(packages.map(String::from).into()))?, "platform.tar")
+    archive(
+        &setup::unpacked("platform", || Ok(packages.map(String::from).into()))?,
+        &["."],
+        "platform.tar",
+    )
+}
+
+/// Container runtimes, and the libraries that they need. A guest copies the archive at each boot,
+/// so it leaves out what no test runs.
+pub fn runtimes() -> Result<PathBuf> {
+    let packages = [
+        "conmon",
+        "containerd",
+        "docker.io",
+        "libassuan0",
+        "libdevmapper1.02.1",
+        "libglib2.0-0",
+        "libgpgme11",
+        "libseccomp2",
+        "libsubid4",
+        "podman",
+        "runc",
+    ];
+    let folder = setup::unpacked("runtimes", || Ok(packages.map(String::from).into()))?;
+    let wanted = [
+        "lib/x86_64-linux-gnu",
+        "usr/bin/conmon",
+        "usr/bin/containerd",
+        "usr/bin/containerd-shim-runc-v2",
+        "usr/bin/ctr",
+        "usr/bin/podman",
+        "usr/lib/x86_64-linux-gnu",
+        "usr/sbin/dockerd",
+        "usr/sbin/runc",
+    ];
+    archive(&folder, &wanted, "runtimes.tar")
 }
 
 /// What the benchmark runs under a policy, and AppArmor's parser to compare with.
@@ -71,7 +106,7 @@ pub fn applications() -> Result<PathBuf> {
                     libjemalloc2 libluajit2-5.1-2 liblzf1 libmariadb3 libpq5 redis-server redis-tools \
                     sysbench";
     let folder = setup::unpacked("loads", || Ok(packages.split(' ').map(String::from).collect()))?;
-    archive(&folder, "loads.tar")
+    archive(&folder, &["."], "loads.tar")
 }
 
 /// SigmaHQ's rules, if `AGENT_TEST_DATA` says where they are.
@@ -81,7 +116,7 @@ pub fn sigma_folder() -> Option<PathBuf> {
 
 /// The same, for a guest.
 pub fn sigma_rules() -> Result<Option<PathBuf>> {
-    sigma_folder().map(|folder| archive(&folder, "sigma.tar")).transpose()
+    sigma_folder().map(|folder| archive(&folder, &["."], "sigma.tar")).transpose()
 }
 
 /// The headers that all of Debian's flavours share, and this kernel's own.

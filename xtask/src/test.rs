@@ -29,9 +29,9 @@ pub fn run(filter: Option<&str>, boots: &[Boot]) -> Result<()> {
     let with_fixtures = |boot: &Boot| {
         // The tests that need these are long and don't depend on the kernel, so one guest runs each.
         let own = match boot {
-            Boot::Linux6_1 => None,
-            Boot::Linux6_12 => Some(fixtures::platform()?),
-            Boot::NoLsm => fixtures::sigma_rules()?,
+            Boot::Linux6_1 => Vec::new(),
+            Boot::Linux6_12 => vec![fixtures::platform()?, fixtures::runtimes()?],
+            Boot::NoLsm => Vec::from_iter(fixtures::sigma_rules()?),
         };
         Ok([&programs[..], &fixtures::build(&Kernel::get(boot.series())?)?, own.as_slice()]
             .concat())

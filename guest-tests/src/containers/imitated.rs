@@ -2,21 +2,20 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Output;
 
 use serde_json::{Value, json};
 
-use crate::support::{Agent, Fields, exec, in_child, scratch, text, wait_for};
+use super::runtimes::write;
+use crate::support::*;
 
 crate::tests! {
     sharing an agent: []
     alone: [
-        fault_6_a_late_or_failing_runtime_is_asked_again,
+        fault_6_a_late_or_failing_runtime_is_asked_again in LINUX_6_1,
+        cri_o_and_the_hook_work_on_cgroup_v1 in NO_LSM,
+        without_an_agent_the_hook_warns_or_fails_closed in NO_LSM,
     ]
-}
-
-pub fn write(path: &Path, content: impl ToString) {
-    fs::create_dir_all(path.parent().unwrap()).unwrap();
-    fs::write(path, content.to_string()).unwrap();
 }
 
 /// The exec of a process in that cgroup, which is a folder.
@@ -63,5 +62,59 @@ fn fault_6_a_late_or_failing_runtime_is_asked_again() {
     assert_eq!(
         exec_in(&mut agent, "/sys/fs/cgroup/default/no-container")["container"],
         Value::Null
+    );
+}
+
+/// Runs the hook as a runtime would, for a process in that cgroup.
+fn hook_in(cgroup: &Path, state_dir: &Path, flags: &[&str]) -> Output {
+    let (bundle, init) = (scratch(), fork(|| exec(BUSYBOX, &["sleep", "600"])));
+    write(&cgroup.join("cgroup.procs"), init.pid);
+    write(&bundle.join("config.json"), "{}");
+    write(&bundle.join("state"), json!({"id": "job", "pid": init.pid, "bundle": bundle}));
+    let mut hook = agent_command(&[&["hook", "--state-dir", text(state_dir)], flags].concat());
+    let output = hook.stdin(fs::File::open(bundle.join("state")).unwrap()).output().unwrap();
+    init.kill();
+    fs::remove_dir(cgroup).unwrap();
+    output
+}
+
+fn cri_o_and_the_hook_work_on_cgroup_v1() {
+    let (root, mount, id) = (scratch(), scratch(), "c".repeat(64));
+    let labels = json!({
+        "io.kubernetes.container.name": "app", "io.kubernetes.pod.name": "cart", "io.kubernetes.pod.namespace": "shop",
+    });
+    let annotations = json!({"io.kubernetes.cri-o.ImageName": "nginx:1", "io.kubernetes.cri-o.Labels": labels.to_string()});
+    let config = root.join(format!("overlay-containers/{id}/userdata/config.json"));
+    write(&config, json!({ "annotations": annotations }));
+    let flag = format!("cri-o={}", text(&root));
+    let mut agent = Agent::start(&["--events", "exec", "--runtime-root", &flag]);
+    let mount = text(&mount);
+    shell(&format!("mount -t cgroup -o pids none {mount}"));
+    let of_pod = exec_in(&mut agent, &format!("{mount}/crio-{id}"));
+    let hook = hook_in(&Path::new(mount).join("any"), &agent.state_dir, &["--fail-closed"]);
+    let of_job = exec_in(&mut agent, &format!("{mount}/any/child"));
+    fs::remove_dir(format!("{mount}/any")).unwrap();
+    release_cgroup_v1(mount);
+
+    of_pod.has(json!({
+        "container": {"id": id, "runtime": "cri-o", "name": "app", "image": {"name": "nginx:1"}},
+        "orchestrator.namespace": "shop", "orchestrator.resource.name": "cart",
+    }));
+    assert!(hook.status.success(), "{hook:?}");
+    of_job.has(json!({"container": {"id": "job", "name": "job"}}));
+}
+
+fn without_an_agent_the_hook_warns_or_fails_closed() {
+    let (cgroup, state_dir) = (Path::new("/sys/fs/cgroup/unanswered"), scratch());
+    one_line_error(
+        &hook_in(cgroup, &state_dir, &[]),
+        0,
+        &["warning", "without its policy", "no agent"],
+    );
+    one_line_error(&hook_in(cgroup, &state_dir, &["--fail-closed"]), 1, &["error", "no agent"]);
+    one_line_error(
+        &agent_command(&["hook", "--fail-closed"]).output().unwrap(),
+        1,
+        &["createRuntime"],
     );
 }

@@ -1,7 +1,9 @@
 //! Names, images and pods of containers, and policies that select by them.
 
 mod imitated;
+mod real;
+mod runtimes;
 
 pub fn tests() -> Vec<crate::Test> {
-    [imitated::TESTS].concat()
+    [imitated::TESTS, real::TESTS].concat()
 }

@@ -83,6 +83,16 @@ pub fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
     }
 }
 
+/// The hierarchy outlives its mount unless its last cgroup is already gone, so this mounts until it isn't.
+pub fn release_cgroup_v1(mount: &str) {
+    wait_for("the v1 hierarchy to go", || {
+        shell(&format!(
+            "mountpoint -q {mount} || mount -t cgroup -o pids none {mount}; umount {mount}; sleep 0.5"
+        ));
+        (!fs::read_to_string("/proc/self/cgroup").unwrap().contains("pids")).then_some(())
+    });
+}
+
 /// Sets a kernel switch, and puts `after` there when dropped.
 pub struct Switch {
     path: &'static str,
