@@ -24,6 +24,10 @@ impl Spread {
         Self { median, least: values[0], most: values[values.len() - 1] }
     }
 
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.least <= other.most && other.least <= self.most
+    }
+
     pub fn text(&self) -> String {
         let [median, least, most] = [self.median, self.least, self.most].map(whole);
         if least == most { median } else { format!("{median} ({least} to {most})") }

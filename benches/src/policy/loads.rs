@@ -215,7 +215,12 @@ pub fn measure(options: &Options, folder: &Path) -> Result<String> {
             apparmor.text(),
             policy.text(),
             format!("{percent:+.2}%"),
-            verdict(percent <= 0.0),
+            // Two runs without protection differ by up to a percent or two.
+            if policy.overlaps(&apparmor) {
+                "ranges overlap".into()
+            } else {
+                verdict(percent <= 0.0)
+            },
         ]);
     }
     Ok(format!(
