@@ -3,8 +3,9 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -41,6 +42,8 @@ pub struct ImageQuery {
     pub socket: PathBuf,
     pub namespace: String,
     pub id: String,
+    /// The bundle's inode and birth, since a later container can have the same id.
+    bundle: Option<(u64, Option<SystemTime>)>,
 }
 
 impl From<Workload> for Description {
@@ -70,8 +73,10 @@ pub fn read(root: &Root, file: &Path) -> Result<Vec<Description>, Error> {
             let cgroup = spec.cgroup().unwrap_or_else(|| format!("/{namespace}/{id}"));
             let workload = spec.describe(id, &cgroup);
             let image_query = (workload.image.is_none() && workload.pod.is_none()).then(|| {
+                let bundle = file.parent().and_then(|folder| folder.metadata().ok());
+                let bundle = bundle.map(|folder| (folder.ino(), folder.created().ok()));
                 let socket = root.path.join("containerd.sock");
-                ImageQuery { socket, namespace: namespace.into(), id: id.into() }
+                ImageQuery { socket, namespace: namespace.into(), id: id.into(), bundle }
             });
             vec![Description { workload, image_query }]
         }

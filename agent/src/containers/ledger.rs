@@ -88,7 +88,9 @@ impl Ledger {
         let Description { workload, image_query } = &mut description;
         let key = workload.key.clone();
         let earlier = self.records.get(&key);
-        if let Some(earlier) = earlier.filter(|_| image_query.is_some()) {
+        if let Some(earlier) =
+            earlier.filter(|it| image_query.is_some() && it.description.image_query == *image_query)
+        {
             workload.image.clone_from(&earlier.description.workload.image);
         }
         if let Some(pod) = &mut workload.pod {

@@ -23,7 +23,7 @@ struct Container {
     image: String,
 }
 
-pub async fn image(ImageQuery { socket, namespace, id }: &ImageQuery) -> Result<String, Error> {
+pub async fn image(ImageQuery { socket, namespace, id, .. }: &ImageQuery) -> Result<String, Error> {
     let method = "containerd.services.containers.v1.Containers/Get";
     let (headers, request) =
         ([("containerd-namespace", namespace.as_str())], Request { id: id.clone() });

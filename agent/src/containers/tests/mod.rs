@@ -1,5 +1,6 @@
 //! The catalog on folders and servers of the tests' own.
 
+mod events;
 mod files;
 mod remote;
 mod starting;

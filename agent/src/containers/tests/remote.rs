@@ -128,4 +128,14 @@ fn containerd_is_asked_for_the_image_of_a_plain_container() {
     assert_eq!(announce(&catalog, &key, "", None).blocking_recv().unwrap(), Ok(Value::Null));
     assert_eq!(recorder.get(&key).unwrap().image.as_deref(), Some("nginx:1"));
     assert_eq!(look_up(&node.start(), &key), recorder.get(&key));
+
+    // Another container takes the name while the agent and containerd are down.
+    wait_for(|| {
+        fs::read_to_string(node.path(memory::FILE_NAME)).ok().filter(|it| it.contains("nginx"))
+    });
+    drop(catalog);
+    fs::remove_file(node.path("containerd/containerd.sock")).unwrap();
+    fs::rename(node.path(TASKS), node.path("earlier")).unwrap();
+    node.write(&format!("{TASKS}/default/web/config.json"), json!({}));
+    assert_eq!(node.subscribe(false).1.get(&key).unwrap().image, None);
 }

@@ -7,6 +7,7 @@ use super::Getter::{
     Ancestors, Args, Bytes, Flag, Id, MadeList, NullObject, Number, OptionalPath, Path, Time, Word,
 };
 use super::{ActorField, Field, field};
+use crate::containers::Workload;
 use crate::event::{Actor, FORMAT_VERSION, Process, Program, until_nul};
 
 const ECS_VERSION: &str = "8.17.0";
@@ -29,6 +30,12 @@ fn parent_program(actor: &Actor) -> Option<&Program> {
 
 fn filled(text: &str) -> Option<&[u8]> {
     (!text.is_empty()).then_some(text.as_bytes())
+}
+
+/// The hook may have told of a container that has only its id.
+fn lacks_metadata(actor: &Actor) -> bool {
+    let is_blank = |it: &Workload| it.name.is_none() && it.image.is_none() && it.pod.is_none();
+    actor.container().is_some() && actor.workload().is_none_or(is_blank)
 }
 
 fn labels(actor: &Actor) -> Vec<String> {
@@ -92,7 +99,7 @@ pub static ACTOR_FIELDS: &[ActorField] = &[
     field("container.name", Bytes(|a| filled(a.workload()?.name.as_ref()?)), "From the runtime. In a pod, the name in its spec."),
     field("container.image.name", Bytes(|a| filled(a.workload()?.image.as_ref()?)), "As the runtime recorded it, with any tag or digest."),
     field("container.sandbox", Flag(|a| a.workload().is_some_and(|it| it.is_sandbox)), "It is a pod's pause container."),
-    field("container.metadata_unknown", Flag(|a| a.container().is_some() && a.workload().is_none()), "No runtime has told of this id, so its name, image and pod are unknown."),
+    field("container.metadata_unknown", Flag(lacks_metadata), "No runtime has told of this id, so its name, image and pod are unknown."),
     field("orchestrator.type", Word(|a| a.pod().map(|_| "kubernetes")), "`kubernetes`, for a container in a pod."),
     field("orchestrator.namespace", Bytes(|a| filled(&a.pod()?.namespace)), "The pod's namespace."),
     field("orchestrator.resource.type", Word(|a| a.pod().map(|_| "pod")), "`pod`."),
