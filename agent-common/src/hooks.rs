@@ -1,10 +1,11 @@
 //! Every hook: where it attaches, which arguments it reads and which events need it.
 
 use crate::kind::{Kind, Kinds};
+use crate::questions::Question;
 use crate::table;
 
 /// The most arguments that one hook reads.
-pub const MAX_ARGS: usize = 4;
+pub const MAX_ARGS: usize = 6;
 
 /// A place in the kernel. Each kind of place has its own ways to attach.
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +33,10 @@ pub enum Role {
     Detail,
     /// A detail, on a code path that only some kernels have.
     DetailIfPresent,
+    /// The answers to this set of questions. Every policy needs a hook that asks none.
+    Enforcing(u64),
+    /// Those answers, on a code path that only some kernels have.
+    EnforcingIfPresent(u64),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -59,7 +64,19 @@ const fn security(lsm: &'static str, function: &'static str) -> Site {
     Site::Security { lsm, function }
 }
 
-use Role::{Detail, DetailIfPresent, Source, SourceIfPresent, Tracking};
+const fn enforcing(
+    name: &'static str,
+    site: Site,
+    args: &'static [&'static str],
+    asks: &[Question],
+) -> HookSpec {
+    hook(name, site, args, Enforcing(Question::set_of(asks)), &[])
+}
+
+use Question as Q;
+use Role::{
+    Detail, DetailIfPresent, Enforcing, EnforcingIfPresent, Source, SourceIfPresent, Tracking,
+};
 use Site::{Entry, Return, Tracepoint};
 
 table! {
@@ -140,6 +157,42 @@ table! {
         ModuleData => hook("module_data", security("kernel_load_data", "security_kernel_load_data"), &["id"], Source, &[Kind::ModuleLoad, Kind::Rootkit]),
         ModuleName => hook("module_name", Tracepoint("module_load"), &["mod"], Detail, &[Kind::ModuleLoad, Kind::Rootkit]),
         ModuleResult => hook("module_result", Return("load_module"), &[], Detail, &[Kind::ModuleLoad, Kind::Rootkit]),
+
+        EnforceFork => enforcing("enforce_fork", Tracepoint("sched_process_fork"), &["child"], &[]),
+        EnforceOpen => enforcing("enforce_open", security("file_open", "security_file_open"), &["file"], &[Q::Read, Q::Write, Q::Append, Q::AppendToNew, Q::OpenBlockDevice]),
+        EnforceMknod => enforcing("enforce_mknod", security("path_mknod", "security_path_mknod"), &["dir", "dentry"], &[Q::Create]),
+        EnforceMkdir => enforcing("enforce_mkdir", security("path_mkdir", "security_path_mkdir"), &["dir", "dentry"], &[Q::Write]),
+        EnforceSymlink => enforcing("enforce_symlink", security("path_symlink", "security_path_symlink"), &["dir", "dentry"], &[Q::Write]),
+        EnforceUnlink => enforcing("enforce_unlink", security("path_unlink", "security_path_unlink"), &["dir", "dentry"], &[Q::Write]),
+        EnforceRmdir => enforcing("enforce_rmdir", security("path_rmdir", "security_path_rmdir"), &["dir", "dentry"], &[Q::Write]),
+        EnforceLink => enforcing("enforce_link", security("path_link", "security_path_link"), &["new_dir", "new_dentry", "old_dentry"], &[Q::Write, Q::MoveFile]),
+        EnforceRename => enforcing("enforce_rename", security("path_rename", "security_path_rename"), &["new_dir", "new_dentry", "old_dentry", "flags"], &[Q::Write, Q::MoveFile, Q::MoveFolder, Q::MoveFolderIn]),
+        EnforceTruncate => enforcing("enforce_truncate", security("path_truncate", "security_path_truncate"), &["path"], &[Q::Write]),
+        EnforceFtruncate => hook("enforce_ftruncate", security("file_truncate", "security_file_truncate"), &["file"], EnforcingIfPresent(Q::Write.bit()), &[]),
+        EnforceChmod => enforcing("enforce_chmod", security("path_chmod", "security_path_chmod"), &["path", "mode"], &[Q::Write, Q::ChmodExecutable, Q::ChmodSetId]),
+        EnforceChown => enforcing("enforce_chown", security("path_chown", "security_path_chown"), &["path"], &[Q::Write]),
+        EnforceMap => enforcing("enforce_map", security("mmap_file", "security_mmap_file"), &["file", "prot", "flags"], &[Q::Write, Q::MapExecutable]),
+        EnforceFcntl => enforcing("enforce_fcntl", security("file_fcntl", "security_file_fcntl"), &["file", "cmd", "arg"], &[Q::StopAppending]),
+        EnforceExec => enforcing("enforce_exec", security("bprm_check_security", "security_bprm_check"), &["bprm"], &[]),
+        EnforceSocket => enforcing("enforce_socket", security("socket_create", "security_socket_create"), &["family", "type", "protocol", "kern"], &[Q::Socket]),
+        EnforceConnect => enforcing("enforce_connect", security("socket_connect", "security_socket_connect"), &["sock", "address"], &[Q::Connect]),
+        EnforceSend => enforcing("enforce_send", security("socket_sendmsg", "security_socket_sendmsg"), &["sock", "msg"], &[Q::Connect]),
+        EnforceBind => enforcing("enforce_bind", security("socket_bind", "security_socket_bind"), &["sock", "address"], &[Q::Bind]),
+        EnforceUnixConnect => enforcing("enforce_unix_connect", security("unix_stream_connect", "security_unix_stream_connect"), &["other"], &[Q::UnixPath, Q::UnixName]),
+        EnforceUnixSend => enforcing("enforce_unix_send", security("unix_may_send", "security_unix_may_send"), &["other"], &[Q::UnixPath, Q::UnixName]),
+        EnforceCapability => enforcing("enforce_capability", security("capable", "security_capable"), &["cred", "cap", "opts"], &[Q::Capability, Q::Mount]),
+        EnforcePtrace => enforcing("enforce_ptrace", security("ptrace_access_check", "security_ptrace_access_check"), &["child", "mode"], &[Q::Trace, Q::ReadProcess, Q::TracedBy, Q::ReadBy]),
+        EnforceTraceMe => enforcing("enforce_trace_me", security("ptrace_traceme", "security_ptrace_traceme"), &["parent"], &[Q::Trace, Q::TracedBy]),
+        EnforceMount => enforcing("enforce_mount", security("sb_mount", "security_sb_mount"), &["path", "type", "flags"], &[Q::Mount]),
+        EnforceMoveMount => enforcing("enforce_move_mount", security("move_mount", "security_move_mount"), &["from_path", "to_path"], &[Q::Mount]),
+        EnforceSuperblock => enforcing("enforce_superblock", security("sb_kern_mount", "security_sb_kern_mount"), &["sb"], &[Q::Mount, Q::MountBlockDevice]),
+        EnforceUmount => enforcing("enforce_umount", security("sb_umount", "security_sb_umount"), &["mnt"], &[Q::Mount]),
+        EnforcePivot => enforcing("enforce_pivot_root", security("sb_pivotroot", "security_sb_pivotroot"), &["new_path"], &[Q::Mount]),
+        EnforceUserNamespace => enforcing("enforce_user_namespace", security("userns_create", "security_create_user_ns"), &[], &[Q::UserNamespace]),
+        EnforceBpf => enforcing("enforce_bpf", security("bpf", "security_bpf"), &["cmd"], &[Q::BpfProgram]),
+        EnforceSocketOption => enforcing("enforce_socket_option", security("socket_setsockopt", "security_socket_setsockopt"), &["level", "optname"], &[Q::SocketFilter]),
+        EnforceUserfaultfd => enforcing("enforce_userfaultfd", security("inode_init_security_anon", "security_inode_init_security_anon"), &["name"], &[Q::Userfaultfd]),
+        EnforceSplice => enforcing("enforce_splice", security("file_permission", "security_file_permission"), &["mask"], &[Q::Splice]),
     }
 }
 
@@ -175,7 +228,15 @@ impl Hook {
             Tracking => self.name() == kind.name(),
             // A module load only prompts a rootkit check.
             Source | SourceIfPresent => kind != Kind::Rootkit && self.spec().serves.contains(kind),
-            Detail | DetailIfPresent => false,
+            Detail | DetailIfPresent | Enforcing(_) | EnforcingIfPresent(_) => false,
+        }
+    }
+
+    /// Whether policies that answer this set of questions need it.
+    pub fn enforces(self, questions: u64) -> bool {
+        match self.spec().role {
+            Enforcing(asks) | EnforcingIfPresent(asks) => asks == 0 || asks & questions != 0,
+            _ => false,
         }
     }
 }

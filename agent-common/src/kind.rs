@@ -84,6 +84,9 @@ table! {
         Cgroup => kind("cgroup", Critical, Never),
         Result => kind("result", Critical, Never),
         ModuleName => kind("module_name", Critical, Never),
+
+        // Only ever an alert. A flood of them must leave room for execs.
+        Violation => kind("violation", Lifecycle, Never),
     }
 }
 

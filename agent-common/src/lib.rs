@@ -3,6 +3,7 @@
 
 #![cfg_attr(not(test), no_std)]
 
+pub mod automaton;
 pub mod facts;
 pub mod histogram;
 pub mod hooks;
@@ -11,6 +12,7 @@ pub mod path_filter;
 pub mod payloads;
 pub mod questions;
 pub mod records;
+pub mod selection;
 pub mod settings;
 
 /// Declares an enum together with `ALL`, `COUNT` and a `spec()` that describes each variant,

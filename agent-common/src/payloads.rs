@@ -1,6 +1,7 @@
 //! What follows an event's [`Head`](crate::records::Head): a fixed part, then the texts that its
 //! comment lists.
 
+use crate::questions::Key;
 use crate::records::{Origin, layouts};
 
 /// Bits of [`Exec::traits`].
@@ -8,6 +9,14 @@ pub mod executable {
     pub const DELETED: u64 = 1;
     pub const MEMFD: u64 = 1 << 1;
     pub const UPPER_LAYER: u64 = 1 << 2;
+}
+
+/// Bits of [`Violation::flags`].
+pub mod violation {
+    pub const IS_DENIED: u8 = 1;
+    pub const IS_UNRESOLVED: u8 = 1 << 1;
+    pub const HAS_PATH: u8 = 1 << 2;
+    pub const HAS_OLD_PATH: u8 = 1 << 3;
 }
 
 /// Values of [`Intrusion::method`].
@@ -209,6 +218,20 @@ layouts! {
     /// Texts: the program, its arguments.
     pub struct Helper {
         pub wait: u64,
+    }
+
+    /// What a policy objected to. Texts: the policy's label, the rule's name, the question's text,
+    /// its path, and an old path.
+    pub struct Violation {
+        pub key: Key,
+        /// The set of questions that an allow-list lacks.
+        pub unlisted: u64,
+        pub hook: u16,
+        pub question: u8,
+        /// Bits of [`violation`].
+        pub flags: u8,
+        /// The other process of a ptrace.
+        pub target_pid: u32,
     }
 
     /// Text: the device's name, as in `1-2`.

@@ -78,16 +78,35 @@ pub fn is_listed(list: u32, text: u64) -> bool {
     }
 }
 
+/// Counts an event, and returns how many the process has had in this second.
 #[inline(always)]
-fn is_over_rate(pid: u32, now: u64) -> bool {
-    let Some(rate) = element(&RATES, pid % RATE_ENTRIES) else { return false };
+fn rate_of(pid: u32, now: u64) -> u64 {
+    let Some(rate) = element(&RATES, pid % RATE_ENTRIES) else { return 0 };
     let owner = u64::from(pid) << 40 | (now / 1_000_000_000);
     if rate.owner != owner {
         *rate = Rate { owner, events: 0 };
     }
     atomic::add(&mut rate.events, 1);
-    rate.events > settings::rate_limit()
-        || (rate.events > RATE_LIMIT_UNDER_PRESSURE.into() && ring::is_half_full())
+    rate.events
+}
+
+#[inline(always)]
+fn is_flood(events: u64) -> bool {
+    events > RATE_LIMIT_UNDER_PRESSURE.into() && ring::is_half_full()
+}
+
+/// For violations, which no allowlist and no lower limit hides.
+#[inline(always)]
+pub fn is_flooding(pid: u32, now: u64) -> bool {
+    // Apart from the process's other events, so that a flood of those can't hide a denial.
+    const OF_VIOLATIONS: u32 = 1 << 23 | RATE_ENTRIES / 2;
+    is_flood(rate_of(pid ^ OF_VIOLATIONS, now))
+}
+
+#[inline(always)]
+fn is_over_rate(pid: u32, now: u64) -> bool {
+    let events = rate_of(pid, now);
+    events > settings::rate_limit() || is_flood(events)
 }
 
 /// Counts what it turns away.

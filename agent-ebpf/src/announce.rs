@@ -26,7 +26,7 @@ const TABLE_BITS: u32 = 10;
 static ANNOUNCED: Array<u64> = Array::with_max_entries(1 << TABLE_BITS, 0);
 
 #[inline(always)]
-fn mix(hash: u64, value: u64) -> u64 {
+pub fn mix(hash: u64, value: u64) -> u64 {
     (hash.rotate_left(29) ^ value).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 

@@ -39,6 +39,12 @@ pub enum CallName {
     ProcessVmWrite,
     PidfdGetfd,
     SocketCall,
+    Splice,
+    OpenTree,
+    /// `fspick` and `mount_setattr`
+    ChangeMount,
+    /// `fsconfig`
+    ConfigureMount,
 }
 
 /// The system call that the current task is in, from its saved registers.
@@ -70,6 +76,10 @@ impl SystemCall {
             CallName::ProcessVmWrite => (&[311, 540], &[348]),
             CallName::PidfdGetfd => (&[438], &[438]),
             CallName::SocketCall => (&[], &[102]),
+            CallName::Splice => (&[275], &[313]),
+            CallName::OpenTree => (&[428, 467], &[428, 467]),
+            CallName::ChangeMount => (&[433, 442], &[433, 442]),
+            CallName::ConfigureMount => (&[431], &[431]),
         };
         let number = self.registers.get::<u64>(offset_of!(pt_regs, orig_rax)) & !X32_CALL;
         let among = |numbers: &[u64]| {

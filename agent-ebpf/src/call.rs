@@ -1,6 +1,6 @@
 //! Entry points. A hook's logic is written once, and `programs!` gives it one for each mechanism.
 //!
-//! These programs only observe: every one of them lets the operation go ahead.
+//! Only the `enforcing` ones can deny. Every other lets the operation go ahead.
 
 use core::ffi::c_void;
 
@@ -107,6 +107,19 @@ macro_rules! programs {
         $crate::call::programs!(@one "lsm" "lsm" true $hook $name $logic);
         $crate::call::programs!(@one "kprobe" "kprobe" false $hook $name $logic);
     };
+    // The logic returns `None` if no policy objects, and else whether one denies.
+    (@enforcing $hook:ident $name:literal $logic:expr) => {
+        $crate::call::programs!(@entry "lsm" "lsm" $hook $name |context, hook| {
+            const EPERM: i32 = 1;
+            let mut is_denied = false;
+            $crate::timing::timed(hook, #[inline(always)] |now| {
+                $logic($crate::call::Call::<true> { hook, context, now }).map(|denies| is_denied = denies)
+            });
+            // The verifier must see a constant.
+            if $crate::kernel::opaque(is_denied.into()) != 0 { $crate::kernel::opaque(-EPERM as usize) as i32 } else { 0 }
+        });
+        $crate::call::programs!(@one "kprobe" "kprobe" false $hook $name |call| $logic(call).map(drop));
+    };
     (@entering $hook:ident $name:literal $logic:expr) => {
         $crate::call::programs!(@one "fentry" "fentry" true $hook $name $logic);
         $crate::call::programs!(@one "kprobe" "kprobe" false $hook $name $logic);
@@ -116,16 +129,21 @@ macro_rules! programs {
         $crate::call::programs!(@one "kretprobe" "kretprobe" false $hook $name $logic);
     };
     (@one $section:literal $prefix:literal $typed:literal $hook:ident $name:literal $logic:expr) => {
+        $crate::call::programs!(@entry $section $prefix $hook $name |context, hook| {
+            $crate::timing::timed(hook, #[inline(always)] |now| {
+                $logic($crate::call::Call::<$typed> { hook, context, now })
+            });
+            0
+        });
+    };
+    (@entry $section:literal $prefix:literal $hook:ident $name:literal |$context:ident, $which:ident| $body:expr) => {
         const _: () = {
             #[unsafe(export_name = concat!($prefix, "_", $name))]
             #[unsafe(link_section = concat!($section, "/", $name))]
             #[expect(non_snake_case, reason = "bpftool shows this name")]
-            extern "C" fn $hook(context: *mut core::ffi::c_void) -> i32 {
-                let hook = agent_common::hooks::Hook::$hook;
-                $crate::timing::timed(hook, #[inline(always)] |now| {
-                    $logic($crate::call::Call::<$typed> { hook, context, now })
-                });
-                0
+            extern "C" fn $hook($context: *mut core::ffi::c_void) -> i32 {
+                let $which = agent_common::hooks::Hook::$hook;
+                $body
             }
         };
     };

@@ -186,6 +186,17 @@ impl<const SIZE: usize> Draft<SIZE> {
         });
     }
 
+    /// The same for a kernel string that ends after `limit` bytes, with a terminator or without.
+    #[inline(always)]
+    pub fn limited_string<const MAX: usize>(&mut self, address: u64, limit: usize) {
+        self.text::<MAX>(|place| {
+            let room = opaque(limit + 1).min(MAX);
+            // SAFETY: `text` checked that this much fits.
+            let copied = unsafe { Memory::Kernel.copy_string(place, room, address) };
+            (copied.map_or(0, |copied| copied - 1), copied == Some(MAX))
+        });
+    }
+
     /// Appends up to `MAX` of the `length` bytes at `address` in the current process.
     #[inline(always)]
     pub fn user_bytes<const MAX: usize>(&mut self, address: u64, length: usize) {

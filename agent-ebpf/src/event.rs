@@ -79,7 +79,7 @@ impl Event {
     }
 
     #[inline(always)]
-    fn write<P>(self, record: &mut Record<P>) -> &mut P {
+    pub fn write<P>(self, record: &mut Record<P>) -> &mut P {
         const { assert!(size_of::<Record<P>>() == size_of::<Head>() + size_of::<P>()) };
         let head = &mut record.head;
         (head.header.kind, head.header.flags, head.header.time_ns) =

@@ -7,13 +7,25 @@ use crate::settings::fact;
 
 pub const TYPE_BITS: u16 = 0o170_000;
 pub const FIFO: u16 = 0o010_000;
+pub const FOLDER: u16 = 0o040_000;
 pub const BLOCK_DEVICE: u16 = 0o060_000;
 pub const REGULAR: u16 = 0o100_000;
 pub const SOCKET: u16 = 0o140_000;
 
-const OVERLAYFS_MAGIC: u64 = 0x794c_7630;
+/// Bits of a file's `f_mode`.
+pub const FMODE_READ: u32 = 1;
+pub const FMODE_WRITE: u32 = 2;
+pub const FMODE_CREATED: u32 = 1 << 20;
+
+pub const OVERLAYFS_MAGIC: u64 = 0x794c_7630;
 /// Newer kernels keep a flag above the nanoseconds.
 const NANOSECOND_BITS: u32 = (1 << 30) - 1;
+
+/// The type and permission bits behind a `struct file`.
+#[inline(always)]
+pub fn mode_of<const TYPED: bool>(file: Ptr<TYPED>) -> Option<u16> {
+    Some(file.follow(fact!(FileInode))?.get(fact!(InodeMode)))
+}
 
 /// Writes every field of `id`.
 #[inline(always)]

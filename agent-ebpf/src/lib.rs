@@ -15,6 +15,7 @@ mod awaited;
 mod call;
 mod descriptors;
 mod draft;
+mod enforce;
 mod event;
 mod hooks;
 mod identify;

@@ -9,7 +9,7 @@ use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
 use crate::draft::{LARGE, SMALL, Slot};
 
 /// The size of a map that the agent sizes before loading.
-const SET_BY_AGENT: u32 = 1;
+pub const SET_BY_AGENT: u32 = 1;
 
 #[map]
 pub static EVENTS: RingBuf = RingBuf::with_byte_size(SET_BY_AGENT, 0);

@@ -2,11 +2,21 @@
 
 use agent_common::facts::{Fact, MISSING, MISSING_FACT_HELPER};
 use agent_common::hooks::Hook;
+use agent_common::selection::Enforcement;
 use agent_common::settings::Settings;
 
 #[unsafe(no_mangle)]
 // SAFETY: the struct is all integers.
 static SETTINGS: Settings = unsafe { core::mem::zeroed() };
+
+#[unsafe(no_mangle)]
+// SAFETY: the struct is all integers.
+static ENFORCEMENT: Enforcement = unsafe { core::mem::zeroed() };
+
+#[inline(always)]
+pub fn enforcement(setting: impl FnOnce(&Enforcement) -> &u64) -> u64 {
+    read(setting(&ENFORCEMENT))
+}
 
 /// The read is volatile, or the compiler would fold in the zeros above.
 #[inline(always)]

@@ -5,7 +5,7 @@ use agent_common::records::{Context, Namespaces, Origin, ProcessKey, Terminal, U
 use aya_ebpf::bindings::task_struct;
 use aya_ebpf::helpers::generated::bpf_get_current_task_btf;
 
-use crate::kernel::{Typed, Untyped, as_number};
+use crate::kernel::{Ptr, Typed, Untyped, as_number};
 use crate::settings::{self, fact};
 use crate::walk::Location;
 
@@ -63,6 +63,12 @@ impl Task {
     #[inline(always)]
     pub fn memory(self) -> Option<Typed> {
         self.follow(fact!(TaskMm))
+    }
+
+    /// The `struct file` of its program.
+    #[inline(always)]
+    pub fn executable(self) -> Option<Typed> {
+        self.memory()?.follow(fact!(MmExeFile))
     }
 
     /// What the threads of a process share: its `signal_struct`.
@@ -155,7 +161,7 @@ impl Task {
     }
 
     #[inline(always)]
-    fn legacy_cgroup(set: Typed) -> Option<(u32, Typed)> {
+    pub fn legacy_cgroup<const TYPED: bool>(set: Ptr<TYPED>) -> Option<(u32, Ptr<TYPED>)> {
         if !settings::has(Fact::PidsController) {
             return None;
         }

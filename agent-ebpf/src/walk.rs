@@ -9,7 +9,7 @@ use aya_ebpf::helpers::generated::{bpf_probe_read_kernel, bpf_probe_read_kernel_
 
 use crate::atomic::{load, store};
 use crate::draft::{Draft, PREFIX, Slot};
-use crate::kernel::{Members, Ptr, Untyped, Window, as_number, can_cast, cast, opaque};
+use crate::kernel::{FIRST_ERROR, Members, Ptr, Untyped, Window, as_number, can_cast, cast, opaque};
 use crate::repeat::{CONTINUE, STOP, repeat};
 use crate::settings::{self, fact};
 use crate::task::Task;
@@ -58,6 +58,23 @@ impl<const TYPED: bool> Location<TYPED> {
     #[inline(always)]
     pub fn of_file(file: Ptr<TYPED>) -> Option<Self> {
         Self::of_path(file.at(fact!(FilePath)))
+    }
+
+    /// The same, unless overlayfs opened it behind the file that the process sees. Linux 6.1 gives
+    /// that inner file the outer one's path, and later kernels a path on a mount of no namespace.
+    #[inline(always)]
+    pub fn of_visible_file(file: Ptr<TYPED>) -> Option<Self> {
+        let location = Self::of_file(file)?;
+        let has_own_path = as_number(file.get(fact!(FileInode)))
+            == as_number(location.dentry.get(fact!(DentryInode)));
+        (has_own_path && location.is_in_a_tree()).then_some(location)
+    }
+
+    /// False on the kernel's own mounts, such as those of pipes and memfds.
+    #[inline(always)]
+    pub fn is_in_a_tree(self) -> bool {
+        Untyped::new(self.whole_mount())
+            .is_some_and(|mount| mount.get::<u64>(fact!(MountOwner)) < FIRST_ERROR)
     }
 
     /// Another dentry on the same mount.

@@ -8,8 +8,7 @@ use agent_common::payloads::FileCall;
 use super::file::send;
 use crate::arch::{CallName, SystemCall};
 use crate::call::{Call, programs};
-use crate::inode;
-use crate::kernel::{FIRST_ERROR, Ptr, Untyped, as_number};
+use crate::inode::{self, FMODE_CREATED, FMODE_WRITE, mode_of};
 use crate::path_filter::may_match;
 use crate::settings::{self, fact};
 use crate::walk::Location;
@@ -20,15 +19,8 @@ programs! {
     security FileWrite "file_write" => write;
 }
 
-const FMODE_WRITE: u32 = 2;
-const FMODE_CREATED: u32 = 1 << 20;
 const MAY_WRITE: u64 = 2;
 const WRITTEN_BYTES_KEPT: usize = 256;
-
-#[inline(always)]
-fn mode_of<const TYPED: bool>(file: Ptr<TYPED>) -> Option<u16> {
-    Some(file.follow(fact!(FileInode))?.get(fact!(InodeMode)))
-}
 
 /// `file_open(struct file *file)`
 ///
@@ -43,17 +35,6 @@ fn create<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     let (values, location) =
         (FileCall { mode: mode_of(file)?.into(), ..FileCall::default() }, Location::of_file(file)?);
     send(call.event(Kind::FileCreate)?, location, values, |_| {})
-}
-
-/// The file's place, unless overlayfs opened it behind the file that the process sees. Linux 6.1
-/// gives that inner file the outer one's path, and later kernels a path on a mount of no namespace.
-#[inline(always)]
-fn outer_location<const TYPED: bool>(file: Ptr<TYPED>) -> Option<Location<TYPED>> {
-    let location = Location::of_file(file)?;
-    let has_own_path =
-        as_number(file.get(fact!(FileInode))) == as_number(location.dentry.get(fact!(DentryInode)));
-    let namespace: u64 = Untyped::new(location.whole_mount())?.get(fact!(MountOwner));
-    (has_own_path && namespace < FIRST_ERROR).then_some(location)
 }
 
 /// `file_open(struct file *file)`
@@ -73,7 +54,7 @@ fn report_open<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     if !may_match(file.at(fact!(FilePath)), start)? {
         return None;
     }
-    let location = outer_location(file)?;
+    let location = Location::of_visible_file(file)?;
     let values = FileCall {
         mode: mode_of(file)?.into(),
         amount: file.get(fact!(FileFlags)),
@@ -95,7 +76,7 @@ fn write<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     if !is_stored || !may_match(file.at(fact!(FilePath)), |filter| filter.writes)? {
         return None;
     }
-    let location = outer_location(file)?;
+    let location = Location::of_visible_file(file)?;
     let event = call.event(Kind::FileWrite)?;
     // The hook isn't given the data. A plain write has it in the saved registers.
     let system_call = SystemCall::of(event.task)?;

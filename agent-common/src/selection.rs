@@ -1,0 +1,158 @@
+//! Which policies a task is under. The kernel reads the names of its cgroup and of that one's
+//! ancestors, makes keys from them, and looks up the policies that the agent has bound to each key.
+//!
+//! So a cgroup is covered from the moment that it exists. A key only ever adds policies.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+pub const MAX_PER_WORKLOAD: usize = 16;
+pub const MAX_BINDINGS: u32 = 16 * 1024;
+/// Cgroups that lie deeper are under the policies of their ancestor at this depth.
+pub const MAX_DEPTH: u32 = 64;
+/// The kernel remembers selections, and what a model has recorded, in tables with indices this long.
+pub const CACHE_BITS: u32 = 12;
+/// The policy that the self-test is denied by.
+pub const SELF_TEST_POLICY: u16 = 1;
+
+/// Policies by number, up to the first zero.
+pub type Bound = [u16; MAX_PER_WORKLOAD];
+
+/// The key of every cgroup that is named after a container.
+pub const ANY_CONTAINER: u64 = 1;
+
+#[inline(always)]
+const fn mix(hash: u64, value: u64) -> u64 {
+    (hash.rotate_left(29) ^ value).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+/// The key of a cgroup and its descendants.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(transparent)]
+pub struct PathKey(pub u64);
+
+impl PathKey {
+    pub const ROOT: Self = Self(2);
+
+    #[inline(always)]
+    pub const fn child(self, name: &Name) -> Self {
+        Self(mix(self.0, name.key()))
+    }
+
+    /// The key of that cgroup alone.
+    #[inline(always)]
+    pub const fn exactly(self) -> u64 {
+        !self.0
+    }
+
+    pub fn of(path: &[u8]) -> Self {
+        let names = path.split(|&byte| byte == b'/').filter(|name| !name.is_empty());
+        names.fold(Self::ROOT, |key, name| key.child(&Name::of(name)))
+    }
+}
+
+/// Reads a cgroup's name, byte by byte.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Name {
+    hash: u64,
+    /// The last eight bytes, and those before the current run of hexadecimal digits.
+    recent: u64,
+    before_digits: u64,
+    digits: u64,
+    /// The last sixteen of them.
+    number: u64,
+    /// Zero unless the name holds a container's id.
+    pub container: u64,
+}
+
+impl Name {
+    const ID_DIGITS: u64 = 64;
+    /// It watches a container from outside.
+    const MONITOR: u64 = u64::from_be_bytes(*b"-conmon-");
+
+    /// The last byte must be the terminator.
+    #[inline(always)]
+    pub fn read(&mut self, byte: u8) {
+        self.hash = mix(self.hash, byte.into());
+        self.recent = self.recent << 8 | u64::from(byte);
+        let digit = match byte {
+            b'0'..=b'9' => byte - b'0',
+            b'a'..=b'f' => byte - b'a' + 10,
+            _ => {
+                if self.digits == Self::ID_DIGITS && self.before_digits != Self::MONITOR {
+                    self.container = self.number | 1 << 63;
+                }
+                (self.digits, self.before_digits) = (0, self.recent);
+                return;
+            }
+        };
+        (self.digits, self.number) = (self.digits + 1, self.number << 4 | u64::from(digit));
+    }
+
+    pub fn of(name: &[u8]) -> Self {
+        let mut read = Self::default();
+        name.iter().chain(&[0]).for_each(|&byte| read.read(byte));
+        read
+    }
+
+    /// The key of every cgroup with this name, as a unit's has.
+    #[inline(always)]
+    pub const fn key(&self) -> u64 {
+        self.hash
+    }
+}
+
+/// Set before a generation of enforcing programs is loaded.
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Enforcement {
+    /// The largest offset of a word in the table. Its size is a power of two, and some slack.
+    pub offset_mask: u64,
+    pub generation: u64,
+    /// The set of questions that some policy answers.
+    pub asked: u64,
+    /// Where the agent's binary is, which an upgrade leaves as it is: a device, the inode of a
+    /// folder, and the first sixteen bytes of a name.
+    pub own_device: u64,
+    pub own_folder: u64,
+    pub own_name: [u64; 2],
+}
+
+/// A map of one element, which is pinned. Its layout is part of the version of the pins.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Tally {
+    /// Violations that never got into the ring.
+    pub lost: u64,
+    /// Times that a workload had more policies than fit.
+    pub crowded: u64,
+    /// Tells the layouts of records apart.
+    pub layout: u64,
+    /// The first two bytes of a violation's record.
+    pub violation_kind: u64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_containers_key_is_the_same_in_every_runtimes_name_for_it() {
+        let id = "0123456789abcdef".repeat(4);
+        let key = |name: &str| Name::of(name.replace("ID", &id).as_bytes()).container;
+        assert_ne!(key("ID"), 0);
+        for name in ["docker-ID.scope", "libpod-payload-ID", "p.slice:cri-containerd:ID", "crio-ID"] {
+            assert_eq!(key(name), key("ID"), "{name}");
+        }
+        for name in ["crio-conmon-ID.scope", "libpod-conmon-ID", "IDf", "web.service"] {
+            assert_eq!(key(name), 0, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_path_has_one_key_however_it_is_written() {
+        assert!(PathKey::of(b"/") == PathKey::ROOT);
+        assert!(PathKey::of(b"/a/b/") == PathKey::of(b"a//b"));
+        assert!(PathKey::of(b"/a/b") != PathKey::of(b"/b/a") && PathKey::of(b"/ab") != PathKey::of(b"/a/b"));
+    }
+}

@@ -1,0 +1,172 @@
+//! Execs, capabilities, ptrace, and the kernel's features.
+
+use agent_common::facts::Fact;
+use agent_common::questions::{Key, Question};
+use agent_common::records::MAX_PATH;
+
+use crate::call::{Call, programs};
+use crate::enforce::selection::Selection;
+use crate::enforce::{Asks, Inquiry, Objection, Place, flag, runtime};
+use crate::inode::OVERLAYFS_MAGIC;
+use crate::kernel::{Typed, Untyped, as_number, opaque};
+use crate::settings::{self, fact};
+use crate::task::Task;
+use crate::walk::Location;
+
+programs! {
+    tracepoint EnforceFork "enforce_fork" => fork;
+    enforcing EnforceExec "enforce_exec" => exec;
+    enforcing EnforceCapability "enforce_capability" => capability;
+    enforcing EnforcePtrace "enforce_ptrace" => ptrace;
+    enforcing EnforceTraceMe "enforce_trace_me" => trace_me;
+    enforcing EnforceUserNamespace "enforce_user_namespace" => |call| feature(call, Question::UserNamespace, true);
+    enforcing EnforceBpf "enforce_bpf" => |call: Call<_>| feature(call, Question::BpfProgram, call.arg(0) as u32 == BPF_PROG_LOAD);
+    enforcing EnforceUserfaultfd "enforce_userfaultfd" => userfaultfd;
+}
+
+const BPF_PROG_LOAD: u32 = 5;
+const CAP_SYS_ADMIN: u8 = 21;
+const CAP_OPT_NOAUDIT: u64 = 2;
+const PTRACE_MODE_ATTACH: u64 = 2;
+const PTRACE_MODE_NOAUDIT: u64 = 4;
+
+/// `sched_process_fork(struct task_struct *parent, struct task_struct *child)`
+#[inline(always)]
+fn fork(call: Call<true>) -> Option<()> {
+    let child = Some(Task(call.pointer(0)?)).filter(|child| child.pid() == child.tid())?;
+    runtime::note_fork(Task::current()?, child)
+}
+
+/// `bprm_check_security(struct linux_binprm *bprm)`, for a script and again for its interpreter
+#[inline(always)]
+fn exec<const TYPED: bool>(call: Call<TYPED>) -> Objection {
+    let (task, program) = (Task::current()?, call.pointer(0)?);
+    let file = program.follow(fact!(BinprmFile))?;
+    let is_set_up = runtime::note_exec(task, file).unwrap_or(false);
+    Inquiry::of(call, task, #[inline(always)] |inquiry| {
+        inquiry.flags |= flag::IS_EXEC | if is_set_up { 0 } else { flag::IS_STRICT };
+        inquiry.path = Place::of(Location::of_file(file)?);
+        inquiry.set_text(program.get(fact!(BinprmInterpreter)), MAX_PATH as u32);
+        Some(Asks::one(Question::ExecByName).and(Question::Exec, true))
+    })
+}
+
+/// `capable(const struct cred *cred, struct user_namespace *ns, int cap, unsigned int opts)`
+#[inline(always)]
+fn capability<const TYPED: bool>(call: Call<TYPED>) -> Objection {
+    let (task, number) = (Task::current()?, call.arg(1) as u8);
+    // The hook runs only for a capability that the task has, but a kprobe for any.
+    if !TYPED && call.pointer(0)?.get::<u64>(fact!(CredEffective)) >> (number & 63) & 1 == 0 {
+        return None;
+    }
+    // Two inquiries, since the second has another key.
+    let of_itself = Inquiry::of(call, task, #[inline(always)] |inquiry| {
+        if call.arg(2) & CAP_OPT_NOAUDIT != 0 {
+            inquiry.flags |= flag::IS_QUIET;
+        }
+        inquiry.key = Key::byte(number);
+        Some(Asks::one(Question::Capability)).filter(|asks| asks.0 != 0 && !acts_for_kernel(task))
+    });
+    if of_itself == Some(true) || number != CAP_SYS_ADMIN {
+        return of_itself;
+    }
+    Inquiry::of(call, task, #[inline(always)] |inquiry| inquiry.ask_of_mount_call(task)).or(of_itself)
+}
+
+/// Whether the kernel has lent the task other credentials, as overlayfs does with its mounter's.
+#[inline(never)]
+fn acts_for_kernel(task: Task) -> bool {
+    let address = |offset| task.follow(offset).map_or(0, |it| as_number(it.address()));
+    let lent = address(fact!(TaskCred));
+    if lent == address(fact!(TaskRealCred)) {
+        return false;
+    }
+    // io_uring lends a task its own earlier credentials, so there only a known lender counts.
+    let uses_uring = settings::has(Fact::TaskUring) && address(fact!(TaskUring)) != 0;
+    !(uses_uring || task.is_kernels_own()) || is_root_overlays(task, lent).unwrap_or(false)
+}
+
+/// overlayfs is usually a module, whose types are unknown. Its mounter's credentials are among the
+/// first members of its private data.
+#[inline(always)]
+fn is_root_overlays(task: Task, credentials: u64) -> Option<bool> {
+    const SEARCHED_WORDS: usize = 24;
+    let root = task.follow(fact!(TaskFs))?.follow(fact!(FsRoot) + fact!(PathDentry))?;
+    let superblock = root.follow(fact!(DentrySuperblock))?;
+    if superblock.get::<u64>(fact!(SuperblockMagic)) != OVERLAYFS_MAGIC {
+        return None;
+    }
+    let private = Untyped::new(as_number(superblock.get(fact!(SuperblockPrivate))))?;
+    Some((0..opaque(SEARCHED_WORDS)).any(|word| private.get::<u64>(word * 8) == credentials))
+}
+
+/// `ptrace_access_check(struct task_struct *child, unsigned int mode)`
+#[inline(always)]
+fn ptrace<const TYPED: bool>(call: Call<TYPED>) -> Objection {
+    let mode = call.arg(1);
+    let questions = if mode & PTRACE_MODE_ATTACH != 0 {
+        [Question::Trace, Question::TracedBy]
+    } else {
+        [Question::ReadProcess, Question::ReadBy]
+    };
+    between(call, Task::current()?, other_task(call)?, questions, mode & PTRACE_MODE_NOAUDIT != 0)
+}
+
+/// `ptrace_traceme(struct task_struct *parent)`
+#[inline(always)]
+fn trace_me<const TYPED: bool>(call: Call<TYPED>) -> Objection {
+    between(call, other_task(call)?, Task::current()?, [Question::Trace, Question::TracedBy], false)
+}
+
+/// A kprobe's argument has no type, and only newer kernels can give it one.
+#[inline(always)]
+fn other_task<const TYPED: bool>(call: Call<TYPED>) -> Option<Task> {
+    let task = Typed::new(call.arg(0)).filter(|_| TYPED || crate::kernel::can_cast())?;
+    Some(Task(task.untrusted(fact!(TaskStruct))))
+}
+
+/// Asks the tracer's policies the first question, and the target's the second.
+#[inline(always)]
+fn between<const TYPED: bool>(
+    call: Call<TYPED>,
+    tracer: Task,
+    target: Task,
+    [of_tracer, of_target]: [Question; 2],
+    is_quiet: bool,
+) -> Objection {
+    let (is_outside, is_in_container) = {
+        let (mut first, mut second) = (Selection([0; 4]), Selection([0; 4]));
+        first.find(tracer);
+        second.find(target);
+        let namespace = runtime::mount_namespace;
+        // An exiting task has no namespace left.
+        let is_apart = namespace(tracer).zip(namespace(target)).is_some_and(|(one, other)| one != other);
+        (is_apart || !first.is_same_as(&second), first.is_in_container())
+    };
+    let other_pid = if Task::current()?.pid() == tracer.pid() { target.pid() } else { tracer.pid() };
+    let ask = #[inline(always)] |task, question| {
+        Inquiry::of(call, task, #[inline(always)] |inquiry| {
+            inquiry.flags |= if is_quiet { flag::IS_QUIET } else { 0 };
+            (inquiry.key, inquiry.target_pid) = (Key::byte(is_outside.into()), other_pid);
+            Some(Asks::one(question))
+        })
+    };
+    let objection = ask(tracer, of_tracer);
+    // The host's own processes may look into any workload.
+    if objection == Some(true) || (is_outside && !is_in_container) {
+        return objection;
+    }
+    ask(target, of_target).or(objection)
+}
+
+#[inline(always)]
+fn feature<const TYPED: bool>(call: Call<TYPED>, question: Question, is_used: bool) -> Objection {
+    if is_used { Inquiry::open(call, #[inline(always)] |_| Some(Asks::one(question))) } else { None }
+}
+
+/// `inode_init_security_anon(struct inode *inode, const struct qstr *name, ...)`
+#[inline(always)]
+fn userfaultfd<const TYPED: bool>(call: Call<TYPED>) -> Objection {
+    let name = Untyped::new(as_number(call.pointer(0)?.get(fact!(NameText))))?;
+    feature(call, Question::Userfaultfd, name.get::<u64>(0) == u64::from_ne_bytes(*b"[userfau"))
+}

@@ -1,0 +1,167 @@
+//! Upholds a verdict, and tells the agent. A report that is lost changes no verdict.
+
+use agent_common::automaton::{MAX_LABEL_BYTES, Verdict, policy_flag};
+use agent_common::kind::Kind;
+use agent_common::payloads::{Violation, violation};
+use agent_common::selection::Tally;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::Array;
+
+use super::table::Table;
+use super::{AUDITED, Asks, DENIED, Inquiry, SILENT, flag, runtime};
+use crate::atomic::{self, load, swap};
+use crate::draft::{Draft, Memory};
+use crate::event::Event;
+use crate::kernel::{Untyped, as_number};
+use crate::maps::{SET_BY_AGENT, element};
+use crate::ring::{self, Loss};
+use crate::settings::{self, fact};
+use crate::task::Task;
+use crate::timing::now;
+use crate::walk::Location;
+use crate::{admit, announce};
+
+#[map]
+static POLICY_TALLY: Array<Tally> = Array::with_max_entries(1, 0);
+
+/// What behavior-modeling has recorded lately, each at the index that its top bits give.
+#[map]
+static POLICY_SEEN: Array<u64> = Array::with_max_entries(SET_BY_AGENT, 0);
+
+#[inline(always)]
+pub fn tally() -> Option<&'static mut Tally> {
+    element(&POLICY_TALLY, 0)
+}
+
+/// By its folder and name, so that an upgraded binary counts and a namesake elsewhere doesn't.
+#[inline(never)]
+fn is_agent_binary(dentry: u64) -> bool {
+    let check = || {
+        let folder = Untyped::new(dentry)?.follow(fact!(DentryParent))?.follow(fact!(DentryInode))?;
+        let device = folder.follow(fact!(InodeSuperblock))?.get::<u32>(fact!(SuperblockDevice));
+        let mut name = [0; 2];
+        runtime::write_name(dentry, &mut name);
+        Some(
+            u64::from(device) == settings::enforcement(|it| &it.own_device)
+                && folder.get::<u64>(fact!(InodeNumber)) == settings::enforcement(|it| &it.own_folder)
+                && name[0] == settings::enforcement(|it| &it.own_name[0])
+                && name[1] == settings::enforcement(|it| &it.own_name[1]),
+        )
+    };
+    check().unwrap_or(false)
+}
+
+#[inline(always)]
+fn executable_of(task: Task) -> u64 {
+    let location = task.executable().and_then(Location::of_file);
+    location.map_or(0, |location| as_number(location.dentry.address()))
+}
+
+/// Whether root is running the agent, or about to.
+#[inline(always)]
+fn is_agent(task: Task, inquiry: &Inquiry) -> bool {
+    task.credentials().is_some_and(|it| it.get::<u32>(fact!(CredEuid)) == 0)
+        && (is_agent_binary(executable_of(task))
+            || (inquiry.flags & flag::IS_EXEC != 0 && is_agent_binary(inquiry.path.dentry)))
+}
+
+/// A model needs each action once. This second's repeats would only fill the ring.
+#[inline(always)]
+fn is_news(task: Task, inquiry: &Inquiry, now: u64) -> bool {
+    let name_hash =
+        Untyped::new(inquiry.path.dentry).map_or(0, |it| it.get::<u32>(fact!(DentryNameHash)));
+    let [first, second, third] = inquiry.key.0;
+    let what = (u64::from(inquiry.policy) << 52) ^ inquiry.unlisted.rotate_left(32);
+    let parts = [first, second, third, inquiry.path.dentry, inquiry.old_path.dentry, inquiry.text];
+    let start = announce::mix(announce::mix(now >> 30, what | u64::from(name_hash)), executable_of(task));
+    let id = parts.into_iter().fold(start, announce::mix);
+    let index = id >> (u64::BITS - agent_common::selection::CACHE_BITS);
+    element(&POLICY_SEEN, index as u32).is_none_or(|seen| load(seen) != id && swap(seen, id) != id)
+}
+
+/// Returns what comes of the policy's verdict.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn uphold(inquiry: Option<&mut Inquiry>) -> u32 {
+    let Some(inquiry) = inquiry else { return SILENT };
+    let denies = inquiry.verdict.denies() && inquiry.flags & flag::IS_POWERLESS == 0;
+    match weigh(Some(inquiry)) {
+        EXEMPT => return SILENT,
+        UNTOLD => return if denies { DENIED } else { SILENT },
+        _ => {}
+    }
+    if !send(inquiry, denies)
+        && let Some(tally) = tally()
+    {
+        atomic::add(&mut tally.lost, 1);
+    }
+    if denies { DENIED } else { AUDITED }
+}
+
+const EXEMPT: u32 = 0;
+const UNTOLD: u32 = 1;
+const TOLD: u32 = 2;
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn weigh(inquiry: Option<&mut Inquiry>) -> u32 {
+    let (Some(inquiry), Some(table), Some(task)) = (inquiry, Table::get(), Task::current()) else {
+        return UNTOLD;
+    };
+    let (header, now) = (table.header(inquiry.policy), now());
+    if header.flags & policy_flag::SPARES_AGENT != 0 && is_agent(task, inquiry) {
+        return EXEMPT;
+    }
+    let is_modelled =
+        header.flags & policy_flag::IS_MODELING != 0 && inquiry.verdict.rule() == Verdict::UNLISTED;
+    let is_told = if is_modelled {
+        now / 1_000_000_000 < header.records_until.into() && is_news(task, inquiry, now)
+    } else {
+        inquiry.flags & flag::IS_QUIET == 0
+    };
+    if is_told && admit::is_flooding(task.pid(), now) {
+        ring::count_produced(Kind::Violation);
+        ring::count_lost(Kind::Violation, Loss::RateLimit);
+        if let Some(tally) = tally() {
+            atomic::add(&mut tally.lost, 1);
+        }
+        return UNTOLD;
+    }
+    if is_told { TOLD } else { UNTOLD }
+}
+
+/// The record names its policy and rule itself, since it may be read by a later agent.
+#[inline(always)]
+fn send(inquiry: &mut Inquiry, denies: bool) -> bool {
+    let Some(task) = Task::current() else { return false };
+    let event = Event::tracking(Kind::Violation, task, now());
+    let Some(mut draft) = Draft::small(Kind::Violation) else { return false };
+    let payload: &mut Violation = event.write(draft.begin());
+    let flag_if = |flag: u8, is_set: bool| if is_set { flag } else { 0 };
+    (payload.key, payload.unlisted) = (inquiry.key, inquiry.unlisted);
+    payload.hook = inquiry.hook as u16;
+    payload.question = inquiry.answered as u8 & Asks::QUESTION as u8;
+    payload.target_pid = inquiry.target_pid;
+    payload.flags = flag_if(violation::IS_DENIED, denies)
+        | flag_if(violation::IS_UNRESOLVED, inquiry.was_unresolved != 0)
+        | flag_if(violation::HAS_PATH, inquiry.path.dentry != 0)
+        | flag_if(violation::HAS_OLD_PATH, inquiry.old_path.dentry != 0);
+    if let Some(table) = Table::get() {
+        let header = table.header(inquiry.policy);
+        // The list starts with the name for what is unlisted.
+        let rule = inquiry.verdict.rule();
+        let rule = if rule == Verdict::UNLISTED { 0 } else { u32::from(rule) + 1 };
+        for word in [header.label, *table.word(header.rule_names + rule)] {
+            let address = as_number(core::ptr::from_ref(table.word(word)) as u64);
+            draft.string::<MAX_LABEL_BYTES>(Memory::Kernel, address);
+        }
+    }
+    draft.limited_string::<MAX_LABEL_BYTES>(inquiry.text, inquiry.text_limit as usize);
+    if let Some(location) = inquiry.path.location() {
+        draft.path(location);
+    }
+    if let Some(location) = inquiry.old_path.location() {
+        draft.path(location);
+    }
+    draft.send(Kind::Violation)
+}

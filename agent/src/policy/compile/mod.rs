@@ -1,0 +1,195 @@
+//! Compiles policies to the table and the bindings that the kernel judges by. It does no I/O.
+
+mod bindings;
+mod pattern;
+mod spell;
+mod subsets;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::fmt::Display;
+
+use agent_common::automaton::{
+    Entry, HEADER_WORDS, Header, MAX_LABEL_BYTES, MAX_WORDS, Verdict, policy_flag,
+};
+use agent_common::questions::Question;
+use agent_common::selection::{PathKey, SELF_TEST_POLICY};
+use foldhash::HashMap;
+use zerocopy::IntoBytes;
+
+pub use self::bindings::Bindings;
+use self::pattern::{Outcome, Pattern};
+use self::table::Table;
+use super::model::{Action, Mode, Policy};
+use super::selector::{Match, Selector};
+use crate::rules::remarks::{Place, Remark};
+
+/// The name of the rule that stands for whatever an allow-list lacks.
+pub const UNLISTED: &str = "unlisted";
+
+#[derive(Debug, thiserror::Error)]
+#[error("{place}: {text}")]
+pub struct Error {
+    pub place: Place,
+    text: String,
+}
+
+impl Error {
+    fn of(policy: &Policy, cause: impl Display, fix: &str) -> Self {
+        Self { place: policy.place.clone(), text: format!("policy {}: {cause}; {fix}", policy.name) }
+    }
+}
+
+impl From<Error> for Remark {
+    fn from(Error { place, text }: Error) -> Self {
+        Self { place, is_error: true, text }
+    }
+}
+
+/// What compiling needs to know about the agent that will load the result.
+#[derive(Clone, Default)]
+pub struct Circumstances {
+    pub own_cgroup: Vec<u8>,
+    /// Seconds of `CLOCK_MONOTONIC`.
+    pub now: u64,
+    /// Every denial becomes an audit.
+    pub only_audits: bool,
+    /// It gets the number [`SELF_TEST_POLICY`], and no binding.
+    pub self_test: Option<Policy>,
+}
+
+#[derive(Default)]
+pub struct Compiled {
+    pub table: Vec<u32>,
+    /// The set of questions that some policy answers.
+    pub asked: u64,
+    pub bindings: Bindings,
+    /// The policies that select containers by what their runtime says of them.
+    pub matches: Vec<(u16, Match)>,
+}
+
+pub fn compile(policies: &[Policy], circumstances: &Circumstances) -> Result<Compiled, Error> {
+    let numbered = || (SELF_TEST_POLICY + 1..).zip(policies);
+    let mut compiled = Compiled::default();
+    for (number, policy) in numbered().filter(|(_, policy)| policy.mode != Mode::AlwaysAllow) {
+        for key in bindings::keys(&policy.select) {
+            compiled.bindings.entry(key).or_default().push(number);
+        }
+        if let Selector::Workloads(chosen) = &policy.select {
+            compiled.matches.push((number, chosen.clone()));
+        }
+    }
+    compiled.bindings.values_mut().for_each(Vec::dedup);
+    policies.iter().try_for_each(|policy| bindings::check_room(policy, &compiled.bindings))?;
+
+    let all = || circumstances.self_test.iter().map(|it| (SELF_TEST_POLICY, it)).chain(numbered());
+    let mut table = Table::new((usize::from(SELF_TEST_POLICY) + 1 + policies.len()) * HEADER_WORDS);
+    let mut all_entries = Vec::new();
+    for (number, policy) in all() {
+        let entries = entries_of(policy, circumstances.only_audits, &mut table)?;
+        let is_answered = |entry: &Entry| !entry.start.is_nowhere() || entry.unlisted != Verdict(0);
+        if number != SELF_TEST_POLICY {
+            let answered = Question::ALL.iter().zip(&entries).filter(|(_, entry)| is_answered(entry));
+            compiled.asked |= answered.fold(0, |set, (question, _)| set | question.bit());
+        }
+        all_entries.push(entries);
+    }
+
+    let (mut texts, own_keys) = (Texts::after(table.words), bindings::keys_in(&circumstances.own_cgroup));
+    for ((number, policy), entries) in all().zip(all_entries) {
+        let keys = if number == SELF_TEST_POLICY { Vec::new() } else { bindings::keys(&policy.select) };
+        let flag_if = |flag, is_set| if is_set { flag } else { 0 };
+        let until = policy.duration.map(|it| circumstances.now.saturating_add(it.as_secs() + 1));
+        let header = Header {
+            flags: flag_if(policy_flag::SPARES_AGENT, keys.iter().any(|key| own_keys.contains(key)))
+                | flag_if(policy_flag::IS_HOST_WIDE, keys.contains(&PathKey::ROOT.0) && !matches!(policy.select, Selector::Command))
+                | flag_if(policy_flag::IS_MODELING, policy.mode == Mode::BehaviorModeling),
+            records_until: until.and_then(|it| it.try_into().ok()).unwrap_or(u32::MAX),
+            label: texts.add(&format!("{}\n{}\n{}", policy.mode.name(), policy.name, policy.place.file)),
+            rule_names: texts.add_list([UNLISTED].into_iter().chain(policy.rules.iter().map(|it| &*it.name))),
+            entries,
+        };
+        texts.words[usize::from(number) * HEADER_WORDS..][..HEADER_WORDS]
+            .as_mut_bytes()
+            .copy_from_slice(header.as_bytes());
+        if texts.words.len() > MAX_WORDS {
+            return Err(too_large(policy));
+        }
+    }
+    Ok(Compiled { table: texts.words, ..compiled })
+}
+
+fn too_large(policy: &Policy) -> Error {
+    let cause = format!("with it, the compiled policies are over the limit of {} MiB", (MAX_WORDS * 4) >> 20);
+    Error::of(policy, cause, "use fewer rules, or one policy for several workloads")
+}
+
+fn entries_of(policy: &Policy, only_audits: bool, table: &mut Table) -> Result<[Entry; Question::COUNT], Error> {
+    let verdict = |rule, action| Verdict::new(rule, action == Action::Deny && !only_audits);
+    if policy.rules.len() >= Verdict::UNLISTED.into() {
+        return Err(too_large(policy));
+    }
+    let mut by_question = vec![Vec::<Pattern>::new(); Question::COUNT];
+    for (index, rule) in (0..).zip(&policy.rules) {
+        spell::spell(rule, Outcome::Objection(verdict(index, rule.action)), &mut by_question);
+    }
+    policy.allowed.iter().for_each(|rule| spell::spell(rule, Outcome::Listed, &mut by_question));
+    let unlisted = match policy.mode {
+        Mode::DefenseInDepth => verdict(Verdict::UNLISTED, policy.action),
+        Mode::BehaviorModeling => verdict(Verdict::UNLISTED, Action::Audit),
+        _ => Verdict(0),
+    };
+    let mut entries = [Entry::default(); Question::COUNT];
+    for ((question, entry), patterns) in Question::ALL.iter().zip(&mut entries).zip(by_question) {
+        if let Some(Outcome::Objection(worst)) = patterns.iter().map(|it| it.outcome).max() {
+            entry.worst = worst;
+        }
+        if spell::NEED_LISTING & question.bit() != 0 {
+            entry.unlisted = unlisted;
+        }
+        entry.start = table.add(patterns).map_err(|error| match error {
+            table::Error::Full => too_large(policy),
+            table::Error::Intricate(outcome) => {
+                let rule = match outcome {
+                    Outcome::Objection(verdict) => policy.rules.get(usize::from(verdict.rule())),
+                    _ => None,
+                };
+                let which = rule.map_or("an allowed pattern".into(), |it| format!("the rule `{}`", it.name));
+                Error::of(policy, format_args!("{which} is too intricate"), "use fewer wildcards after a * or a **")
+            }
+        })?;
+    }
+    Ok(entries)
+}
+
+/// Appends names to the table, each once.
+struct Texts {
+    words: Vec<u32>,
+    places: HashMap<String, u32>,
+    lists: HashMap<Vec<u32>, u32>,
+}
+
+impl Texts {
+    fn after(words: Vec<u32>) -> Self {
+        Self { words, places: HashMap::default(), lists: HashMap::default() }
+    }
+
+    fn add(&mut self, text: &str) -> u32 {
+        let text = &text[..text.floor_char_boundary(MAX_LABEL_BYTES - 1)];
+        *self.places.entry(text.into()).or_insert_with(|| {
+            let start = self.words.len();
+            self.words.resize(start + text.len() / 4 + 1, 0);
+            self.words[start..].as_mut_bytes()[..text.len()].copy_from_slice(text.as_bytes());
+            start as u32
+        })
+    }
+
+    fn add_list<'a>(&mut self, texts: impl Iterator<Item = &'a str>) -> u32 {
+        let places = texts.map(|text| self.add(text)).collect();
+        *self.lists.entry(places).or_insert_with_key(|places| {
+            self.words.extend(places);
+            (self.words.len() - places.len()) as u32
+        })
+    }
+}

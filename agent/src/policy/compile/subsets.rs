@@ -1,0 +1,211 @@
+//! Turns patterns into a deterministic automaton, by the subset construction over their trie.
+
+use agent_common::automaton::{OTHER, Verdict};
+use foldhash::HashMap;
+
+use super::pattern::{ANY_BYTE, Bytes, Outcome, Pattern, Token, has, without};
+
+type NodeId = u32;
+
+#[derive(Default)]
+struct Node {
+    bytes: Vec<(u8, NodeId)>,
+    sets: Vec<(Bytes, NodeId)>,
+    end_of_name: Option<NodeId>,
+    end_of_path: Option<NodeId>,
+    /// Reached without reading anything.
+    further: Vec<NodeId>,
+    outcomes: Vec<Outcome>,
+    /// Where this node is reached, that one is not.
+    cancels: Option<NodeId>,
+}
+
+impl Node {
+    fn is_live(&self) -> bool {
+        !(self.bytes.is_empty() && self.sets.is_empty()) || self.end_of_name.or(self.end_of_path).is_some()
+    }
+}
+
+struct Trie<'a> {
+    nodes: Vec<Node>,
+    children: HashMap<(NodeId, &'a Token), NodeId>,
+}
+
+impl<'a> Trie<'a> {
+    fn of(patterns: &'a [Pattern]) -> Self {
+        let mut trie = Self { nodes: vec![Node::default()], children: HashMap::default() };
+        for pattern in patterns {
+            let end = trie.add(0, &pattern.tokens);
+            trie.node(end).outcomes.push(pattern.outcome);
+            if let Some(path) = pattern.first_path().filter(|_| pattern.unless_both_fit) {
+                let between = trie.add(0, path);
+                let anywhere = trie.add(between, &pattern.tokens[path.len()..][..2]);
+                let within = trie.add(between, path);
+                trie.node(within).cancels = Some(anywhere);
+            }
+        }
+        trie
+    }
+
+    fn node(&mut self, id: NodeId) -> &mut Node {
+        &mut self.nodes[id as usize]
+    }
+
+    fn add(&mut self, start: NodeId, tokens: &'a [Token]) -> NodeId {
+        tokens.iter().fold(start, |parent, token| self.child(parent, token))
+    }
+
+    fn child(&mut self, parent: NodeId, token: &'a Token) -> NodeId {
+        let new = self.nodes.len() as NodeId;
+        let child = *self.children.entry((parent, token)).or_insert(new);
+        if child != new {
+            return child;
+        }
+        self.nodes.push(Node::default());
+        match token {
+            Token::Byte(byte) => self.node(parent).bytes.push((*byte, child)),
+            Token::OneOf(set) => self.node(parent).sets.push((**set, child)),
+            Token::EndOfName => self.node(parent).end_of_name = Some(child),
+            Token::EndOfPath => self.node(parent).end_of_path = Some(child),
+            Token::Run | Token::RunInName => {
+                let set = if *token == Token::Run { ANY_BYTE } else { without(ANY_BYTE, b'/') };
+                self.node(parent).further.push(child);
+                self.node(child).sets.push((set, child));
+            }
+            Token::AnyNames => {
+                // A node of its own swallows each name.
+                let in_name = child + 1;
+                let (sets, end_of_name) = (vec![(ANY_BYTE, in_name)], Some(child));
+                self.nodes.push(Node { sets, end_of_name, ..Node::default() });
+                self.node(parent).further.push(child);
+                self.node(child).further.push(in_name);
+            }
+        }
+        child
+    }
+}
+
+/// What reaching a state between names tells.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct Findings {
+    pub verdict: Verdict,
+    pub is_listed: bool,
+    pub groups: Vec<usize>,
+}
+
+#[derive(Default)]
+pub struct State {
+    /// By index, for the bytes that lead elsewhere than `other`.
+    pub bytes: Vec<(u8, usize)>,
+    pub other: usize,
+    /// If it lies between names.
+    pub findings: Option<Findings>,
+    pub at_end: usize,
+    /// Nothing more can be found.
+    pub is_last: bool,
+}
+
+struct Subsets<'a> {
+    nodes: &'a [Node],
+    states: Vec<State>,
+    members: Vec<Vec<NodeId>>,
+    known: HashMap<(Vec<NodeId>, Option<Findings>), usize>,
+}
+
+/// The states, with the start first. `None` if there would be more than `most`.
+pub fn determinize(patterns: &[Pattern], most: usize) -> Option<Vec<State>> {
+    let nodes = &Trie::of(patterns).nodes;
+    let mut subsets = Subsets { nodes, states: Vec::new(), members: Vec::new(), known: HashMap::default() };
+    subsets.between_names(vec![0]);
+    let mut next = 0;
+    while next < subsets.states.len() {
+        if subsets.states.len() > most {
+            return None;
+        }
+        subsets.expand(next);
+        next += 1;
+    }
+    Some(subsets.states)
+}
+
+impl<'a> Subsets<'a> {
+    fn each<'m>(&self, members: &'m [NodeId]) -> impl Iterator<Item = &'a Node> + use<'a, 'm> {
+        let nodes = self.nodes;
+        members.iter().map(move |&id| &nodes[id as usize])
+    }
+
+    fn closed(&self, mut members: Vec<NodeId>) -> Vec<NodeId> {
+        let mut next = 0;
+        while let Some(&id) = members.get(next) {
+            members.extend(&self.nodes[id as usize].further);
+            next += 1;
+        }
+        members.sort_unstable();
+        members.dedup();
+        members
+    }
+
+    fn state(&mut self, mut members: Vec<NodeId>, findings: Option<Findings>) -> usize {
+        members.retain(|&id| self.nodes[id as usize].is_live());
+        *self.known.entry((members, findings)).or_insert_with_key(|(members, findings)| {
+            self.states.push(State { findings: findings.clone(), is_last: members.is_empty(), ..State::default() });
+            self.members.push(members.clone());
+            self.states.len() - 1
+        })
+    }
+
+    fn between_names(&mut self, mut members: Vec<NodeId>) -> usize {
+        let cancelled: Vec<NodeId> = self.each(&members).filter_map(|node| node.cancels).collect();
+        members.retain(|id| !cancelled.contains(id));
+        let (members, mut findings) = (self.closed(members), Findings::default());
+        for outcome in self.each(&members).flat_map(|node| &node.outcomes) {
+            match *outcome {
+                Outcome::Listed => findings.is_listed = true,
+                Outcome::Objection(verdict) => findings.verdict = findings.verdict.max(verdict),
+                Outcome::Group(group) => findings.groups.push(group),
+            }
+        }
+        self.state(members, Some(findings))
+    }
+
+    fn after_name(&mut self, members: &[NodeId]) -> usize {
+        self.between_names(self.each(members).filter_map(|node| node.end_of_name).collect())
+    }
+
+    /// Skips to the end of the name if no further byte can matter.
+    fn after_byte(&mut self, members: &[NodeId], byte: u8) -> usize {
+        let mut reached = Vec::new();
+        for node in self.each(members) {
+            reached.extend(node.bytes.iter().filter(|edge| edge.0 == byte).map(|edge| edge.1));
+            reached.extend(node.sets.iter().filter(|edge| has(&edge.0, byte)).map(|edge| edge.1));
+        }
+        let reached = self.closed(reached);
+        let is_indifferent = |&id: &NodeId| {
+            let node = &self.nodes[id as usize];
+            !node.is_live() || (node.bytes.is_empty() && node.sets == [(ANY_BYTE, id)])
+        };
+        if reached.iter().all(is_indifferent) { self.after_name(&reached) } else { self.state(reached, None) }
+    }
+
+    fn expand(&mut self, index: usize) {
+        let members = std::mem::take(&mut self.members[index]);
+        let mut special: Vec<u8> = Vec::new();
+        for node in self.each(&members) {
+            special.extend(node.bytes.iter().map(|edge| edge.0));
+            for (set, _) in node.sets.iter().filter(|edge| edge.0 != ANY_BYTE) {
+                special.extend((1..OTHER).filter(|&byte| has(set, byte) != has(set, OTHER)));
+            }
+        }
+        special.sort_unstable();
+        special.dedup();
+        let other = self.after_byte(&members, OTHER);
+        let mut bytes = vec![(0, self.after_name(&members))];
+        bytes.extend(special.into_iter().map(|byte| (byte, self.after_byte(&members, byte))));
+        bytes.retain(|&(_, next)| next != other);
+        if self.states[index].findings.is_some() {
+            let ends = self.each(&members).filter_map(|node| node.end_of_path).collect();
+            self.states[index].at_end = self.between_names(ends);
+        }
+        (self.states[index].bytes, self.states[index].other) = (bytes, other);
+    }
+}

@@ -1,0 +1,162 @@
+//! Lays automata out in the table, and splits up those that would be too large.
+//!
+//! Patterns with several wildcards can multiply each other's states. So where there are many, the
+//! first automaton only tells which fixed folder a path is in, and hands on to a small one for that
+//! folder. Whatever is still too large is halved, and the halves run one after the other.
+
+use std::collections::BTreeMap;
+
+use agent_common::automaton::{AT_END, FINDING, Finding, MAX_WORDS, OTHER, STATE_WORDS, Step, THEN};
+use foldhash::HashMap;
+
+use super::pattern::{Outcome, Pattern, Token};
+use super::subsets::{State, determinize};
+
+/// So many intricate patterns are worth trying in one automaton.
+const FEW: usize = 48;
+/// For one question. Each is another pass over the path.
+const MAX_HALVINGS: usize = 4096;
+const MAX_STATES_OF_ONE: usize = 16 * 1024;
+/// How far back a gap is still looked at.
+const LOOK_BACK: usize = 2 * STATE_WORDS;
+
+#[derive(Debug)]
+pub enum Error {
+    Full,
+    /// With the outcome of a pattern that is to blame.
+    Intricate(Outcome),
+}
+
+pub struct Table {
+    pub words: Vec<u32>,
+    is_taken: Vec<bool>,
+    first_state: usize,
+    first_gap: usize,
+    built: HashMap<Vec<Pattern>, Step>,
+    halvings: usize,
+}
+
+impl Table {
+    /// The first `reserved` words are the caller's.
+    pub fn new(reserved: usize) -> Self {
+        Self {
+            words: vec![0; reserved],
+            is_taken: vec![true; reserved],
+            first_state: reserved,
+            first_gap: reserved,
+            built: HashMap::default(),
+            halvings: 0,
+        }
+    }
+
+    /// Returns the start. Equal lists share their automata.
+    pub fn add(&mut self, mut patterns: Vec<Pattern>) -> Result<Step, Error> {
+        patterns.sort_unstable_by(|first, second| second.cmp(first));
+        let forbids = |pattern: &Pattern| pattern.outcome != Outcome::Listed;
+        patterns.dedup_by(|lesser, kept| lesser.tokens == kept.tokens && forbids(lesser) == forbids(kept));
+        if let Some(&start) = self.built.get(&patterns) {
+            return Ok(start);
+        }
+        self.halvings = 0;
+        let start = self.chain(&patterns, true, Step(0))?;
+        self.built.insert(patterns, start);
+        Ok(start)
+    }
+
+    /// Automata for the patterns, which hand on to `then`.
+    fn chain(&mut self, patterns: &[Pattern], may_group: bool, then: Step) -> Result<Step, Error> {
+        let Some(first) = patterns.first() else { return Ok(then) };
+        let budget = |patterns: &[Pattern]| match patterns {
+            [_] => MAX_STATES_OF_ONE,
+            _ => 256 + 3 * patterns.iter().map(|it| it.tokens.len()).sum::<usize>(),
+        };
+        let (mut ungrouped, mut groups) = (Vec::new(), BTreeMap::<&[Token], Vec<Pattern>>::new());
+        for pattern in patterns {
+            match pattern.fixed_root().filter(|_| may_group && !pattern.is_plain()) {
+                Some(root) => groups.entry(root).or_default().push(pattern.clone()),
+                None => ungrouped.push(pattern.clone()),
+            }
+        }
+        if patterns.len() - ungrouped.len() <= FEW
+            && let Some(states) = determinize(patterns, budget(patterns))
+        {
+            return self.lay_out(&states, &[], then);
+        }
+        if !groups.is_empty() {
+            for (index, root) in groups.keys().enumerate() {
+                let tokens = [&[Token::AnyNames], *root].concat();
+                ungrouped.push(Pattern::new(tokens, false, Outcome::Group(index)));
+            }
+            if let Some(states) = determinize(&ungrouped, budget(&ungrouped)) {
+                return self.lay_out(&states, &groups.into_values().collect::<Vec<_>>(), then);
+            }
+        }
+        self.halvings += 1;
+        if patterns.len() == 1 || self.halvings > MAX_HALVINGS {
+            return Err(Error::Intricate(first.outcome));
+        }
+        // Patterns without a fixed root are the likely cause, so they go by themselves first.
+        let mut parts: (Vec<_>, Vec<_>) = patterns.iter().cloned().partition(|it| it.fixed_root().is_some());
+        if parts.0.is_empty() || parts.1.is_empty() {
+            let (one, other) = patterns.split_at(patterns.len() / 2);
+            parts = (one.into(), other.into());
+        }
+        let then = self.chain(&parts.1, may_group, then)?;
+        self.chain(&parts.0, may_group, then)
+    }
+
+    fn lay_out(&mut self, states: &[State], groups: &[Vec<Pattern>], then: Step) -> Result<Step, Error> {
+        let mut next_automata = vec![Step(0); states.len()];
+        let mut of_groups = HashMap::default();
+        for (state, next) in states.iter().zip(&mut next_automata) {
+            let Some(found) = state.findings.as_ref().map(|it| &it.groups).filter(|it| !it.is_empty()) else {
+                continue;
+            };
+            if !of_groups.contains_key(found) {
+                let patterns: Vec<Pattern> = found.iter().flat_map(|&it| groups[it].clone()).collect();
+                of_groups.insert(found, self.chain(&patterns, false, then)?);
+            }
+            *next = of_groups[found];
+        }
+        next_automata[0] = then;
+        let places: Vec<usize> = states.iter().map(|state| self.make_room(state)).collect::<Result<_, _>>()?;
+        let step_to = |index: usize| {
+            let (state, next) = (&states[index], next_automata[index]);
+            let finds = |it: &_| state.is_last || !next.is_nowhere() || *it != Default::default();
+            Step::new(places[index], state.findings.is_some(), state.findings.as_ref().is_some_and(finds))
+        };
+        for ((state, &place), next) in states.iter().zip(&places).zip(&next_automata) {
+            let words = &mut self.words[place..];
+            for &(byte, to) in &state.bytes {
+                words[usize::from(byte)] = step_to(to).labelled(byte).0;
+            }
+            words[usize::from(OTHER)] = step_to(state.other).0;
+            if let Some(findings) = &state.findings {
+                words[AT_END] = step_to(state.at_end).0;
+                words[FINDING] = Finding::new(findings.verdict, findings.is_listed, state.is_last).0;
+                words[THEN] = next.labelled(OTHER).0;
+            }
+        }
+        Ok(step_to(0))
+    }
+
+    /// The first place where the state's words fall into gaps.
+    fn make_room(&mut self, state: &State) -> Result<usize, Error> {
+        let last = if state.findings.is_some() { THEN } else { OTHER.into() };
+        let offsets = || state.bytes.iter().map(|edge| usize::from(edge.0)).chain(OTHER.into()..=last);
+        let is_free = |taken: &[bool], index: usize| taken.get(index) != Some(&true);
+        self.first_gap = self.first_gap.max(self.words.len().saturating_sub(LOOK_BACK));
+        while !is_free(&self.is_taken, self.first_gap) {
+            self.first_gap += 1;
+        }
+        let first = self.first_gap.saturating_sub(offsets().next().unwrap_or(0)).max(self.first_state);
+        let place = (first..MAX_WORDS - STATE_WORDS)
+            .find(|place| offsets().all(|offset| is_free(&self.is_taken, place + offset)))
+            .ok_or(Error::Full)?;
+        let length = self.words.len().max(place + STATE_WORDS);
+        self.words.resize(length, OTHER.into());
+        self.is_taken.resize(length, false);
+        offsets().for_each(|offset| self.is_taken[place + offset] = true);
+        Ok(place)
+    }
+}
