@@ -16,7 +16,8 @@ use crate::daemon::{self, canary, dry_run};
 use crate::diagnostics::{self, reason};
 use crate::latency::{Report, render, trace};
 use crate::rules::commands;
-use crate::{doctor, rootkit};
+use crate::enforcer::unload;
+use crate::{doctor, policy, rootkit};
 
 const FAILURE: u8 = 1;
 const BAD_INPUT: u8 = 2;
@@ -47,6 +48,17 @@ enum Command {
     Rules(commands::Command),
     /// Run rules over recorded events, and print their alerts. It needs no root
     Replay(commands::Replay),
+    /// Check policies, list their built-in rules, or learn one
+    #[command(subcommand)]
+    Policy(policy::commands::Command),
+    /// End the policies that a stopped agent has left in force
+    Unload {
+        /// Those of every instance
+        #[arg(long, conflicts_with_all = ["state_dir", "config"])]
+        all: bool,
+        #[command(flatten)]
+        which: Which,
+    },
     /// Show the running agent's hooks, counters and losses. Exits 0 only when it is ready
     Status(Listing),
     /// Show what each hook costs
@@ -142,6 +154,10 @@ enum Error {
     #[error(transparent)]
     Rules(#[from] commands::Error),
     #[error(transparent)]
+    Policy(#[from] policy::commands::Error),
+    #[error(transparent)]
+    Unload(#[from] unload::Error),
+    #[error(transparent)]
     Ask(#[from] client::Error),
     #[error(transparent)]
     Hook(#[from] hook::Error),
@@ -167,7 +183,8 @@ pub fn main() -> ExitCode {
             Error::Rules(commands::Error::Output(_)) => FAILURE,
             Error::Config(_) | Error::Trace(_) | Error::Rules(_) => BAD_INPUT,
             Error::Run(error) => error.exit_code(),
-            Error::Ask(_) | Error::Hook(_) | Error::Restarted | Error::Output(_) => FAILURE,
+            Error::Policy(error) => error.exit_code(),
+            Error::Ask(_) | Error::Unload(_) | Error::Hook(_) | Error::Restarted | Error::Output(_) => FAILURE,
         }
     });
     code.into()
@@ -191,6 +208,16 @@ fn execute(command: Command) -> Result<u8, Error> {
             Err(commands::Error::Output(error)) if error.kind() == ErrorKind::BrokenPipe => Ok(0),
             other => Ok(other.map(|()| 0)?),
         },
+        Command::Policy(command) => {
+            let mut text = Vec::new();
+            let ran = command.run(&mut text);
+            print(&String::from_utf8_lossy(&text))?;
+            Ok(ran.map(|()| 0)?)
+        }
+        Command::Unload { all, which } => {
+            let state_dir = if all { None } else { Some(which.state_dir()?) };
+            print(&unload::run(state_dir.as_deref())?).map(|()| 0)
+        }
         Command::Status(Listing { json, which }) => {
             let status: Status = client::ask(&which.state_dir()?, Question::Status)?;
             print_listing(&status, json, status.ready)

@@ -14,12 +14,12 @@ mod control;
 mod daemon;
 mod diagnostics;
 mod doctor;
+mod enforcer;
 mod enrich;
 mod event;
 mod latency;
 mod lookup;
 mod pattern;
-#[allow(dead_code, reason = "the enforcer is not wired in yet")]
 mod policy;
 mod recording;
 mod redact;

@@ -19,7 +19,7 @@ use crate::lookup::Digests;
 use crate::pattern::Pattern;
 use crate::redact::Redaction;
 use crate::sink::{Destination, Format};
-use crate::{rules, text_file, yaml};
+use crate::{policy, rules, text_file, yaml};
 
 const FORMAT_VERSION: u32 = 1;
 const MAX_FILE_BYTES: u64 = 1024 * 1024;
@@ -74,6 +74,20 @@ pub struct Options {
     #[arg(long, value_name = "TIME")]
     #[serde(deserialize_with = "parsed")]
     fold: Option<FoldWindow>,
+
+    /// A policy file, or a folder of them. Repeat it for several. Changes apply at once, and policies stay in force until `agent unload`
+    #[arg(long, value_name = "PATH")]
+    #[serde(deserialize_with = "list")]
+    policy: Vec<PathBuf>,
+
+    /// Load policies without the parts that can't be honoured, and only warn of those
+    #[arg(long)]
+    #[serde(alias = "accept_partial")]
+    accept_partial: bool,
+
+    /// Start even where policies can't deny or can't be pinned, and audit what they can't deny
+    #[arg(long)]
+    degrade: bool,
 
     /// Hide parts of arguments from every sink: `secrets` for the usual ones, or a regular expression
     #[arg(long, value_name = "WHAT", allow_hyphen_values = true)]
@@ -162,6 +176,8 @@ pub struct Options {
 pub struct Config {
     pub events: Kinds,
     pub rules: rules::Options,
+    pub policies: policy::Options,
+    pub degrade: bool,
     pub fold_window: Duration,
     pub redactions: Vec<Redaction>,
     pub outputs: Vec<Destination>,
@@ -223,6 +239,11 @@ impl Options {
                 kill: first_filled([self.kill, file.kill]).unwrap_or_default(),
                 digests,
             },
+            policies: policy::Options {
+                paths: first_filled([self.policy, file.policy]).unwrap_or_default(),
+                accept_partial: self.accept_partial || file.accept_partial,
+            },
+            degrade: self.degrade || file.degrade,
             fold_window: self
                 .fold
                 .or(file.fold)
@@ -320,6 +341,8 @@ mod tests {
                 kill: vec!["reverse-shell".into()],
                 digests: Digests::Md5,
             },
+            policies: policy::Options { paths: vec!["/etc/agent/policies".into()], accept_partial: false },
+            degrade: false,
             fold_window: Duration::from_secs(30),
             redactions: vec!["secrets".parse().unwrap()],
             outputs: vec![Destination::Stdout, Destination::File("/var/log/agent.jsonl".into())],

@@ -137,7 +137,6 @@ impl Catalog {
 
     /// Replaces any earlier subscriber, and returns once this one has been told of every
     /// container, with what each source gave at its first try.
-    #[allow(dead_code, reason = "policies are the subscriber")]
     pub fn subscribe(
         &self,
         subscriber: Arc<dyn Subscriber>,

@@ -15,7 +15,7 @@ pub const FORMAT_VERSION: u32 = 1;
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
     pub format_version: u32,
-    /// Every event that was asked for, or that a rule needs, can be seen.
+    /// Every event that was asked for, or that a rule needs, can be seen, and every policy holds.
     pub ready: bool,
     pub version: String,
     pub pid: u32,
@@ -29,6 +29,8 @@ pub struct Status {
     pub hooks: Vec<HookStatus>,
     pub events: Vec<EventStatus>,
     pub rules: RulesStatus,
+    /// Null without `--policy`.
+    pub policies: Option<PoliciesStatus>,
     pub sinks: Vec<SinkStatus>,
     /// By kind: lost records that aren't reported as events, but that enrichment or rules need.
     pub lost_state_records: BTreeMap<String, u64>,
@@ -142,6 +144,50 @@ pub struct RulesStatus {
     pub alerts_dropped: u64,
 }
 
+/// `produced = delivered + dropped + in_flight`, for violations on their way to becoming alerts.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PoliciesStatus {
+    /// SHA-256 over the text of the policies in force.
+    pub hash: String,
+    /// `enforcing` if any of them denies, else `auditing`.
+    pub mode: String,
+    /// Whether they outlast the agent.
+    pub pinned: bool,
+    pub reloads: u64,
+    pub list: Vec<PolicyStatus>,
+    pub produced: u64,
+    pub delivered: u64,
+    pub dropped: u64,
+    pub in_flight: u64,
+    /// Of the delivered ones: those whose path couldn't be resolved.
+    pub unresolved: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PolicyStatus {
+    pub name: String,
+    pub mode: String,
+    /// `deny` if any of its rules does, else `audit`.
+    pub action: String,
+    pub rules: usize,
+    pub denied: u64,
+    pub audited: u64,
+}
+
+impl fmt::Display for PoliciesStatus {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Self { hash, mode, pinned, reloads, list, produced, delivered, dropped, unresolved, .. } = self;
+        let mut table = Table::new(3, &["Policy", "Mode", "Action", "Rules", "Denied", "Audited"]);
+        for PolicyStatus { name, mode, action, rules, denied, audited } in list {
+            let numbers = [*rules as u64, *denied, *audited].map(|it| it.to_string());
+            table.push([name, mode, action].into_iter().cloned().chain(numbers).collect());
+        }
+        let pinned = if *pinned { "pinned" } else { "not pinned" };
+        writeln!(out, "{}Policies: {mode}, {pinned}, {reloads} reloads, hash {hash:.12}", table.plain())?;
+        writeln!(out, "Violations: {produced} produced, {delivered} delivered, {dropped} dropped, {unresolved} unresolved")
+    }
+}
+
 impl fmt::Display for RulesStatus {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let Self {
@@ -222,6 +268,7 @@ impl fmt::Display for Status {
             ]);
         }
         write!(out, "\n{}\n{}\n{}", events.plain(), hooks.plain(), sinks.plain())?;
+        self.policies.iter().try_for_each(|policies| write!(out, "\n{policies}"))?;
         write!(out, "\n{}\n{}", self.containers, self.rules)?;
 
         let cache = &self.enrichment;

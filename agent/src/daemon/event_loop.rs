@@ -22,7 +22,9 @@ use crate::clock;
 use crate::control::server::Server;
 use crate::control::status::Problem;
 use crate::control::{Answer, Question};
+use crate::enforcer::Prepared;
 use crate::event::Detail;
+use crate::rules::RuleSet;
 use crate::rootkit::patrol::{Patrol, Round};
 use crate::sink::Sink;
 
@@ -40,7 +42,8 @@ pub struct EventLoop {
     pub command: Option<Watched>,
     pub patrol: Option<Patrol>,
     pub rootkit_interval: Duration,
-    pub reloads: mpsc::Receiver<reload::Outcome>,
+    pub reloads: mpsc::Receiver<reload::Outcome<RuleSet>>,
+    pub policy_reloads: Option<mpsc::Receiver<reload::Outcome<Prepared>>>,
 }
 
 impl EventLoop {
@@ -53,6 +56,11 @@ impl EventLoop {
         // A closed pipe has had its one line.
         if !all_sinks_closed(instance) && review.tell_losses(instance) {
             instance.stream.router.outputs.sinks.iter_mut().for_each(Sink::finish);
+        }
+        if instance.enforcer.as_ref().is_some_and(|enforcer| enforcer.pinned.is_some()) {
+            log::info!("the policies stay in force until `agent unload`");
+            // If this fails, the next start tells of the same losses again.
+            let _ = instance.sensor.reset_tally();
         }
         code
     }
@@ -67,6 +75,7 @@ impl EventLoop {
             patrol,
             rootkit_interval,
             reloads,
+            policy_reloads,
         } = self;
         keep_patrol(patrol, instance, *rootkit_interval)?;
         let ring = watch(&instance.stream.ring)?;
@@ -105,6 +114,10 @@ impl EventLoop {
                 Some(outcome) = reloads.recv() => {
                     apply_reload(instance, outcome);
                     keep_patrol(patrol, instance, *rootkit_interval)?;
+                    read_at = Some(Instant::now());
+                }
+                Some(outcome) = async { policy_reloads.as_mut()?.recv().await } => {
+                    apply_policies(instance, outcome);
                     read_at = Some(Instant::now());
                 }
                 () = at(review.due) => review.run(instance),
@@ -153,7 +166,7 @@ fn keep_patrol(
     Ok(())
 }
 
-fn apply_reload(instance: &mut Instance, outcome: reload::Outcome) {
+fn apply_reload(instance: &mut Instance, outcome: reload::Outcome<RuleSet>) {
     let switched = outcome.and_then(|rules| {
         instance.switch_rules(rules).map_err(|error| Problem {
             cause: format!(
@@ -173,6 +186,23 @@ fn apply_reload(instance: &mut Instance, outcome: reload::Outcome) {
         Err(problem) => log::warn!("{problem}"),
     }
     instance.reload_problem = switched.err();
+}
+
+fn apply_policies(instance: &mut Instance, outcome: reload::Outcome<Prepared>) {
+    let switched = outcome.and_then(|prepared| {
+        instance.switch_policies(prepared).map_err(|error| Problem {
+            cause: format!("the earlier policies stay in force, since {error}"),
+            fix: format!("{}, then send SIGHUP", Problem::from(&error).fix),
+        })
+    });
+    match &switched {
+        Ok(()) => {
+            instance.enforcer.iter_mut().for_each(|enforcer| enforcer.reloads += 1);
+            log::info!("reloaded: {}", instance.describe_policies().unwrap_or_default());
+        }
+        Err(problem) => log::warn!("{problem}"),
+    }
+    instance.policy_problem = switched.err();
 }
 
 async fn at(moment: Option<Instant>) {

@@ -20,13 +20,14 @@ use crate::containers::Catalog;
 use crate::control::status::Coverage;
 use crate::control::status::Problem;
 use crate::diagnostics::reason;
+use crate::enforcer::Enforcer;
 use crate::enrich::Enricher;
 use crate::event::Host;
 use crate::event::decode::{self, Running};
 use crate::lookup::Lookups;
 use crate::pattern::Watches;
 use crate::rules::{Detector, RuleSet};
-use crate::sensor::{self, Killer, Refusal, Request, Sensor};
+use crate::sensor::{self, HookState, Killer, Refusal, Request, Sensor};
 
 /// The inode number of the initial pid namespace, the same on every kernel.
 const HOST_PID_NAMESPACE: u32 = 0xefff_fffc;
@@ -47,8 +48,11 @@ pub struct Instance {
     /// Why the rules on disk aren't the ones in force.
     pub reload_problem: Option<Problem>,
     pub reloads: u64,
+    pub enforcer: Option<Enforcer>,
+    /// Why the policies in force aren't the ones on disk.
+    pub policy_problem: Option<Problem>,
     pub started_ns: u64,
-    state_dir: PathBuf,
+    pub state_dir: PathBuf,
 }
 
 impl Instance {
@@ -97,6 +101,8 @@ impl Instance {
             rootkit_problems: Vec::new(),
             reload_problem: None,
             reloads: 0,
+            enforcer: None,
+            policy_problem: None,
             started_ns,
             state_dir: state_dir.into(),
         };
@@ -157,7 +163,13 @@ impl Instance {
         Ok(())
     }
 
+    /// Those that observe, and those that enforce.
+    pub fn hooks(&self) -> impl Iterator<Item = &HookState> {
+        self.sensor.hooks.iter().chain(self.enforcer.iter().flat_map(|it| &it.hooks))
+    }
+
     pub fn is_ready(&self) -> bool {
+        self.policy_doubts().is_ok_and(|doubts| doubts.is_empty()) &&
         self.verdicts.iter().all(|verdict| verdict.coverage != Coverage::Unavailable)
     }
 }

@@ -9,12 +9,14 @@ mod instance;
 mod memory;
 mod outputs;
 pub mod passwd;
+mod policies;
 mod reload;
 mod reports;
 mod review;
 mod router;
 pub mod state_dir;
 mod stream;
+mod violations;
 mod watch;
 
 use std::ffi::OsString;
@@ -22,7 +24,7 @@ use std::io;
 use std::sync::Arc;
 
 use agent_common::kind::Kinds;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, mpsc};
 
 use self::command::Watched;
 pub use self::event_loop::watch as watch_readable;
@@ -31,7 +33,11 @@ pub use self::instance::Instance;
 use self::memory::HugePages;
 use self::outputs::Outputs;
 use self::router::Router;
+use self::watch::Watch;
 use crate::allowlist;
+use crate::control::status::Problem;
+use crate::enforcer::{self, Prepared};
+use crate::policy::{self, compile};
 use crate::config::Config;
 use crate::containers::Catalog;
 use crate::control::server::{self, Server};
@@ -39,7 +45,7 @@ use crate::diagnostics::{counted, reason};
 use crate::lookup::Lookups;
 use crate::pattern::{self, Watches};
 use crate::redact::Redactor;
-use crate::rules::{Detector, Loaded};
+use crate::rules::{self, Detector, Loaded};
 use crate::sensor::{self, Request};
 use crate::sink::{self, Sink};
 
@@ -52,6 +58,12 @@ pub enum Error {
     /// Each has been reported with its place.
     #[error("{} in the rules", counted(*.0, "error"))]
     Rules(usize),
+    #[error("{} in the policies", counted(*.0, "error"))]
+    Policies(usize),
+    #[error(transparent)]
+    Compile(#[from] compile::Error),
+    #[error("{}", Problem::from(.0))]
+    Enforcer(#[from] enforcer::Error),
     #[error(transparent)]
     Allowlist(#[from] allowlist::Error),
     #[error(transparent)]
@@ -70,7 +82,7 @@ impl Error {
     pub fn exit_code(&self) -> u8 {
         match self {
             Self::Command(error) => error.exit_code(),
-            Self::Patterns(_) | Self::Rules(_) | Self::Allowlist(_) => 2,
+            Self::Patterns(_) | Self::Rules(_) | Self::Policies(_) | Self::Compile(_) | Self::Allowlist(_) => 2,
             _ => 1,
         }
     }
@@ -81,7 +93,13 @@ pub fn run(config: &Config, command: &[OsString]) -> Result<u8, Error> {
     let huge_pages = HugePages::disable();
     let watches = Watches::new(config.events, &config.watch_open, &config.watch_write)?;
     config.allowlist.check_size()?;
-    let (loaded, watch) = reload::load_watched(&config.rules);
+    let (mut watch, mut policy_watch) = (Watch::default(), Watch::default());
+    let follows_command = !command.is_empty();
+    let policies = policies::load(&config.policies, follows_command, &mut |it| policy_watch.add(it));
+    if !policies.report() {
+        return Err(Error::Policies(policies.errors().count()));
+    }
+    let loaded = rules::load_visiting(&config.rules, &mut |path| watch.add(path));
     check_rules(&loaded)?;
     if !loaded.remarks.is_empty() {
         log::warn!(
@@ -103,7 +121,7 @@ pub fn run(config: &Config, command: &[OsString]) -> Result<u8, Error> {
             .map(|output| Sink::open(output, config.format, sink_closed.clone()));
         let request = Request {
             events: config.events.union(rules.needs.kinds),
-            follow: !command.is_empty(),
+            follow: follows_command,
             ring_bytes: config.ring_bytes,
             rate_limit: config.rate_limit,
             filter: watches.filter(&rules.needs.paths),
@@ -129,6 +147,7 @@ pub fn run(config: &Config, command: &[OsString]) -> Result<u8, Error> {
         if config.verbose {
             forward_debug_log(&mut instance)?;
         }
+        let policy_reloads = start_policies(&mut instance, config, policies, policy_watch)?;
         let server = Server::listen(&config.state_dir)?;
         announce(&instance);
         let command = command
@@ -146,10 +165,34 @@ pub fn run(config: &Config, command: &[OsString]) -> Result<u8, Error> {
             patrol,
             rootkit_interval,
             reloads,
+            policy_reloads,
         }
         .run()
         .await?)
     })
+}
+
+/// Returns the outcomes of their reloads.
+fn start_policies(
+    instance: &mut Instance,
+    config: &Config,
+    loaded: policy::Loaded,
+    watch: Watch,
+) -> Result<Option<mpsc::Receiver<reload::Outcome<Prepared>>>, Error> {
+    let follows_command = instance.follows_command;
+    if config.policies.paths.is_empty() {
+        instance.policy_problem = enforcer::leftovers(&config.state_dir);
+        instance.policy_problem.iter().for_each(|problem| log::warn!("{problem}"));
+        return Ok(None);
+    }
+    let preparer = instance.new_enforcer(config.degrade).map(|it| instance.enforcer.insert(it))?.preparer.clone();
+    if follows_command {
+        preparer.warn_of_strangers(&loaded);
+    }
+    let digest = loaded.digest.clone();
+    instance.switch_policies(preparer.prepare(loaded)?)?;
+    let files = policies::Files { options: config.policies.clone(), follows_command, preparer };
+    Ok(Some(reload::start(files, (digest, watch))?))
 }
 
 fn check_rules(loaded: &Loaded) -> Result<(), Error> {
@@ -158,11 +201,13 @@ fn check_rules(loaded: &Loaded) -> Result<(), Error> {
 
 fn announce(instance: &Instance) {
     let state = if instance.is_ready() { "ready" } else { "running, but not ready" };
-    for problem in coverage::problems(&instance.verdicts) {
+    let doubts = instance.policy_doubts().unwrap_or_default();
+    for problem in coverage::problems(&instance.verdicts).into_iter().chain(doubts) {
         log::warn!("{problem}");
     }
-    let attached = instance.sensor.hooks.iter().filter(|state| state.attached.is_some()).count();
-    let rules = instance.stream.router.detector.rules();
+    let attached = instance.hooks().filter(|state| state.attached.is_some()).count();
+    let policies = instance.describe_policies().map(|it| format!(", {it}")).unwrap_or_default();
+    let rules = format!("{}{policies}", instance.stream.router.detector.rules());
     match &instance.sensor.lsm {
         Ok(()) => log::info!("{state}: {rules}, {attached} hooks, through the BPF LSM"),
         Err(refusal) => {

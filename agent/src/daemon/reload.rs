@@ -1,6 +1,7 @@
-//! Loads the rules again when their files change or SIGHUP asks for it, off the event loop.
+//! Loads the rules or the policies again when their files change or SIGHUP asks for it, off the event loop.
 
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +13,8 @@ use super::memory;
 use super::watch::Watch;
 use crate::control::status::Problem;
 use crate::diagnostics::counted;
-use crate::rules::{self, Loaded, Options, RuleSet};
+use crate::remarks::Remark;
+use crate::rules::{self, RuleSet};
 
 /// Saving a file, or several, takes more than one step.
 const SETTLE: Duration = Duration::from_millis(200);
@@ -21,14 +23,48 @@ const MAX_SETTLING: Duration = Duration::from_secs(2);
 /// While a path is missing, or can't be watched.
 const POLL: Duration = Duration::from_secs(2);
 
-/// New rules, or why the old ones stay.
-pub type Outcome = Result<RuleSet, Problem>;
+/// Files as they were read.
+pub struct Reading<T> {
+    pub content: T,
+    pub digest: String,
+    pub remarks: Vec<Remark>,
+}
+
+pub trait Source: Send + Sync + 'static {
+    /// As in `rules`.
+    const NOUN: &str;
+    type Read;
+    type Ready: Send;
+
+    /// Each file and folder is watched before it is read, so no change falls in between.
+    fn read(&self, before_reading: &mut dyn FnMut(&Path)) -> Reading<Self::Read>;
+    /// The work that only files without errors, and with a change, are worth.
+    fn finish(&self, read: Self::Read) -> Result<Self::Ready, Remark>;
+}
+
+impl Source for rules::Options {
+    const NOUN: &str = "rules";
+    type Read = RuleSet;
+    type Ready = RuleSet;
+
+    fn read(&self, before_reading: &mut dyn FnMut(&Path)) -> Reading<RuleSet> {
+        let rules::Loaded { set, remarks, .. } = rules::load_visiting(self, before_reading);
+        Reading { digest: set.digest.clone(), content: set, remarks }
+    }
+
+    fn finish(&self, rules: RuleSet) -> Result<RuleSet, Remark> {
+        Ok(rules)
+    }
+}
+
+/// The new ones, or why the old ones stay.
+pub type Outcome<T> = Result<T, Problem>;
 
 /// Returns the outcomes. One that is the same as the last is left out, unless SIGHUP asked.
-pub fn start(options: Options, first: (String, Watch)) -> io::Result<mpsc::Receiver<Outcome>> {
+pub fn start<S: Source>(source: S, first: (String, Watch)) -> io::Result<mpsc::Receiver<Outcome<S::Ready>>> {
     let mut hangups = signal(SignalKind::hangup())?;
     let (sender, outcomes) = mpsc::channel(1);
-    let (options, (digest, mut watch)) = (Arc::new(options), first);
+    let (source, (digest, mut watch)) = (Arc::new(source), first);
     let mut last = Ok(digest);
     tokio::spawn(async move {
         loop {
@@ -42,20 +78,22 @@ pub fn start(options: Options, first: (String, Watch)) -> io::Result<mpsc::Recei
                 }
                 () = sleep(POLL), if polls => false,
             };
-            let options = options.clone();
-            let Ok((loaded, next)) =
-                tokio::task::spawn_blocking(move || load_watched(&options)).await
-            else {
-                return log::error!("reloading the rules has stopped; restart the agent");
+            let (source, known) = (source.clone(), Some(last).filter(|_| !was_asked));
+            let reread = move || {
+                let mut watch = Watch::default();
+                let reading = source.read(&mut |path| watch.add(path));
+                let has_errors = reading.remarks.iter().any(|it| it.is_error);
+                let state = if has_errors { Err(reading.remarks.clone()) } else { Ok(reading.digest.clone()) };
+                let news = (known.as_ref() != Some(&state)).then(|| outcome(&*source, reading));
+                (watch, state, news)
             };
-            watch = next;
-            let state = match loaded.errors().next() {
-                None => Ok(loaded.set.digest.clone()),
-                Some(_) => Err(loaded.remarks.clone()),
+            let Ok((next, state, news)) = tokio::task::spawn_blocking(reread).await else {
+                return log::error!("reloading the {} has stopped; restart the agent", S::NOUN);
             };
-            if std::mem::replace(&mut last, state) != last || was_asked {
+            (watch, last) = (next, state);
+            if let Some(news) = news {
                 // The event loop has ended if this fails.
-                let _ = sender.send(outcome(loaded)).await;
+                let _ = sender.send(news).await;
             }
             memory::return_freed();
         }
@@ -63,16 +101,20 @@ pub fn start(options: Options, first: (String, Watch)) -> io::Result<mpsc::Recei
     Ok(outcomes)
 }
 
-/// Each file and folder is watched before it is read, so no change falls in between.
-pub fn load_watched(options: &Options) -> (Loaded, Watch) {
-    let mut watch = Watch::default();
-    (rules::load_visiting(options, &mut |path| watch.add(path)), watch)
-}
-
-fn outcome(loaded: Loaded) -> Outcome {
-    loaded.report(false);
-    let Some(first) = loaded.errors().next() else { return Ok(loaded.set) };
-    let errors = counted(loaded.errors().count(), "error");
-    let cause = format!("the rules on disk have {errors}, so the earlier ones stay in force");
+fn outcome<S: Source>(source: &S, Reading { content, mut remarks, .. }: Reading<S::Read>) -> Outcome<S::Ready> {
+    remarks.iter().for_each(Remark::log);
+    remarks.retain(|remark| remark.is_error);
+    let (first, errors) = match remarks.first() {
+        Some(first) => (first.clone(), remarks.len()),
+        None => match source.finish(content) {
+            Ok(ready) => return Ok(ready),
+            Err(remark) => {
+                remark.log();
+                (remark, 1)
+            }
+        },
+    };
+    let errors = counted(errors, "error");
+    let cause = format!("the {} on disk have {errors}, so the earlier ones stay in force", S::NOUN);
     Err(Problem { cause, fix: format!("start with {}", first.place) })
 }

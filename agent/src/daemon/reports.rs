@@ -16,7 +16,7 @@ use crate::sink::{ALERTS, Sink, Tally};
 /// What became of the records of one kind.
 #[derive(Clone, Copy)]
 pub struct Account {
-    produced: u64,
+    pub produced: u64,
     delivered: u64,
     allowlisted: u64,
     pub drops: Drops,
@@ -32,14 +32,19 @@ impl Instance {
             let Counters { produced, ring_full, no_space, rate_limited, allowlisted } =
                 counters[kind];
             let counts = self.stream.router.counts[kind];
+            let (inherited, inherited_lost) = if kind == Kind::Violation as usize {
+                self.stream.router.violations.inherited
+            } else {
+                (0, 0)
+            };
             let worst = worst(sinks.iter().map(|tallies| tallies[kind]));
             Account {
-                produced: (produced + counts.made)
+                produced: (produced + counts.made + inherited)
                     .saturating_sub(counts.withheld + counts.allowlisted),
                 allowlisted: allowlisted + counts.allowlisted,
                 delivered: worst.delivered,
                 drops: Drops {
-                    ring_full,
+                    ring_full: ring_full + inherited_lost,
                     no_space,
                     rate_limit: rate_limited,
                     malformed: self.stream.enricher.malformed[kind],
@@ -67,7 +72,7 @@ impl Instance {
                 allowlisted,
             }
         };
-        let unreported = Kind::ALL.iter().filter(|&&kind| !router.reported.contains(kind));
+        let unreported = Kind::ALL.iter().filter(|&&kind| !router.reported.contains(kind) && kind != Kind::Violation);
         let lost =
             unreported.map(|&kind| (kind.name().into(), accounts[kind as usize].drops.total()));
         Ok(Status {
@@ -82,13 +87,16 @@ impl Instance {
             problems: [
                 coverage::problems(&self.verdicts),
                 self.rootkit_problems.clone(),
-                Vec::from_iter(self.reload_problem.clone()),
+                self.reload_problem.iter().chain(&self.policy_problem).cloned().collect(),
+                self.enforcer.iter().flat_map(|it| it.shortfalls.clone()).collect(),
+                self.policy_doubts()?,
             ]
             .concat(),
             rules: self.rules_status(&accounts),
+            policies: self.policies_status(&accounts),
             containers: self.containers.status(),
             lookups_missed: router.lookups.missed,
-            hooks: self.sensor.hooks.iter().map(hook_status).collect(),
+            hooks: self.hooks().map(hook_status).collect(),
             events: self
                 .verdicts
                 .iter()
@@ -174,9 +182,7 @@ impl Instance {
             span_ns: self.uptime_ns(),
             timing_cost_ns: self.sensor.timing_cost_ns,
             hooks: self
-                .sensor
-                .hooks
-                .iter()
+                .hooks()
                 .filter(|state| state.attached.is_some())
                 .map(times)
                 .collect::<Result<_, _>>()?,

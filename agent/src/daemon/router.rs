@@ -4,6 +4,7 @@ use agent_common::kind::{Kind, Kinds};
 use agent_common::records::flag;
 
 use super::outputs::Outputs;
+use super::violations::Violations;
 use crate::event::{Event, Outcome};
 use crate::lookup::Lookups;
 use crate::pattern::Watches;
@@ -34,6 +35,9 @@ pub struct Router {
     command_pid: Option<u32>,
     /// While the self-test runs: the kind and outcome of each event of the agent's other children.
     pub canary_events: Option<Vec<(Kind, Outcome)>>,
+    /// The exec of the last of those children.
+    pub own_exec: Option<Event>,
+    pub violations: Violations,
     /// By kind.
     pub counts: [Counts; Kind::COUNT],
     pub saw_module_load: bool,
@@ -56,6 +60,8 @@ impl Router {
             own_pid: 0,
             command_pid: None,
             canary_events: None,
+            own_exec: None,
+            violations: Violations::default(),
             counts: [Counts::default(); Kind::COUNT],
             saw_module_load: false,
         }
@@ -77,13 +83,17 @@ impl Router {
             self.canary_events.as_mut().filter(|_| is_own_child() && self.command_pid != Some(pid));
         let is_canary = canary.map(|events| events.push((event.kind, event.outcome))).is_some();
         let is_own = is_canary || pid == self.own_pid;
+        if is_canary && event.kind == Kind::Exec {
+            self.own_exec = Some(event.clone());
+        }
+        self.violations.own += u64::from(is_own && event.kind == Kind::Violation);
         self.saw_module_load |= event.kind == Kind::ModuleLoad;
         let counts = &mut self.counts[event.kind as usize];
         if is_own || event.flags & flag::KERNEL_THREAD != 0 {
             counts.withheld += 1;
         } else if event.flags & flag::ALLOWLISTED != 0 {
             counts.allowlisted += 1;
-        } else if self.needed().contains(event.kind) {
+        } else if self.needed().contains(event.kind) || event.kind == Kind::Violation {
             let (lookups, mut deliver) = self.after_lookups();
             lookups.pass(event, &mut deliver);
         }
@@ -96,8 +106,11 @@ impl Router {
 
     /// The look-ups, and what takes the events that leave them.
     fn after_lookups(&mut self) -> (&mut Lookups, impl FnMut(&Event)) {
-        let Self { reported, watches, lookups, detector, outputs, counts, .. } = self;
+        let Self { reported, watches, lookups, detector, outputs, counts, violations, .. } = self;
         let deliver = |event: &Event| {
+            if event.kind == Kind::Violation {
+                return violations.raise(event, detector, outputs);
+            }
             if reported.contains(event.kind) && watches.admit(event) {
                 outputs.event(event);
             } else {

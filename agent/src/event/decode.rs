@@ -1,11 +1,13 @@
 //! Turns ring bytes into records, checking every length.
 
+use agent_common::hooks::Hook;
+use agent_common::questions::Question;
 use agent_common::kind::Kind;
 use agent_common::payloads::{self as payload, AF_UNIX, FileCall, Returned, SocketEnds};
 use agent_common::records::{self as raw, Head, Header, Origin, ProcessKey, TRUNCATED};
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::{Args, Detail, Ends, ExecContext, Outcome, Program, Stream, Text, dns, until_nul};
+use super::{Args, Detail, Ends, ExecContext, Outcome, Program, Stream, Text, Violation, dns, until_nul};
 
 /// The environment variables that an exec event shows.
 const VARIABLES: [&[u8]; 2] = [b"SSH_CONNECTION=", b"LD_PRELOAD="];
@@ -228,6 +230,7 @@ fn payload(kind: Kind, reader: &mut Reader) -> Option<Payload> {
             is_added: reader.fixed::<payload::Usb>()?.is_added != 0,
             device: reader.text()?.bytes,
         },
+        Kind::Violation => return violation(reader),
         // The agent makes the first itself, and `decode` has taken the others.
         Kind::Rootkit
         | Kind::Exec
@@ -250,6 +253,36 @@ fn file<'a>(
         path: reader.path()?,
         second: second(reader)?,
     })
+}
+
+fn violation(reader: &mut Reader) -> Option<Payload> {
+    let record: payload::Violation = reader.fixed()?;
+    let has = |flag| record.flags & flag != 0;
+    let (label, rule, mut text) = (reader.text()?.bytes, reader.text()?.bytes, reader.text()?);
+    let mut label = str::from_utf8(&label).ok()?.splitn(3, '\n').map(String::from);
+    let mut path_if = |flag| if has(flag) { reader.path().map(Some) } else { Some(None) };
+    let question = *Question::ALL.get(usize::from(record.question))?;
+    if question == Question::UnixName {
+        text.bytes.insert(0, b'@');
+    }
+    let violation = Violation {
+        mode: label.next()?,
+        policy: label.next()?,
+        origin: label.next().unwrap_or_default(),
+        rule: String::from_utf8(rule).ok()?,
+        hook: *Hook::ALL.get(usize::from(record.hook))?,
+        question,
+        unlisted: record.unlisted,
+        is_denied: has(payload::violation::IS_DENIED),
+        is_unresolved: has(payload::violation::IS_UNRESOLVED),
+        key: record.key,
+        text,
+        path: path_if(payload::violation::HAS_PATH)?,
+        old_path: path_if(payload::violation::HAS_OLD_PATH)?,
+        target_pid: record.target_pid,
+    };
+    let outcome = if violation.is_denied { Outcome::Failure(libc::EPERM) } else { Outcome::Unknown };
+    Some(Payload { outcome, ends: violation.ends(), detail: Detail::Violation(Box::new(violation)) })
 }
 
 fn exec(reader: &mut Reader) -> Option<Record> {

@@ -2,11 +2,12 @@
 
 use agent_common::kind::Kind;
 use agent_common::payloads::{FileCall, SCAN_PORTS, Target, executable};
+use agent_common::questions::Question;
 use agent_common::records::UNSET_ID;
 use zerocopy::IntoBytes;
 
 use super::escape::{append, terminal_word};
-use super::{Args, Detail, Ends, Event, Found, Text, names, until_nul};
+use super::{Args, Detail, Ends, Event, Found, Text, Violation, names, until_nul};
 
 /// Words with spaces between them.
 struct Line<'a> {
@@ -74,6 +75,21 @@ impl Line<'_> {
             }
             _ => self.path(path),
         }
+    }
+
+    fn violation(&mut self, violation: &Violation) -> &mut Self {
+        self.say(if violation.is_denied { "denied by" } else { "audited by" });
+        self.quote(violation.policy.as_bytes()).say(violation.question.spec().access);
+        violation.feature().map(|name| self.say(name));
+        violation.capability().map(|name| self.say(name));
+        violation.mount().map(|(operation, _)| self.say(operation.spec()));
+        violation.socket().map(|[family, kind, protocol]| self.say(format_args!("family {family} type {kind} protocol {protocol}")));
+        if violation.target_pid != 0 {
+            self.say("pid").say(violation.target_pid);
+        }
+        violation.text_of(Question::UnixName).or(violation.text_of(Question::Mount)).map(|text| self.path(text));
+        violation.old_path.as_ref().map(|old| self.path(old).say("->"));
+        violation.path.iter().fold(self, Self::path)
     }
 
     fn detail(&mut self, event: &Event) -> &mut Self {
@@ -150,6 +166,7 @@ impl Line<'_> {
                     _ => self,
                 }
             }
+            Detail::Violation(violation) => self.violation(violation),
             Detail::Rootkit(finding) => finding
                 .address
                 .iter()

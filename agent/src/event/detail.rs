@@ -7,7 +7,7 @@ use agent_common::payloads::{self as payload, AF_INET, AF_INET6, FileCall, FileI
 use serde::Serialize;
 
 use super::dns::Answer;
-use super::{Args, Text};
+use super::{Args, Text, Violation};
 
 #[derive(Clone, Debug)]
 pub enum Detail {
@@ -65,6 +65,7 @@ pub enum Detail {
         device: Vec<u8>,
     },
     Rootkit(Finding),
+    Violation(Box<Violation>),
 }
 
 #[derive(Clone, Debug)]

@@ -15,6 +15,7 @@ mod process;
 pub mod reference;
 pub mod text;
 pub mod timestamp;
+mod violation;
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -24,12 +25,13 @@ use agent_common::kind::Kind;
 pub use self::alert::{Alert, Level, Response, RuleInfo};
 pub use self::detail::{Detail, Ends, ExecContext, Finding, Found, Stream};
 pub use self::process::{Actor, Ancestors, Args, Cgroup, Container, Host, Process, Program};
+pub use self::violation::Violation;
 
 /// The version of the JSON that events are written in.
 pub const FORMAT_VERSION: i64 = 1;
 
 /// Bytes from a process, such as a path. They needn't be UTF-8.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Text {
     pub bytes: Vec<u8>,
     /// A path has lost its start, and anything else its end.
@@ -91,6 +93,21 @@ pub struct Event {
     pub detail: Detail,
     /// What was looked up off the event loop.
     pub found: Option<Arc<Found>>,
+}
+
+impl Event {
+    pub fn violation(&self) -> Option<&Violation> {
+        if let Detail::Violation(violation) = &self.detail { Some(violation) } else { None }
+    }
+
+    pub fn action(&self) -> &'static str {
+        self.violation().map_or(self.kind.name(), Violation::action)
+    }
+
+    /// ECS's `event.category` and `event.type`.
+    pub fn classes(&self) -> (&'static [&'static str], &'static [&'static str]) {
+        self.violation().map_or(names::classes(self.kind), Violation::classes)
+    }
 }
 
 /// Tells readers of the stream what they have missed since the last such summary.

@@ -72,7 +72,7 @@ impl TextWriter {
             "ALERT",
         );
         self.styled(out, Style::Bold, |out| append(out, format_args!("{alert}")));
-        append(out, format_args!(": {} ", event.kind.name()));
+        append(out, format_args!(": {} ", event.action()));
         self.end_line(out, event);
     }
 

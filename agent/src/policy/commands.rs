@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+use super::compile::{Circumstances, compile};
 use super::learn::{self, Learn};
 use super::{Loaded, Options, builtin, load};
 use crate::diagnostics::{counted, reason};
@@ -60,7 +61,10 @@ impl Command {
     pub fn run(self, out: &mut impl Write) -> Result<(), Error> {
         match self {
             Self::Check { paths, accept_partial } => {
-                let loaded = valid(load(&Options { paths, accept_partial }))?;
+                let mut loaded = load(&Options { paths, accept_partial });
+                let refusal = compile(&loaded.policies, &Circumstances::default()).err();
+                loaded.remarks.extend(refusal.map(Into::into));
+                let loaded = valid(loaded)?;
                 Ok(summary(out, &loaded)?)
             }
             Self::Builtin => Ok(write!(out, "{}", builtin::table(str::to_owned).plain())?),

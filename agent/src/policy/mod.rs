@@ -2,6 +2,7 @@
 
 mod builtin;
 pub mod commands;
+pub mod compile;
 pub mod glob;
 mod learn;
 pub mod model;

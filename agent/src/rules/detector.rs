@@ -210,7 +210,7 @@ impl<S: Subject> Detector<S> {
                         measured,
                         response,
                     };
-                    self.raise(alert, &rule.distinct_by, subject, outlet);
+                    self.raise(alert, &rule.distinct_by, (), subject, outlet);
                 }
             }
             // Later steps first, so that one event can't be two steps of a sequence.
@@ -229,15 +229,23 @@ impl<S: Subject> Detector<S> {
         self.note_due();
     }
 
+    /// Raises an alert that is of no Sigma rule. Its repeats must agree in `object` too.
+    pub fn raise_own(&mut self, alert: Alert, object: impl Hash, subject: &S, outlet: &mut impl Outlet<S>) {
+        self.advance(subject.time_ns(), outlet);
+        self.raise(alert, &[], object, subject, outlet);
+        self.note_due();
+    }
+
     fn raise(
         &mut self,
         alert: Alert,
         distinct_by: &[FieldId],
+        object: impl Hash,
         subject: &S,
         outlet: &mut impl Outlet<S>,
     ) {
         let mut state = self.hasher.build_hasher();
-        (&alert.rule.id, &alert.rule.title, alert.response).hash(&mut state);
+        (&alert.rule.id, &alert.rule.title, alert.response, object).hash(&mut state);
         let fields = self.same_in_a_repeat.iter().chain(distinct_by);
         let key = hash_values(state, fields, &mut self.buffers.begin(subject));
         let emit = &mut |subject: &S, alert: &Alert| outlet.alert(subject, alert);

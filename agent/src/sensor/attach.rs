@@ -1,10 +1,14 @@
 //! Loads and attaches programs, falling back from one mechanism to the next.
 
 use std::any::Any;
+use std::io;
+use std::path::Path;
 use std::rc::Rc;
 
 use agent_common::hooks::{Hook, Mechanism, Role};
 use agent_common::settings::{PROBE_ERRNO, PROBE_PROTOCOL};
+use aya::pin::PinError;
+use aya::programs::links::FdLink;
 use aya::programs::{
     BtfTracePoint, FEntry, FExit, KProbe, Lsm, Program, ProgramError, ProgramFd, RawTracePoint,
 };
@@ -20,7 +24,7 @@ pub struct Attachment {
     mechanism: Mechanism,
     target: &'static str,
     pub program: ProgramFd,
-    _link: Box<dyn Any>,
+    link: Box<dyn Any>,
 }
 
 /// A hook that was wanted, and what became of it.
@@ -36,6 +40,19 @@ impl HookState {
     /// As in `lsm:socket_connect`.
     pub fn attach_point(&self) -> Option<String> {
         self.attached.as_ref().map(|at| format!("{}:{}", at.mechanism.name(), at.target))
+    }
+
+    /// Keeps it attached until the path is removed. A kprobe isn't pinned, since it can't deny.
+    pub fn pin(&mut self, path: &Path) -> io::Result<()> {
+        let Some(at) = self.attached.as_mut().and_then(Rc::get_mut) else { return Ok(()) };
+        at.link = match std::mem::replace(&mut at.link, Box::new(())).downcast::<FdLink>() {
+            Ok(link) => Box::new(link.pin(path).map_err(|error| match error {
+                PinError::SyscallError(call) => call.io_error,
+                other => io::Error::other(other),
+            })?),
+            Err(other) => other,
+        };
+        Ok(())
     }
 
     /// Why the hook isn't attached: the last refusal, since no fallback came after it.
@@ -99,7 +116,7 @@ pub fn all(
             (Role::Tracking, Some(refusal)) => {
                 return Err(Error::Tracking { hook: hook.name(), refusal: refusal.clone() });
             }
-            (Role::SourceIfPresent | Role::DetailIfPresent, Some(Refusal::NoSuchPlace(_))) => {}
+            (Role::SourceIfPresent | Role::DetailIfPresent | Role::EnforcingIfPresent(_), Some(Refusal::NoSuchPlace(_))) => {}
             _ => hooks.push(state),
         }
     }
@@ -158,15 +175,15 @@ fn attach_program(
             let program: &mut $program = program(ebpf, name)?;
             program.load($($load),*)?;
             let link = program.attach($($attach),*)?;
-            Box::new(program.take_link(link)?)
+            program.take_link(link)?
         }};
     }
     let link: Box<dyn Any> = match mechanism {
-        Mechanism::Tracepoint => link!(BtfTracePoint, load(target, btf), attach()),
-        Mechanism::Lsm => link!(Lsm, load(target, btf), attach()),
-        Mechanism::Fentry => link!(FEntry, load(target, btf), attach()),
-        Mechanism::Fexit => link!(FExit, load(target, btf), attach()),
-        Mechanism::Kprobe | Mechanism::Kretprobe => link!(KProbe, load(), attach(target, 0)),
+        Mechanism::Tracepoint => Box::new(FdLink::from(link!(BtfTracePoint, load(target, btf), attach()))),
+        Mechanism::Lsm => Box::new(FdLink::from(link!(Lsm, load(target, btf), attach()))),
+        Mechanism::Fentry => Box::new(link!(FEntry, load(target, btf), attach())),
+        Mechanism::Fexit => Box::new(link!(FExit, load(target, btf), attach())),
+        Mechanism::Kprobe | Mechanism::Kretprobe => Box::new(link!(KProbe, load(), attach(target, 0))),
     };
-    Ok(Attachment { mechanism, target, program: descriptor(ebpf, name)?, _link: link })
+    Ok(Attachment { mechanism, target, program: descriptor(ebpf, name)?, link })
 }

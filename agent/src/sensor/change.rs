@@ -9,18 +9,31 @@ use agent_common::kind::Kinds;
 use aya::Ebpf;
 use aya::maps::Map;
 
+use super::generation::is_of_generation;
 use super::{Error, HookState, Refusal, Sensor, attach, create_maps, read_btf};
 
 /// The least that the kernel takes, for a ring that is replaced at once.
-const STAND_IN_RING_BYTES: u32 = 4096;
+pub const STAND_IN_RING_BYTES: u32 = 4096;
 
-fn descriptor(map: &Map) -> Option<BorrowedFd<'_>> {
+pub fn descriptor(map: &Map) -> Option<BorrowedFd<'_>> {
     use Map::*;
     match map {
         Array(data) | PerCpuArray(data) | HashMap(data) | PerCpuHashMap(data)
         | LruHashMap(data) | LpmTrie(data) | RingBuf(data) => Some(data.fd().as_fd()),
         _ => None,
     }
+}
+
+/// Makes the programs that are yet to be loaded use another map in place of this one.
+pub fn redirect(ebpf: &Ebpf, name: &str, other: Option<BorrowedFd>) -> Result<(), Refusal> {
+    let (other, own) = other
+        .zip(ebpf.map(name).and_then(descriptor))
+        .ok_or_else(|| Refusal::Other(format!("the map {name} can't be shared")))?;
+    // SAFETY: both are open. The second stays open and owned by `ebpf`, now for another map.
+    if unsafe { libc::dup3(other.as_raw_fd(), own.as_raw_fd(), libc::O_CLOEXEC) } < 0 {
+        return Err(Refusal::from_call("dup3", &io::Error::last_os_error()));
+    }
+    Ok(())
 }
 
 impl Sensor {
@@ -36,7 +49,7 @@ impl Sensor {
         }
         let (layout, btf) = read_btf()?;
         meanwhile();
-        let mut ebpf = create_maps(&layout, &self.request, &missing, STAND_IN_RING_BYTES)
+        let mut ebpf = create_maps(&layout, &self.request, &missing, STAND_IN_RING_BYTES, None)
             .map_err(Error::Maps)?;
         self.lend_maps(&ebpf).map_err(Error::Maps)?;
         let attached = attach::all(&mut ebpf, &btf, &layout, &missing, &self.lsm, meanwhile)?;
@@ -49,22 +62,16 @@ impl Sensor {
 
     /// Makes a second copy of the object use the running maps. Its programs name maps by
     /// descriptor, and aya shares maps only through bpffs, which may not be mounted.
-    fn lend_maps(&self, ebpf: &Ebpf) -> Result<(), Refusal> {
+    pub(super) fn lend_maps(&self, ebpf: &Ebpf) -> Result<(), Refusal> {
         // The settings are each copy's own, and the debug log has been handed over.
-        let is_shared = |name: &str| !name.starts_with(".rodata") && name != "AYA_LOGS";
-        for (name, map) in ebpf.maps().filter(|(name, _)| is_shared(name)) {
+        let is_own = |name: &str| name.starts_with(".rodata") || name == "AYA_LOGS" || is_of_generation(name);
+        for (name, _) in ebpf.maps().filter(|(name, _)| !is_own(name)) {
             let running = if name == "EVENTS" {
                 Some(self.ring.as_fd())
             } else {
                 self.maps.get(name).and_then(descriptor)
             };
-            let (running, own) = running
-                .zip(descriptor(map))
-                .ok_or_else(|| Refusal::Other(format!("the map {name} can't be shared")))?;
-            // SAFETY: both are open. The second stays open and owned by `ebpf`, now for another map.
-            if unsafe { libc::dup3(running.as_raw_fd(), own.as_raw_fd(), libc::O_CLOEXEC) } < 0 {
-                return Err(Refusal::from_call("dup3", &io::Error::last_os_error()));
-            }
+            redirect(ebpf, name, running)?;
         }
         Ok(())
     }

@@ -26,7 +26,7 @@ pub fn set_path_filter(map: Option<&mut Map>, filter: &PathFilter) -> Result<(),
 }
 
 impl Sensor {
-    fn change(
+    pub(super) fn change(
         &mut self,
         name: &'static str,
         write: impl FnOnce(&mut Map) -> Result<(), MapError>,

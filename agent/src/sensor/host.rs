@@ -1,4 +1,4 @@
-//! What the host tells about itself, for errors and advice. None of it decides what is attached.
+//! What the host tells about itself, mostly for errors and advice. None of it decides what is attached.
 
 use std::fs;
 
@@ -16,6 +16,10 @@ pub fn missing_capabilities() -> Vec<&'static str> {
         .filter(|&(needed, _)| !held.intersects(needed | CapabilitySet::SYS_ADMIN))
         .map(|(_, name)| name)
         .collect()
+}
+
+pub fn has_boot_parameter(parameter: &str) -> bool {
+    fs::read_to_string("/proc/cmdline").is_ok_and(|line| line.split_whitespace().any(|it| it == parameter))
 }
 
 pub fn is_locked_down() -> bool {

@@ -104,7 +104,7 @@ mod tests {
         kernel.function("bpf_lsm_path_unlink", &["dir", "dentry"]);
         kernel.function("security_path_unlink", &["idmap", "dentry", "flags", "dir"]);
         let positions = layout_of(&kernel).settings.arg_positions[Hook::FileUnlink as usize];
-        assert_eq!(positions, [[0, 1, 0, 0], [3, 1, 0, 0]]);
+        assert_eq!(positions, [[0, 1, 0, 0, 0, 0], [3, 1, 0, 0, 0, 0]]);
     }
 
     #[test]

@@ -6,13 +6,14 @@ mod btf;
 mod change;
 mod filters;
 mod fit;
+mod generation;
 pub mod host;
 mod killer;
 mod layout;
 mod peek;
 mod readings;
 mod refusal;
-mod syscall;
+pub mod syscall;
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -23,6 +24,7 @@ use std::{fs, io};
 use agent_common::hooks::Hook;
 use agent_common::kind::Kinds;
 use agent_common::path_filter::PathFilter;
+use agent_common::selection::{CACHE_BITS, Enforcement, MAX_BINDINGS};
 use agent_common::settings::{MAX_FOLLOWED, SLOT_ATTEMPTS, SLOTS_PER_CPU};
 use aya::maps::{Map, MapData, MapError, RingBuf};
 use aya::programs::{Iter, ProgramFd};
@@ -31,6 +33,7 @@ use zerocopy::{FromZeros, IntoBytes};
 
 pub use self::attach::HookState;
 use self::attach::program;
+pub use self::generation::{Backlog, BindingMaps};
 pub use self::killer::Killer;
 use self::layout::Layout;
 pub use self::peek::Peeker;
@@ -41,6 +44,8 @@ const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 
 /// Large slots are held only by tracepoints, which aren't preempted, and by one snapshot.
 const SPARE_LARGE_SLOTS: u32 = 2;
+/// Processes that runtimes have forked lately.
+const MAX_PASSES: u32 = 4096;
 
 fn object() -> &'static [u8] {
     aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/agent.bpf.o"))
@@ -157,6 +162,7 @@ fn create_maps(
     request: &Request,
     hooks: &[Hook],
     ring_bytes: u32,
+    enforcement: Option<&Enforcement>,
 ) -> Result<Ebpf, Refusal> {
     let cpus = aya::util::nr_cpus()
         .map_err(|(path, error)| Refusal::Other(format!("{path}: {}", reason(&error))))?;
@@ -168,10 +174,17 @@ fn create_maps(
     settings.execs_report_escalations = hooks.contains(&Hook::PrivilegeEscalation).into();
     settings.follow = request.follow.into();
     let log_level = if log::max_level() >= log::Level::Debug { u8::MAX } else { 0 };
+    let if_enforcing = |entries| if enforcement.is_some() { entries } else { 1 };
+    let enforcement = enforcement.copied().unwrap_or_default();
     let loaded = EbpfLoader::new()
         .btf(None)
         .override_global("SETTINGS", settings.as_bytes(), true)
         .override_global(aya_log::LEVEL, &log_level, true)
+        .override_global("ENFORCEMENT", enforcement.as_bytes(), true)
+        .map_max_entries("POLICY_BINDINGS", if_enforcing(MAX_BINDINGS))
+        .map_max_entries("POLICY_CACHE", if_enforcing(1 << CACHE_BITS))
+        .map_max_entries("POLICY_SEEN", if_enforcing(1 << CACHE_BITS))
+        .map_max_entries("POLICY_PASSES", if_enforcing(MAX_PASSES))
         .map_max_entries("EVENTS", ring_bytes)
         .map_max_entries("FOLLOWED", if request.follow { MAX_FOLLOWED } else { 1 })
         .map_max_entries("SMALL_SLOTS", own_slots + SLOT_ATTEMPTS)
@@ -194,7 +207,7 @@ impl Sensor {
         let events = fixed.fold(request.events, |events, hook| events.union(hook.spec().serves));
         let wanted: Vec<Hook> = hooks_for(events).collect();
         let mut ebpf =
-            create_maps(&layout, request, &wanted, request.ring_bytes).map_err(Error::Maps)?;
+            create_maps(&layout, request, &wanted, request.ring_bytes, None).map_err(Error::Maps)?;
         let lsm = attach::probe_lsm(&mut ebpf, &btf);
         filters::set_path_filter(ebpf.map_mut("PATH_FILTER"), &request.filter)?;
         let hooks = attach::all(&mut ebpf, &btf, &layout, &wanted, &lsm, &mut || {})?;

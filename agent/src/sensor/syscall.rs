@@ -1,11 +1,13 @@
 //! The `bpf(2)` calls that aya doesn't offer on a bare descriptor.
 
+use std::ffi::CString;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::path::Path;
 
 use aya::programs::ProgramFd;
-use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_prog_info};
+use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_map_type, bpf_prog_info};
 
 fn number(descriptor: impl AsFd) -> u32 {
     descriptor.as_fd().as_raw_fd() as u32
@@ -77,5 +79,52 @@ pub fn open_iterator(program: &ProgramFd, pid: Option<u32>) -> io::Result<File> 
             attributes.iter_create.link_fd = number(&link)
         })?;
         Ok(File::from_raw_fd(file))
+    }
+}
+
+/// An array of one element, which nothing can change.
+pub fn constant_map(name: &str, value: &[u8]) -> io::Result<OwnedFd> {
+    let key = 0u32;
+    // SAFETY: the key and the value outlive the call that reads them, and have the map's sizes. The
+    // first call returns a new descriptor.
+    unsafe {
+        let (map, _) = bpf(bpf_cmd::BPF_MAP_CREATE, |attributes| {
+            let new = &mut attributes.__bindgen_anon_1;
+            new.map_type = bpf_map_type::BPF_MAP_TYPE_ARRAY as u32;
+            (new.key_size, new.value_size, new.max_entries) = (4, value.len() as u32, 1);
+            new.map_flags = aya_obj::generated::BPF_F_RDONLY_PROG;
+            new.map_name[..15].iter_mut().zip(name.bytes()).for_each(|(own, byte)| *own = byte as _);
+        })?;
+        let map = OwnedFd::from_raw_fd(map);
+        bpf(bpf_cmd::BPF_MAP_UPDATE_ELEM, |attributes| {
+            attributes.__bindgen_anon_2.map_fd = number(&map);
+            attributes.__bindgen_anon_2.key = &raw const key as u64;
+            attributes.__bindgen_anon_2.__bindgen_anon_1.value = value.as_ptr() as u64;
+        })?;
+        bpf(bpf_cmd::BPF_MAP_FREEZE, |attributes| attributes.__bindgen_anon_2.map_fd = number(&map))?;
+        Ok(map)
+    }
+}
+
+pub fn pin(object: impl AsFd, path: &Path) -> io::Result<()> {
+    let path = CString::new(path.as_os_str().as_encoded_bytes())?;
+    // SAFETY: the path outlives the call, which only reads it.
+    unsafe {
+        bpf(bpf_cmd::BPF_OBJ_PIN, |attributes| {
+            attributes.__bindgen_anon_4.bpf_fd = number(object);
+            attributes.__bindgen_anon_4.pathname = path.as_ptr() as u64;
+        })
+    }
+    .map(drop)
+}
+
+/// Whether a program with that id is in the kernel. Asking takes no reference to it.
+pub fn is_loaded(program_id: u32) -> bool {
+    // SAFETY: the call takes no addresses, and fills in `next_id`.
+    unsafe {
+        let next = bpf(bpf_cmd::BPF_PROG_GET_NEXT_ID, |attributes| {
+            attributes.__bindgen_anon_6.__bindgen_anon_1.start_id = program_id.saturating_sub(1)
+        });
+        next.is_ok_and(|(_, attributes)| attributes.__bindgen_anon_6.next_id == program_id)
     }
 }

@@ -7,6 +7,7 @@ mod of_files;
 mod of_kernel;
 mod of_network;
 mod of_processes;
+mod of_violations;
 
 use std::net::IpAddr;
 use std::rc::Rc;
@@ -102,6 +103,7 @@ pub fn event_fields() -> impl Iterator<Item = &'static Field<Event>> {
         of_network::FIELDS,
         of_files::FIELDS,
         of_kernel::FIELDS,
+        of_violations::FIELDS,
     ]
     .into_iter()
     .flatten()

@@ -2,10 +2,11 @@
 
 use agent_common::kind::Kind::{
     self, FileChmod, FileChown, FileCreate, FileLink, FileOpen, FileRename, FileRmdir, FileSymlink,
-    FileTruncate, FileUnlink, FileWrite, MemfdCreate, ModuleLoad, Mount, Mprotect,
+    FileTruncate, FileUnlink, FileWrite, MemfdCreate, ModuleLoad, Mount, Mprotect, Violation,
 };
 use agent_common::kind::Kinds;
 use agent_common::payloads::FileCall;
+use agent_common::questions::Question;
 use agent_common::records::UNSET_ID;
 use zerocopy::IntoBytes;
 
@@ -21,6 +22,7 @@ fn file(event: &Event) -> Option<&Text> {
         | Detail::Mount { point: path, .. } => Some(path),
         Detail::Module { file, .. } => file.as_ref().map(|(path, _)| path),
         Detail::Protection { file, .. } => file.as_ref(),
+        Detail::Violation(violation) => violation.path.as_ref(),
         _ => None,
     }
 }
@@ -32,6 +34,11 @@ fn call(event: &Event) -> Option<&FileCall> {
 /// `format!` would be a tenth of the cost of an event.
 fn octal(mode: u32) -> String {
     [9, 6, 3, 0].into_iter().map(|shift| char::from(b'0' + (mode >> shift & 7) as u8)).collect()
+}
+
+fn mount_flags(event: &Event) -> Option<u32> {
+    let call = member!(event, Mount.call).filter(|call| call.is_new_api == 0);
+    call.map(|call| call.flags).or_else(|| event.violation()?.mount()?.1)
 }
 
 fn filled(text: &Text) -> Option<&Text> {
@@ -51,7 +58,7 @@ const FILES: &[Kind] = &[
     FileChown,
     FileTruncate,
 ];
-const OTHERS_WITH_PATH: &[Kind] = &[MemfdCreate, Mprotect, Mount, ModuleLoad];
+const OTHERS_WITH_PATH: &[Kind] = &[MemfdCreate, Mprotect, Mount, ModuleLoad, Violation];
 
 /// A field of every event that has a path.
 const fn of_path(name: &'static str, get: Getter<Event>, doc: &'static str) -> Field<Event> {
@@ -67,7 +74,7 @@ pub static FIELDS: &[Field<Event>] = &[
     of(&[FileCreate, FileOpen, FileChmod], "file.mode", Made(|e| Some(octal(call(e)?.mode))), "Permission bits, in octal. For a chmod, the new ones."),
     of(&[FileChown], "file.uid", Id(|e| Some(call(e)?.uid).filter(|&id| id != UNSET_ID)), "The new owner, if it changes."),
     of(&[FileChown], "file.gid", Id(|e| Some(call(e)?.gid).filter(|&id| id != UNSET_ID)), "The new group, if it changes."),
-    of(&[FileRename, FileLink], "file.old_path", OptionalPath(|e| member!(e, File.second)), "The name that existed before."),
+    of(&[FileRename, FileLink, Violation], "file.old_path", OptionalPath(|e| member!(e, File.second).or_else(|| e.violation()?.old_path.as_ref())), "The name that existed before."),
     of(&[FileSymlink], "file.target_path", OptionalPath(|e| member!(e, File.second)), "What the symlink holds, unresolved."),
     of(&[FileOpen], "file.open.access", Word(|e| Some(names::access(call(e)?.amount))), "`read`, `write` or `read_write`."),
     of(&[FileOpen], "file.open.flags", Number(|e| Some(call(e)?.amount.into())), "`O_*` flags."),
@@ -76,7 +83,7 @@ pub static FIELDS: &[Field<Event>] = &[
     of(&[ModuleLoad], "file.hash.sha256", Word(sha256), "Of the module's file."),
     of(&[ModuleLoad], "file.hash.md5", Word(md5), "With `--hash md5`."),
     of(&[Mount], "mount.source", OptionalPath(|e| filled(member!(e, Mount.source)?)), "The device or the source path, as given."),
-    of(&[Mount], "mount.type", Bytes(|e| Some(&filled(member!(e, Mount.filesystem)?)?.bytes)), "The filesystem's type."),
-    of(&[Mount], "mount.flags", Number(|e| member!(e, Mount.call).filter(|call| call.is_new_api == 0).map(|call| call.flags.into())), "`MS_*` flags."),
+    of(&[Mount, Violation], "mount.type", Bytes(|e| Some(&filled(member!(e, Mount.filesystem).or_else(|| e.violation()?.text_of(Question::Mount))?)?.bytes)), "The filesystem's type."),
+    of(&[Mount, Violation], "mount.flags", Number(|e| mount_flags(e).map(i64::from)), "`MS_*` flags."),
     of(&[Mount], "mount.call", Word(|e| Some(if member!(e, Mount.call)?.is_new_api != 0 { "move_mount" } else { "mount" })), "`mount`, or `move_mount` for the new API."),
 ];

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use agent_common::kind::Kind::{self, Accept, Bind, Connect, Dns, Exec, FileCreate, PortScan};
+use agent_common::kind::Kind::{self, Accept, Bind, Connect, Dns, Exec, FileCreate, PortScan, Violation};
 
 use super::Getter::{Bytes, Flag, Id, Ip, MadeList, Number, Word};
 use super::{Field, member, of};
@@ -17,23 +17,27 @@ fn destination(event: &Event) -> Option<SocketAddr> {
     event.ends?.destination
 }
 
+fn unix_address(event: &Event) -> Option<&[u8]> {
+    member!(event, Unix.address).map(Vec::as_slice).or_else(|| event.violation()?.unix_address())
+}
+
 fn network_type(event: &Event) -> Option<&str> {
     let of_ip =
         || Some(if destination(event).or(source(event))?.is_ipv4() { "ipv4" } else { "ipv6" });
-    member!(event, Unix.address).map(|_| "unix").or_else(of_ip)
+    unix_address(event).map(|_| "unix").or_else(of_ip)
 }
 
-const SOCKETS: &[Kind] = &[Connect, Bind, Accept, Dns, PortScan, Exec, FileCreate];
-const CONNECTED: &[Kind] = &[Connect, Accept, Dns, PortScan, Exec, FileCreate];
+const SOCKETS: &[Kind] = &[Connect, Bind, Accept, Dns, PortScan, Exec, FileCreate, Violation];
+const CONNECTED: &[Kind] = &[Connect, Accept, Dns, PortScan, Exec, FileCreate, Violation];
 
 #[rustfmt::skip]
 pub static FIELDS: &[Field<Event>] = &[
-    of(SOCKETS, "source.ip", Ip(|e| source(e).map(|end| end.ip()).filter(|ip| e.kind == Bind || !ip.is_unspecified())), "The local address; for `accept` and `port_scan`, the peer's. An IPv4-mapped one is written as IPv4. `exec` and `file_create` have the connection that was open at the exec."),
+    of(SOCKETS, "source.ip", Ip(|e| source(e).map(|end| end.ip()).filter(|ip| matches!(e.kind, Bind | Violation) || !ip.is_unspecified())), "The local address; for `accept` and `port_scan`, the peer's. An IPv4-mapped one is written as IPv4. `exec` and `file_create` have the connection that was open at the exec."),
     of(SOCKETS, "source.port", Number(|e| Some(source(e)?.port().into())), "Its port; the one that the kernel chose, if the caller left it open."),
     of(CONNECTED, "destination.ip", Ip(|e| Some(destination(e)?.ip())), "The other end. For `dns`, the server, if the process asked who answered."),
     of(CONNECTED, "destination.port", Number(|e| Some(destination(e)?.port().into())), "Its port."),
     of(&[Connect, Exec, FileCreate], "destination.domain", Bytes(|e| e.domain.as_deref()), "The name last resolved to that address in this network namespace, while `dns` events are on."),
-    of(&[Connect], "destination.address", Bytes(|e| Some(member!(e, Unix.address)?)), "A Unix socket's address as given, unresolved. An abstract one starts with `@`."),
+    of(&[Connect, Violation], "destination.address", Bytes(unix_address), "A Unix socket's address as given, unresolved; for a policy, as its server bound it. An abstract one starts with `@`."),
     of(SOCKETS, "network.type", Word(network_type), "`ipv4`, `ipv6` or `unix`."),
     of(SOCKETS, "network.transport", Word(|e| transport_name(e.ends?.protocol)), "As in `tcp` and `udp`."),
     of(SOCKETS, "network.iana_number", Id(|e| Some(e.ends?.protocol & 0xff)), "The protocol's number."),

@@ -169,7 +169,8 @@ impl JsonWriter {
             Outcome::Failure(_) => &mut summaries[1],
             Outcome::Unknown => &mut summaries[2],
         };
-        if written.is_empty() {
+        // One violation isn't like the next.
+        if written.is_empty() || event.kind == Kind::Violation {
             *written = self.of_events.written(summary, event);
         }
         debug_assert_eq!(*written, self.of_events.written(summary, event));

@@ -14,7 +14,7 @@ use agent_common::automaton::{
     Entry, HEADER_WORDS, Header, MAX_LABEL_BYTES, MAX_WORDS, Verdict, policy_flag,
 };
 use agent_common::questions::Question;
-use agent_common::selection::{PathKey, SELF_TEST_POLICY};
+use agent_common::selection::SELF_TEST_POLICY;
 use foldhash::HashMap;
 use zerocopy::IntoBytes;
 
@@ -23,7 +23,7 @@ use self::pattern::{Outcome, Pattern};
 use self::table::Table;
 use super::model::{Action, Mode, Policy};
 use super::selector::{Match, Selector};
-use crate::rules::remarks::{Place, Remark};
+use crate::remarks::{Place, Remark};
 
 /// The name of the rule that stands for whatever an allow-list lacks.
 pub const UNLISTED: &str = "unlisted";
@@ -69,6 +69,12 @@ pub struct Compiled {
     pub matches: Vec<(u16, Match)>,
 }
 
+/// Whether it selects a task in that cgroup, whatever a runtime says of it.
+pub fn selects(selector: &Selector, cgroup: &[u8]) -> bool {
+    let keys = bindings::keys_in(cgroup);
+    bindings::keys(selector).iter().any(|key| keys.contains(key))
+}
+
 pub fn compile(policies: &[Policy], circumstances: &Circumstances) -> Result<Compiled, Error> {
     let numbered = || (SELF_TEST_POLICY + 1..).zip(policies);
     let mut compiled = Compiled::default();
@@ -96,14 +102,14 @@ pub fn compile(policies: &[Policy], circumstances: &Circumstances) -> Result<Com
         all_entries.push(entries);
     }
 
-    let (mut texts, own_keys) = (Texts::after(table.words), bindings::keys_in(&circumstances.own_cgroup));
+    let mut texts = Texts::after(table.words);
     for ((number, policy), entries) in all().zip(all_entries) {
-        let keys = if number == SELF_TEST_POLICY { Vec::new() } else { bindings::keys(&policy.select) };
+        let spares_agent = number != SELF_TEST_POLICY && selects(&policy.select, &circumstances.own_cgroup);
         let flag_if = |flag, is_set| if is_set { flag } else { 0 };
         let until = policy.duration.map(|it| circumstances.now.saturating_add(it.as_secs() + 1));
         let header = Header {
-            flags: flag_if(policy_flag::SPARES_AGENT, keys.iter().any(|key| own_keys.contains(key)))
-                | flag_if(policy_flag::IS_HOST_WIDE, keys.contains(&PathKey::ROOT.0) && !matches!(policy.select, Selector::Command))
+            flags: flag_if(policy_flag::SPARES_AGENT, spares_agent)
+                | flag_if(policy_flag::IS_HOST_WIDE, policy.select == Selector::Host)
                 | flag_if(policy_flag::IS_MODELING, policy.mode == Mode::BehaviorModeling),
             records_until: until.and_then(|it| it.try_into().ok()).unwrap_or(u32::MAX),
             label: texts.add(&format!("{}\n{}\n{}", policy.mode.name(), policy.name, policy.place.file)),

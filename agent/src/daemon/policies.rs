@@ -1,0 +1,123 @@
+//! An instance's policies: loading them, putting them in force, and their status.
+
+use std::path::Path;
+
+use agent_common::kind::Kind;
+
+use super::instance::Instance;
+use super::reload::{Reading, Source};
+use super::reports::Account;
+use super::stream::Stream;
+use crate::control::status::{PoliciesStatus, PolicyStatus, Problem};
+use crate::enforcer::{self, Enforcer, Listener, Prepared, Preparer, Setting};
+use crate::policy::{self, Loaded};
+use crate::remarks::Remark;
+use crate::sensor::{Backlog, Error};
+
+pub fn load(options: &policy::Options, follows_command: bool, before_reading: &mut dyn FnMut(&Path)) -> Loaded {
+    let mut loaded = policy::load_visiting(options, before_reading);
+    enforcer::check_selectors(&mut loaded, follows_command);
+    loaded
+}
+
+pub struct Files {
+    pub options: policy::Options,
+    pub follows_command: bool,
+    pub preparer: Preparer,
+}
+
+impl Source for Files {
+    const NOUN: &str = "policies";
+    type Read = Loaded;
+    type Ready = Prepared;
+
+    fn read(&self, before_reading: &mut dyn FnMut(&Path)) -> Reading<Loaded> {
+        let loaded = load(&self.options, self.follows_command, before_reading);
+        Reading { digest: loaded.digest.clone(), remarks: loaded.remarks.clone(), content: loaded }
+    }
+
+    fn finish(&self, loaded: Loaded) -> Result<Prepared, Remark> {
+        Ok(self.preparer.prepare(loaded)?)
+    }
+}
+
+impl Listener for Stream {
+    fn catch_up(&mut self) {
+        Stream::catch_up(self);
+    }
+
+    fn own_violations(&mut self) -> u64 {
+        Stream::catch_up(self);
+        self.router.violations.own
+    }
+
+    fn take_over(&mut self, backlog: Backlog) {
+        let (produced, lost) =
+            backlog.drain(|record| { self.enricher.accept(record, &mut |event| self.router.route(event)); });
+        let inherited = &mut self.router.violations.inherited;
+        *inherited = (inherited.0 + produced, inherited.1 + lost);
+    }
+}
+
+impl Instance {
+    pub fn new_enforcer(&mut self, degrade: bool) -> Result<Enforcer, enforcer::Error> {
+        let setting = Setting {
+            state_dir: &self.state_dir,
+            degrade,
+            follows_command: self.follows_command,
+            sees_host_processes: self.sees_all_processes,
+            own_exec: self.stream.router.own_exec.as_ref(),
+        };
+        Enforcer::new(&mut self.sensor, &setting)
+    }
+
+    /// On failure, the earlier ones stay.
+    pub fn switch_policies(&mut self, prepared: Prepared) -> Result<(), enforcer::Error> {
+        let Some(enforcer) = &mut self.enforcer else { return Ok(()) };
+        let switched = enforcer.switch_to(prepared, &self.sensor, &self.containers, &mut self.stream);
+        super::memory::return_freed();
+        enforcer.shortfalls.iter().filter(|_| switched.is_ok()).for_each(|it| log::warn!("{it}"));
+        let is_loaded = |name: &String| enforcer.summary.policies.iter().any(|it| it.name == *name);
+        self.stream.router.violations.by_policy.retain(|name, _| is_loaded(name));
+        switched
+    }
+
+    /// As in `2 policies enforced`.
+    pub fn describe_policies(&self) -> Option<String> {
+        let enforcer = self.enforcer.as_ref()?;
+        let count = enforcer.summary.policies.len();
+        let how = if enforcer.is_denying() { "enforced" } else { "audited" };
+        Some(format!("{count} {} {how}", if count == 1 { "policy" } else { "policies" }))
+    }
+
+    /// Whatever keeps a policy from holding, though the operator hasn't accepted it.
+    pub fn policy_doubts(&self) -> Result<Vec<Problem>, Error> {
+        let Some(enforcer) = &self.enforcer else { return Ok(Vec::new()) };
+        let crowded = (self.sensor.tally()?.crowded > 0).then(|| Problem {
+            cause: "more policies have selected one workload than fit, so it wasn't held to all".into(),
+            fix: "merge some of them, and restart".into(),
+        });
+        Ok(enforcer.doubts().into_iter().chain(crowded).collect())
+    }
+
+    pub fn policies_status(&self, accounts: &[Account; Kind::COUNT]) -> Option<PoliciesStatus> {
+        let (enforcer, seen) = (self.enforcer.as_ref()?, &self.stream.router.violations);
+        let account = accounts[Kind::Violation as usize];
+        let with_counts = |policy: &PolicyStatus| {
+            let [denied, audited] = seen.by_policy.get(&policy.name).copied().unwrap_or_default();
+            PolicyStatus { denied, audited, ..policy.clone() }
+        };
+        Some(PoliciesStatus {
+            hash: enforcer.summary.digest.clone(),
+            mode: if enforcer.is_denying() { "enforcing" } else { "auditing" }.into(),
+            pinned: enforcer.pinned.as_ref().is_some_and(|folder| folder.exists()),
+            reloads: enforcer.reloads,
+            list: enforcer.summary.policies.iter().map(with_counts).collect(),
+            produced: account.produced,
+            delivered: seen.delivered,
+            dropped: account.drops.total(),
+            in_flight: account.produced.saturating_sub(seen.delivered + account.drops.total()),
+            unresolved: seen.unresolved,
+        })
+    }
+}

@@ -1,0 +1,364 @@
+//! Puts compiled policies in force, without a gap.
+//!
+//! A start and a reload do the same: a new generation of programs is attached, proved and pinned,
+//! and only then are the earlier ones removed. If a step fails, those stay.
+
+mod binder;
+mod pins;
+mod self_test;
+pub mod unload;
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{env, fs};
+
+use agent_common::questions::Question;
+use agent_common::selection::{ANY_CONTAINER, Enforcement, PathKey, SELF_TEST_POLICY};
+
+use self::binder::{Binder, Selectors};
+use self::pins::Pins;
+use crate::clock::{self, SECOND_NS};
+use crate::containers::{self, Catalog};
+use crate::control::status::{PolicyStatus, Problem};
+use crate::event::{Detail, Event};
+use crate::policy::compile::{self, Circumstances, Compiled};
+use crate::policy::model::{Action, Mode, Policy};
+use crate::policy::selector::Selector;
+use crate::policy::Loaded;
+use crate::remarks::Remark;
+use crate::sensor::{self, Backlog, HookState, Refusal, Sensor, host};
+
+/// On the kernel's command line, for a host that a policy keeps from booting.
+const BOOT_SWITCH: &str = "agent.enforce=0";
+const OR_DEGRADE: &str = "or pass --degrade to go on without that";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("policy {policy} denies, which needs the BPF LSM, and {refusal}")]
+    NoLsm { policy: String, refusal: Refusal },
+    #[error("the policies need the hook {hook}, which was refused: {refusal}")]
+    Hook { hook: &'static str, refusal: Refusal },
+    #[error("the self-test broke a policy, and the kernel didn't {0} it")]
+    Unproved(&'static str),
+    #[error(transparent)]
+    Pins(#[from] pins::Error),
+    #[error(transparent)]
+    Sensor(#[from] sensor::Error),
+    #[error("{}", .0.to_string().split(';').next().unwrap_or_default())]
+    Containers(#[from] containers::Stalled),
+}
+
+impl From<&Error> for Problem {
+    fn from(error: &Error) -> Self {
+        let fix = match error {
+            Error::NoLsm { refusal, .. } => format!("{}, or pass --degrade to only audit", refusal.fix()),
+            Error::Hook { refusal, .. } => format!("{}, {OR_DEGRADE}", refusal.fix()),
+            Error::Pins(error @ pins::Error::Held(_)) => error.fix(),
+            Error::Pins(error) => format!("{}, {OR_DEGRADE}", error.fix()),
+            Error::Unproved(_) => "check that the agent may open sockets and write to its state folder".into(),
+            Error::Sensor(error) => error.fix(),
+            Error::Containers(_) => "check that no --runtime-root is on a stalled filesystem".into(),
+        };
+        Self { cause: error.to_string(), fix }
+    }
+}
+
+/// The event loop's side of a switch.
+pub trait Listener {
+    /// Reads the ring.
+    fn catch_up(&mut self);
+    /// The same. Returns how many of the agent's own violations have arrived by then.
+    fn own_violations(&mut self) -> u64;
+    fn take_over(&mut self, backlog: Backlog);
+}
+
+/// Compiles policies for this agent, on any thread.
+#[derive(Clone)]
+pub struct Preparer {
+    own_cgroup: Vec<u8>,
+    only_audits: bool,
+}
+
+/// Policies that are ready to be put in force.
+pub struct Prepared {
+    compiled: Compiled,
+    summary: Summary,
+}
+
+#[derive(Default)]
+pub struct Summary {
+    pub digest: String,
+    pub policies: Vec<PolicyStatus>,
+    /// The first policy that denies anything.
+    denier: Option<String>,
+}
+
+fn denies(policy: &Policy) -> bool {
+    policy.rules.iter().any(|rule| rule.action == Action::Deny)
+        || (policy.mode == Mode::DefenseInDepth && policy.action == Action::Deny)
+}
+
+/// `select: command` means nothing without one.
+pub fn check_selectors(loaded: &mut Loaded, follows_command: bool) {
+    for policy in loaded.policies.iter().filter(|it| !follows_command && it.select == Selector::Command) {
+        let text = format!("policy {} selects the command, and there is none; add `-- COMMAND`, or select a workload", policy.name);
+        loaded.remarks.push(Remark { place: policy.place.clone(), is_error: true, text });
+    }
+}
+
+impl Preparer {
+    pub fn prepare(&self, loaded: Loaded) -> Result<Prepared, compile::Error> {
+        let circumstances = Circumstances {
+            own_cgroup: self.own_cgroup.clone(),
+            now: clock::monotonic_ns() / SECOND_NS,
+            only_audits: self.only_audits,
+            self_test: Some(self_test::policy()),
+        };
+        let status = |policy: &Policy| PolicyStatus {
+            name: policy.name.clone(),
+            mode: policy.mode.name().into(),
+            action: if denies(policy) && !self.only_audits { Action::Deny } else { Action::Audit }.name().into(),
+            rules: policy.rules.len() + policy.allowed.len(),
+            denied: 0,
+            audited: 0,
+        };
+        let summary = Summary {
+            policies: loaded.policies.iter().map(status).collect(),
+            denier: loaded.policies.iter().find(|it| denies(it)).map(|it| it.name.clone()),
+            digest: loaded.digest,
+        };
+        Ok(Prepared { compiled: compile::compile(&loaded.policies, &circumstances)?, summary })
+    }
+
+    /// Warns of the policies that don't reach a command which stays in the agent's cgroup.
+    pub fn warn_of_strangers(&self, loaded: &Loaded) {
+        for policy in loaded.policies.iter().filter(|it| !compile::selects(&it.select, &self.own_cgroup)) {
+            log::warn!(
+                "policy {} doesn't select the command where it starts; use `select: command` to hold all of it",
+                policy.name
+            );
+        }
+    }
+}
+
+pub struct Setting<'a> {
+    pub state_dir: &'a Path,
+    pub degrade: bool,
+    pub follows_command: bool,
+    pub sees_host_processes: bool,
+    /// The exec of the agent's canary, which tells how the kernel sees the agent.
+    pub own_exec: Option<&'a Event>,
+}
+
+pub struct Enforcer {
+    pub preparer: Preparer,
+    pub summary: Summary,
+    pub hooks: Vec<HookState>,
+    /// The folder of the generation in force, if it is pinned.
+    pub pinned: Option<PathBuf>,
+    /// What the operator has chosen to do without.
+    pub shortfalls: Vec<Problem>,
+    pub reloads: u64,
+    /// `None` for a command, whose policies end with it.
+    pins: Option<Pins>,
+    generation: Option<u64>,
+    passes: Option<OwnedFd>,
+    binder: Arc<Binder>,
+    identity: Enforcement,
+    state_dir: PathBuf,
+    degrade: bool,
+    is_switched_off: bool,
+    sees_host_processes: bool,
+}
+
+/// Tells of policies that an earlier run of this instance has left in force.
+pub fn leftovers(state_dir: &Path) -> Option<Problem> {
+    Pins::of(state_dir).generations().ok()?.first().map(|folder| Problem {
+        cause: format!("the policies of an earlier run are still in force, in {}, and their denials aren't reported", folder.display()),
+        fix: "start with --policy, or stop and run `agent unload`".into(),
+    })
+}
+
+fn own_identity(own_exec: Option<&Event>) -> Option<Enforcement> {
+    let (Detail::Exec(exec), binary) = (&own_exec?.detail, env::current_exe().ok()?) else { return None };
+    let (mut name, given) = ([0; 16], binary.file_name()?.as_encoded_bytes());
+    name.iter_mut().zip(given).for_each(|(own, given)| *own = *given);
+    Some(Enforcement {
+        own_device: exec.file.device,
+        own_folder: fs::metadata(binary.parent()?).ok()?.ino(),
+        own_name: zerocopy::transmute!(name),
+        ..Enforcement::default()
+    })
+}
+
+impl Enforcer {
+    pub fn new(sensor: &mut Sensor, setting: &Setting) -> Result<Self, Error> {
+        sensor.reset_tally()?;
+        let is_switched_off = host::has_boot_parameter(BOOT_SWITCH);
+        let own_cgroup = setting.own_exec.and_then(|it| it.actor.cgroup.as_ref());
+        let pins = (!setting.follows_command).then(|| Pins::of(setting.state_dir));
+        Ok(Self {
+            preparer: Preparer {
+                own_cgroup: own_cgroup.map(|it| it.path.bytes.clone()).unwrap_or_default(),
+                only_audits: is_switched_off || sensor.lsm.is_err(),
+            },
+            summary: Summary::default(),
+            hooks: Vec::new(),
+            pinned: None,
+            shortfalls: Vec::new(),
+            reloads: 0,
+            passes: pins.as_ref().and_then(Pins::passes),
+            pins,
+            generation: None,
+            binder: Arc::default(),
+            identity: own_identity(setting.own_exec).unwrap_or_default(),
+            state_dir: setting.state_dir.into(),
+            degrade: setting.degrade,
+            is_switched_off,
+            sees_host_processes: setting.sees_host_processes,
+        })
+    }
+
+    pub fn is_denying(&self) -> bool {
+        self.summary.denier.is_some() && !self.preparer.only_audits
+    }
+
+    /// What may keep a policy from holding, beyond the shortfalls that were accepted.
+    pub fn doubts(&self) -> Vec<Problem> {
+        let unpinned = self.pinned.as_ref().filter(|folder| !folder.exists()).map(|folder| Problem {
+            cause: format!("{} is gone, so the policies would end with the agent", folder.display()),
+            fix: "send SIGHUP to pin them again".into(),
+        });
+        let unlabelled = Some(self.binder.unlabelled()).filter(|&count| count > 0).map(|count| Problem {
+            cause: format!("the pod labels of {count} of the containers are unknown, so no label selects them"),
+            fix: "name a source with --cri-socket, --kubelet-url or --pod-info".into(),
+        });
+        unpinned.into_iter().chain(unlabelled).collect()
+    }
+
+    pub fn switch_to(
+        &mut self,
+        prepared: Prepared,
+        sensor: &Sensor,
+        containers: &Catalog,
+        listener: &mut dyn Listener,
+    ) -> Result<(), Error> {
+        let switched = self.try_switch(prepared, sensor, containers, listener);
+        self.binder.keep_only(self.generation);
+        switched
+    }
+
+    /// Passes on the error, unless the operator chose to degrade.
+    fn tolerate(&self, error: Error, shortfalls: &mut Vec<Problem>) -> Result<(), Error> {
+        if !self.degrade {
+            return Err(error);
+        }
+        let Problem { cause, fix } = (&error).into();
+        let fix = fix.split(", or pass --degrade").next().unwrap_or_default().into();
+        shortfalls.push(Problem { cause: format!("degraded: {cause}"), fix });
+        Ok(())
+    }
+
+    fn try_switch(
+        &mut self,
+        Prepared { compiled, summary }: Prepared,
+        sensor: &Sensor,
+        containers: &Catalog,
+        listener: &mut dyn Listener,
+    ) -> Result<(), Error> {
+        let mut shortfalls = Vec::new();
+        match (summary.denier.clone(), sensor.lsm.clone()) {
+            (Some(_), _) if self.is_switched_off => shortfalls.push(Problem {
+                cause: format!("policies only audit, since the kernel was booted with {BOOT_SWITCH}"),
+                fix: "boot without it".into(),
+            }),
+            (Some(policy), Err(refusal)) => self.tolerate(Error::NoLsm { policy, refusal }, &mut shortfalls)?,
+            _ => {}
+        }
+        let denies = summary.denier.is_some() && !self.preparer.only_audits;
+        let mut pins = self.pins.clone().filter(|_| denies);
+        if let Some(Err(error)) = pins.as_ref().map(|it| it.make_room(self.sees_host_processes)) {
+            self.tolerate(error.into(), &mut shortfalls)?;
+            pins = None;
+        }
+
+        let generation = clock::monotonic_ns();
+        let mut hooks = Vec::new();
+        if compiled.asked != 0 {
+            hooks = self.attach(generation, compiled, sensor, containers, listener)?;
+        }
+        for state in &hooks {
+            if let Some((_, refusal)) = state.refusals.first().filter(|_| denies || state.attached.is_none()) {
+                self.tolerate(Error::Hook { hook: state.hook.name(), refusal: refusal.clone() }, &mut shortfalls)?;
+            }
+        }
+        let mut pinned = None;
+        if let Some(((pins, [ring, tally]), passes)) = pins.zip(sensor.legacy()).zip(self.passes.as_ref()) {
+            match pins.pin(generation, &mut hooks, [ring, tally, passes.as_fd()]) {
+                Ok(folder) => pinned = Some(folder),
+                Err(error) => self.tolerate(error.into(), &mut shortfalls)?,
+            }
+        }
+
+        let is_first = self.generation.replace(generation).is_none();
+        (self.summary, self.shortfalls, self.pinned) = (summary, shortfalls, pinned);
+        for old in std::mem::replace(&mut self.hooks, hooks) {
+            drop(old);
+            listener.catch_up();
+        }
+        self.retire_pinned(is_first, listener);
+        Ok(())
+    }
+
+    /// Attaches a generation and proves it.
+    fn attach(
+        &mut self,
+        generation: u64,
+        Compiled { table, asked, bindings, matches }: Compiled,
+        sensor: &Sensor,
+        containers: &Catalog,
+        listener: &mut dyn Listener,
+    ) -> Result<Vec<HookState>, Error> {
+        let settings = Enforcement { generation, asked: asked | Question::Socket.bit(), ..self.identity };
+        let (mut unattached, maps) = sensor.new_generation(settings, &table, self.passes.as_ref().map(AsFd::as_fd))?;
+        let needs_labels = matches.iter().any(|(_, it)| it.needs_labels());
+        let follows_runtimes = !matches.is_empty() || bindings.contains_key(&ANY_CONTAINER);
+        self.binder.add(generation, Selectors { maps, fixed: bindings, matches })?;
+        if follows_runtimes {
+            containers.subscribe(self.binder.clone(), needs_labels)?;
+        }
+        let mut hooks = unattached.attach(settings.asked, &sensor.lsm, &mut || listener.catch_up())?;
+        self.passes = Some(unattached.passes);
+
+        // A refused hook is told by its name.
+        if hooks.iter().all(|state| state.refusals.is_empty() || (sensor.lsm.is_err() && state.attached.is_some())) {
+            let own_cgroup = PathKey::of(&self.preparer.own_cgroup).exactly();
+            self.binder.bind(generation, own_cgroup, &[SELF_TEST_POLICY])?;
+            let before = listener.own_violations();
+            let folder = Some(&*self.state_dir).filter(|_| asked & Question::Read.bit() != 0);
+            let denials = self_test::offend(folder);
+            self.binder.bind(generation, own_cgroup, &[])?;
+            if !self.preparer.only_audits && denials.contains(&false) {
+                return Err(Error::Unproved("deny"));
+            }
+            // A flood may push the reports out of the ring, and then it is counted.
+            if listener.own_violations() < before + denials.len() as u64 && sensor.tally()?.lost == 0 {
+                return Err(Error::Unproved("report"));
+            }
+        }
+        hooks.retain(|state| state.hook.enforces(asked));
+        Ok(hooks)
+    }
+
+    /// Removes the generations before this one, and reads what an earlier run's have reported.
+    fn retire_pinned(&self, is_first: bool, listener: &mut dyn Listener) {
+        let Some(pins) = &self.pins else { return };
+        let backlogs = if is_first { pins.backlogs_except(self.pinned.as_deref()) } else { Vec::new() };
+        if let Err(error) = pins.remove_except(self.pinned.as_deref(), &mut || listener.catch_up()) {
+            log::warn!("earlier policies may still be in force: {error}; {}", error.fix());
+        }
+        backlogs.into_iter().for_each(|backlog| listener.take_over(backlog));
+    }
+}

@@ -1,0 +1,135 @@
+//! What a policy objected to.
+
+use agent_common::hooks::Hook;
+use agent_common::kind::Kind;
+use agent_common::questions::{Feature, Key, MountOperation, Question, Transport};
+
+use super::{Ends, Level, RuleInfo, Text, names};
+use crate::policy::compile::UNLISTED;
+use crate::policy::model::Mode;
+use crate::policy::words::CAPABILITIES;
+
+#[derive(Clone, Debug, Hash)]
+pub struct Violation {
+    pub policy: String,
+    pub mode: String,
+    /// The policy's file.
+    pub origin: String,
+    pub rule: String,
+    pub hook: Hook,
+    pub question: Question,
+    /// The set of questions that an allow-list lacks.
+    pub unlisted: u64,
+    pub is_denied: bool,
+    pub is_unresolved: bool,
+    pub key: Key,
+    pub text: Text,
+    pub path: Option<Text>,
+    pub old_path: Option<Text>,
+    /// Zero if there is none.
+    pub target_pid: u32,
+}
+
+impl Violation {
+    /// Its `event.action`, and a kind of event with the same ECS category.
+    fn operation(&self) -> (&'static str, Kind) {
+        use Hook::*;
+        let like = |kind: Kind| (kind.name(), kind);
+        match self.hook {
+            _ if self.question == Question::Mount => like(Kind::Mount),
+            EnforceOpen => like(Kind::FileOpen),
+            EnforceMknod | EnforceMkdir => like(Kind::FileCreate),
+            EnforceSymlink => like(Kind::FileSymlink),
+            EnforceUnlink => like(Kind::FileUnlink),
+            EnforceRmdir => like(Kind::FileRmdir),
+            EnforceLink => like(Kind::FileLink),
+            EnforceRename => like(Kind::FileRename),
+            EnforceTruncate | EnforceFtruncate => like(Kind::FileTruncate),
+            EnforceChmod => like(Kind::FileChmod),
+            EnforceChown => like(Kind::FileChown),
+            EnforceMap => ("file_map", Kind::FileOpen),
+            EnforceFcntl => ("file_control", Kind::FileOpen),
+            EnforceExec => like(Kind::Exec),
+            EnforceSocket => ("socket", Kind::Bind),
+            EnforceConnect | EnforceUnixConnect => like(Kind::Connect),
+            EnforceSend | EnforceUnixSend => ("send", Kind::Connect),
+            EnforceBind => like(Kind::Bind),
+            EnforceCapability => ("capability", Kind::Ptrace),
+            EnforcePtrace | EnforceTraceMe => like(Kind::Ptrace),
+            EnforceSuperblock => like(Kind::Mount),
+            _ => ("feature", Kind::Ptrace),
+        }
+    }
+
+    pub fn action(&self) -> &'static str {
+        self.operation().0
+    }
+
+    /// ECS's `event.category` and `event.type`.
+    pub fn classes(&self) -> (&'static [&'static str], &'static [&'static str]) {
+        (names::classes(self.operation().1).0, if self.is_denied { &["denied"] } else { &["allowed"] })
+    }
+
+    /// It is a line of a model, rather than a breach.
+    pub fn is_modelled(&self) -> bool {
+        self.rule == UNLISTED && self.mode == Mode::BehaviorModeling.name()
+    }
+
+    pub fn rule_info(&self) -> RuleInfo {
+        RuleInfo {
+            id: format!("{}/{}", self.policy, self.rule),
+            title: self.rule.clone(),
+            author: None,
+            level: if self.is_modelled() { Level::Informational } else { Level::High },
+            description: None,
+            license: None,
+            references: Vec::new(),
+            tags: Vec::new(),
+            origin: self.origin.as_str().into(),
+        }
+    }
+
+    fn key_of(&self, question: Question) -> Option<Key> {
+        (self.question == question).then_some(self.key)
+    }
+
+    pub fn text_of(&self, question: Question) -> Option<&Text> {
+        Some(&self.text).filter(|text| self.question == question && !text.bytes.is_empty())
+    }
+
+    pub fn ends(&self) -> Option<Ends> {
+        let (transport, address) = self.key_of(Question::Connect).or(self.key_of(Question::Bind))?.as_address()?;
+        let protocol = match transport {
+            Transport::Tcp => libc::IPPROTO_TCP,
+            Transport::Udp => libc::IPPROTO_UDP,
+            Transport::Other => libc::IPPROTO_RAW,
+        };
+        let end = |question| self.key_of(question).map(|_| address);
+        Some(Ends { protocol: protocol as u32, source: end(Question::Bind), destination: end(Question::Connect) })
+    }
+
+    /// As its server bound it. An abstract name starts with `@`.
+    pub fn unix_address(&self) -> Option<&[u8]> {
+        let path = self.path.as_ref().filter(|_| self.question == Question::UnixPath);
+        Some(&path.or(self.text_of(Question::UnixName))?.bytes)
+    }
+
+    /// Its family, type and protocol.
+    pub fn socket(&self) -> Option<[u8; 3]> {
+        self.key_of(Question::Socket).map(Key::as_socket)
+    }
+
+    pub fn capability(&self) -> Option<String> {
+        let number = self.key_of(Question::Capability)?.0[0] as usize;
+        let name = CAPABILITIES.get(number).map_or(number.to_string(), |it| it.replace('-', "_"));
+        Some(format!("CAP_{}", name.to_uppercase()))
+    }
+
+    pub fn mount(&self) -> Option<(MountOperation, Option<u32>)> {
+        self.key_of(Question::Mount)?.as_mount()
+    }
+
+    pub fn feature(&self) -> Option<&'static str> {
+        Feature::ALL.iter().find(|it| it.question() == self.question).map(|it| it.spec())
+    }
+}
