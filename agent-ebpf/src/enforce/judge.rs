@@ -6,6 +6,7 @@ use zerocopy::IntoBytes;
 
 use super::table::Table;
 use super::{Asks, Inquiry, Place};
+use super::argument;
 use crate::kernel::{FIRST_ERROR, Members, Untyped, Window, as_number, can_cast, cast, opaque};
 use crate::repeat::{CONTINUE, STOP, repeat};
 use crate::settings::fact;
@@ -44,8 +45,8 @@ const WITH_TWO_PATHS: u64 = questions_with(3);
 /// Leaves the policy's verdict in the inquiry, and returns it.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn judge(inquiry: Option<&mut Inquiry>) -> u32 {
-    let Some(mut inquiry) = inquiry else { return 0 };
+pub extern "C" fn judge(inquiry: *mut Inquiry) -> u32 {
+        let Some(mut inquiry) = argument(inquiry) else { return 0 };
     inquiry.asks_left = inquiry.asks.0;
     (inquiry.verdict, inquiry.unlisted, inquiry.found.then) = (Verdict(0), 0, Step(0));
     repeat(MAX_AUTOMATA, run_next, &mut inquiry);
@@ -133,7 +134,7 @@ impl Inquiry {
     fn read_path(&mut self, table: Table, place: Place) {
         (self.mount, self.dentry) = (place.mount.wrapping_sub(fact!(MountVfs) as u64), place.dentry);
         self.name_offset = 0;
-        follow_path(Some(self));
+        follow_path(self);
         if self.progress == READING {
             self.arrive(table, Step(table.state(self.state)[AT_END]));
         }
@@ -153,8 +154,8 @@ extern "C" fn read_text(position: u64, inquiry: &mut &mut Inquiry) -> i64 {
 /// Reads names up to the root, unless the automaton is done before.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn follow_path(inquiry: Option<&mut Inquiry>) -> u32 {
-    let Some(mut inquiry) = inquiry else { return 0 };
+extern "C" fn follow_path(inquiry: *mut Inquiry) -> u32 {
+        let Some(mut inquiry) = argument(inquiry) else { return 0 };
     if inquiry.dentry != 0 {
         repeat(MAX_ROUNDS, climb, &mut inquiry);
     }

@@ -164,7 +164,7 @@ impl Inquiry {
         inquiry.hook = call.hook as u32;
         inquiry.flags = if TYPED { 0 } else { flag::IS_POWERLESS };
         inquiry.asks = describe(inquiry).filter(|asks| asks.0 != 0)?;
-        match hold_to_policies(Some(inquiry)) {
+        match hold_to_policies(inquiry) {
             SILENT => None,
             answer => Some(answer == DENIED),
         }
@@ -177,6 +177,13 @@ impl Inquiry {
     }
 }
 
+/// The first argument of a global function. The verifier knows no references, and wants the check.
+#[inline(always)]
+fn argument<T>(pointer: *mut T) -> Option<&'static mut T> {
+    // SAFETY: the verifier checks that each caller passes that much memory, which outlasts the call.
+    unsafe { pointer.as_mut() }
+}
+
 const SILENT: u32 = 0;
 const AUDITED: u32 = 1;
 const DENIED: u32 = 2;
@@ -184,8 +191,8 @@ const DENIED: u32 = 2;
 /// Every policy that objects gets its own report.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn hold_to_policies(inquiry: Option<&mut Inquiry>) -> u32 {
-    let Some(inquiry) = inquiry else { return SILENT };
+extern "C" fn hold_to_policies(inquiry: *mut Inquiry) -> u32 {
+        let Some(inquiry) = argument(inquiry) else { return SILENT };
     // Twice round, if a runtime's set-up turns out to be under other policies.
     for _ in 0..opaque(2 * MAX_PER_WORKLOAD) {
         inquiry.policy = inquiry.selection.policy(inquiry.position.into()).into();
@@ -193,8 +200,8 @@ extern "C" fn hold_to_policies(inquiry: Option<&mut Inquiry>) -> u32 {
             break;
         }
         inquiry.position += 1;
-        if judge::judge(Some(inquiry)) != 0 && runtime::pass_set_up(Some(inquiry)) == 0 {
-            inquiry.answer |= report::uphold(Some(inquiry)) as u16;
+        if judge::judge(inquiry) != 0 && runtime::pass_set_up(inquiry) == 0 {
+            inquiry.answer |= report::uphold(inquiry) as u16;
         }
     }
     u32::from(inquiry.answer).min(DENIED)

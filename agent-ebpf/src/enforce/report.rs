@@ -9,6 +9,7 @@ use aya_ebpf::maps::Array;
 
 use super::table::Table;
 use super::{AUDITED, Asks, DENIED, Inquiry, SILENT, flag, runtime};
+use super::argument;
 use crate::atomic::{self, load, swap};
 use crate::draft::{Draft, Memory};
 use crate::event::Event;
@@ -82,10 +83,10 @@ fn is_news(task: Task, inquiry: &Inquiry, now: u64) -> bool {
 /// Returns what comes of the policy's verdict.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn uphold(inquiry: Option<&mut Inquiry>) -> u32 {
-    let Some(inquiry) = inquiry else { return SILENT };
+pub extern "C" fn uphold(inquiry: *mut Inquiry) -> u32 {
+        let Some(inquiry) = argument(inquiry) else { return SILENT };
     let denies = inquiry.verdict.denies() && inquiry.flags & flag::IS_POWERLESS == 0;
-    match weigh(Some(inquiry)) {
+    match weigh(inquiry) {
         EXEMPT => return SILENT,
         UNTOLD => return if denies { DENIED } else { SILENT },
         _ => {}
@@ -104,7 +105,8 @@ const TOLD: u32 = 2;
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn weigh(inquiry: Option<&mut Inquiry>) -> u32 {
+extern "C" fn weigh(inquiry: *mut Inquiry) -> u32 {
+    let inquiry = argument(inquiry);
     let (Some(inquiry), Some(table), Some(task)) = (inquiry, Table::get(), Task::current()) else {
         return UNTOLD;
     };

@@ -8,6 +8,7 @@ use aya_ebpf::maps::LruHashMap;
 
 use super::selection::{Selection, cgroup_serial};
 use super::{Inquiry, flag};
+use super::argument;
 use crate::kernel::{Ptr, Untyped};
 use crate::maps::SET_BY_AGENT;
 use crate::settings::{self, fact};
@@ -131,7 +132,8 @@ pub fn note_exec<const TYPED: bool>(task: Task, file: Ptr<TYPED>) -> Option<bool
 /// has a pass. Returns non-zero if so.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn pass_set_up(inquiry: Option<&mut Inquiry>) -> u32 {
+pub extern "C" fn pass_set_up(inquiry: *mut Inquiry) -> u32 {
+    let inquiry = argument(inquiry);
     let restart = || {
         let inquiry = inquiry.filter(|it| it.flags & flag::IS_STRICT == 0)?;
         inquiry.flags |= flag::IS_STRICT;

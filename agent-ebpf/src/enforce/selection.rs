@@ -9,6 +9,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap};
 
 use super::report::tally;
+use super::argument;
 use crate::atomic::{self, load, store};
 use crate::kernel::{Typed, Untyped, as_number, opaque};
 use crate::maps::{SET_BY_AGENT, element};
@@ -113,7 +114,7 @@ impl Selection {
         if self.recall(key, newer) || self.recall(key, older) {
             return Some(());
         }
-        select(Some(self), as_number(set.address()));
+        select(self, as_number(set.address()));
         let place = if crate::timing::now() & 1 << 10 == 0 { newer } else { older };
         (0..4).for_each(|word| store(&mut place.words[word], self.0[word]));
         store(&mut place.seal, seal(key, self.0));
@@ -142,7 +143,8 @@ struct Descent {
 /// Takes the address of a `css_set`. With cgroup v1, the `pids` hierarchy counts too.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn select(selection: Option<&mut Selection>, set: u64) -> u32 {
+extern "C" fn select(selection: *mut Selection, set: u64) -> u32 {
+    let selection = argument(selection);
     let (Some(selection), Some(set)) = (selection, Untyped::new(set)) else { return 0 };
     let mut descent = Descent {
         selection: Selection::host_wide(),
@@ -153,10 +155,10 @@ extern "C" fn select(selection: Option<&mut Selection>, set: u64) -> u32 {
         name_address: 0,
         word: 0,
     };
-    descend(Some(&mut descent));
+    descend(&raw mut descent);
     if let Some((_, legacy)) = Task::legacy_cgroup(set) {
         descent.cgroup = legacy.address();
-        descend(Some(&mut descent));
+        descend(&raw mut descent);
     }
     *selection = descent.selection;
     0
@@ -165,12 +167,12 @@ extern "C" fn select(selection: Option<&mut Selection>, set: u64) -> u32 {
 /// From the root down, so that names that a workload makes up can't crowd out its own policies.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn descend(descent: Option<&mut Descent>) -> u32 {
-    let Some(mut descent) = descent else { return 0 };
+extern "C" fn descend(descent: *mut Descent) -> u32 {
+        let Some(mut descent) = argument(descent) else { return 0 };
     let Some(cgroup) = Untyped::new(descent.cgroup) else { return 0 };
     (descent.path, descent.level) = (PathKey::ROOT, 0);
     repeat(cgroup.get::<u32>(fact!(CgroupLevel)).min(MAX_DEPTH), next_level, &mut descent);
-    add_bound(Some(&mut descent.selection), descent.path.exactly());
+    add_bound(&raw mut descent.selection, descent.path.exactly());
     0
 }
 
@@ -185,12 +187,12 @@ extern "C" fn next_level(_: u64, descent: &mut &mut Descent) -> i64 {
     (descent.name_address, descent.name) = (name.address(), Name::default());
     repeat(256, next_byte, &mut &mut *descent);
     descent.path = descent.path.child(&descent.name);
-    add_bound(Some(&mut descent.selection), descent.path.0);
-    add_bound(Some(&mut descent.selection), descent.name.key());
+    add_bound(&raw mut descent.selection, descent.path.0);
+    add_bound(&raw mut descent.selection, descent.name.key());
     if descent.name.container != 0 {
         descent.selection.0[3] |= IN_CONTAINER;
-        add_bound(Some(&mut descent.selection), ANY_CONTAINER);
-        add_bound(Some(&mut descent.selection), descent.name.container);
+        add_bound(&raw mut descent.selection, ANY_CONTAINER);
+        add_bound(&raw mut descent.selection, descent.name.container);
     }
     CONTINUE
 }
@@ -208,7 +210,8 @@ extern "C" fn next_byte(position: u64, descent: &mut &mut Descent) -> i64 {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn add_bound(selection: Option<&mut Selection>, key: u64) -> u32 {
+extern "C" fn add_bound(selection: *mut Selection, key: u64) -> u32 {
+    let selection = argument(selection);
     // SAFETY: the entry is only read. One that changes meanwhile is followed by a new epoch.
     let (Some(selection), Some(bound)) = (selection, unsafe { POLICY_BINDINGS.get(key) }) else {
         return 0;

@@ -33,12 +33,15 @@ impl Glob {
         &self.names
     }
 
+    /// The plain reference that the automata are tested against.
+    #[cfg(test)]
     pub fn matches(&self, path: &[u8]) -> bool {
         let names: Vec<_> = path.split(|&it| it == b'/').filter(|it| !it.is_empty()).collect();
         names_match(&self.names, &names)
     }
 }
 
+#[cfg(test)]
 fn names_match(pattern: &[Name], names: &[&[u8]]) -> bool {
     match pattern.split_first() {
         None => names.is_empty(),
