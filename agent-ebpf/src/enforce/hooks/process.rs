@@ -125,6 +125,28 @@ fn other_task<const TYPED: bool>(call: Call<TYPED>) -> Option<Task> {
     Some(Task(task.untrusted(fact!(TaskStruct))))
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Distance {
+    Inside,
+    FromContainer,
+    FromHost,
+}
+
+#[inline(never)]
+fn distance(tracer: Task, target: Task) -> Distance {
+    let (mut first, mut second) = (Selection([0; 4]), Selection([0; 4]));
+    first.find(tracer);
+    second.find(target);
+    let namespace = runtime::mount_namespace;
+    // An exiting task has no namespace left.
+    let is_apart = namespace(tracer).zip(namespace(target)).is_some_and(|(one, other)| one != other);
+    match (is_apart || !first.is_same_as(&second), first.is_in_container()) {
+        (false, _) => Distance::Inside,
+        (true, true) => Distance::FromContainer,
+        (true, false) => Distance::FromHost,
+    }
+}
+
 /// Asks the tracer's policies the first question, and the target's the second.
 #[inline(always)]
 fn between<const TYPED: bool>(
@@ -134,26 +156,18 @@ fn between<const TYPED: bool>(
     [of_tracer, of_target]: [Question; 2],
     is_quiet: bool,
 ) -> Objection {
-    let (is_outside, is_in_container) = {
-        let (mut first, mut second) = (Selection([0; 4]), Selection([0; 4]));
-        first.find(tracer);
-        second.find(target);
-        let namespace = runtime::mount_namespace;
-        // An exiting task has no namespace left.
-        let is_apart = namespace(tracer).zip(namespace(target)).is_some_and(|(one, other)| one != other);
-        (is_apart || !first.is_same_as(&second), first.is_in_container())
-    };
+    let distance = distance(tracer, target);
     let other_pid = if Task::current()?.pid() == tracer.pid() { target.pid() } else { tracer.pid() };
     let ask = #[inline(always)] |task, question| {
         Inquiry::of(call, task, #[inline(always)] |inquiry| {
             inquiry.flags |= if is_quiet { flag::IS_QUIET } else { 0 };
-            (inquiry.key, inquiry.target_pid) = (Key::byte(is_outside.into()), other_pid);
+            (inquiry.key, inquiry.target_pid) = (Key::byte((distance != Distance::Inside).into()), other_pid);
             Some(Asks::one(question))
         })
     };
     let objection = ask(tracer, of_tracer);
     // The host's own processes may look into any workload.
-    if objection == Some(true) || (is_outside && !is_in_container) {
+    if objection == Some(true) || distance == Distance::FromHost {
         return objection;
     }
     ask(target, of_target).or(objection)

@@ -262,7 +262,7 @@ fn key_tokens(value: Key, known: Key) -> Vec<Token> {
     (0..length.map_or(0, |last| last + 1)).map(token).chain([Token::Run, Token::EndOfName]).collect()
 }
 
-fn address_key(transport: Transport, address: IpAddr, port: u16) -> Key {
+pub fn address_key(transport: Transport, address: IpAddr, port: u16) -> Key {
     match address {
         IpAddr::V4(ip) => Key::ipv4(transport, u32::from_ne_bytes(ip.octets()), port.to_be()),
         IpAddr::V6(ip) => Key::ipv6(transport, zerocopy::transmute!(ip.octets()), port.to_be()),
