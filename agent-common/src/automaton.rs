@@ -32,7 +32,8 @@ impl Step {
     const FINDS: u32 = 1 << 9;
 
     pub const fn new(state: usize, ends_name: bool, finds: bool) -> Self {
-        let flags = if ends_name { Self::ENDS_NAME } else { 0 } | if finds { Self::FINDS } else { 0 };
+        let flags =
+            if ends_name { Self::ENDS_NAME } else { 0 } | if finds { Self::FINDS } else { 0 };
         Self((state as u32) << 10 | flags | OTHER as u32)
     }
 
@@ -71,8 +72,20 @@ impl Step {
 }
 
 /// How a question came out. The greater one wins, and zero is no objection.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[derive(FromBytes, IntoBytes, Immutable)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    FromBytes,
+    IntoBytes,
+    Immutable,
+)]
 #[repr(transparent)]
 pub struct Verdict(pub u32);
 

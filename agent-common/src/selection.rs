@@ -141,7 +141,8 @@ mod tests {
         let id = "0123456789abcdef".repeat(4);
         let key = |name: &str| Name::of(name.replace("ID", &id).as_bytes()).container;
         assert_ne!(key("ID"), 0);
-        for name in ["docker-ID.scope", "libpod-payload-ID", "p.slice:cri-containerd:ID", "crio-ID"] {
+        for name in ["docker-ID.scope", "libpod-payload-ID", "p.slice:cri-containerd:ID", "crio-ID"]
+        {
             assert_eq!(key(name), key("ID"), "{name}");
         }
         for name in ["crio-conmon-ID.scope", "libpod-conmon-ID", "IDf", "web.service"] {
@@ -153,6 +154,9 @@ mod tests {
     fn a_path_has_one_key_however_it_is_written() {
         assert!(PathKey::of(b"/") == PathKey::ROOT);
         assert!(PathKey::of(b"/a/b/") == PathKey::of(b"a//b"));
-        assert!(PathKey::of(b"/a/b") != PathKey::of(b"/b/a") && PathKey::of(b"/ab") != PathKey::of(b"/a/b"));
+        assert!(
+            PathKey::of(b"/a/b") != PathKey::of(b"/b/a")
+                && PathKey::of(b"/ab") != PathKey::of(b"/a/b")
+        );
     }
 }

@@ -9,7 +9,9 @@ use aya_ebpf::helpers::generated::{bpf_probe_read_kernel, bpf_probe_read_kernel_
 
 use crate::atomic::{load, store};
 use crate::draft::{Draft, PREFIX, Slot};
-use crate::kernel::{FIRST_ERROR, Members, Ptr, Untyped, Window, as_number, can_cast, cast, opaque};
+use crate::kernel::{
+    FIRST_ERROR, Members, Ptr, Untyped, Window, as_number, can_cast, cast, opaque,
+};
 use crate::repeat::{CONTINUE, STOP, repeat};
 use crate::settings::{self, fact};
 use crate::task::Task;
@@ -117,7 +119,7 @@ pub fn top_mount() -> u64 {
 impl<const SIZE: usize> Draft<SIZE> {
     #[inline(always)]
     pub fn path<const TYPED: bool>(&mut self, location: Location<TYPED>) {
-        self.0.append_path(location.whole_mount(), location.dentry);
+        self.0.path(location);
     }
 
     /// Appends the path of a cgroup's kernfs node, from the root of its hierarchy.
@@ -156,6 +158,11 @@ impl Cursor {
 }
 
 impl<const SIZE: usize> Slot<SIZE> {
+    #[inline(always)]
+    pub fn path<const TYPED: bool>(&mut self, location: Location<TYPED>) {
+        self.append_path(location.whole_mount(), location.dentry);
+    }
+
     /// Only the first mount's dentries can be typed: the verifier allows no step back from a
     /// `vfsmount` to the `mount` around it. So the walk goes on from there by helper calls.
     #[inline(never)]

@@ -14,9 +14,9 @@ use crate::control::status::Status;
 use crate::control::{Question, client};
 use crate::daemon::{self, canary, dry_run};
 use crate::diagnostics::{self, reason};
+use crate::enforcer::unload;
 use crate::latency::{Report, render, trace};
 use crate::rules::commands;
-use crate::enforcer::unload;
 use crate::{doctor, policy, rootkit};
 
 const FAILURE: u8 = 1;
@@ -184,7 +184,11 @@ pub fn main() -> ExitCode {
             Error::Config(_) | Error::Trace(_) | Error::Rules(_) => BAD_INPUT,
             Error::Run(error) => error.exit_code(),
             Error::Policy(error) => error.exit_code(),
-            Error::Ask(_) | Error::Unload(_) | Error::Hook(_) | Error::Restarted | Error::Output(_) => FAILURE,
+            Error::Ask(_)
+            | Error::Unload(_)
+            | Error::Hook(_)
+            | Error::Restarted
+            | Error::Output(_) => FAILURE,
         }
     });
     code.into()

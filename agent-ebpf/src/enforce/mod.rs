@@ -13,15 +13,24 @@ mod selection;
 mod table;
 
 use agent_common::automaton::{Found, Step, Verdict};
+use agent_common::hooks::Hook;
 use agent_common::questions::{Key, Question};
 use agent_common::selection::MAX_PER_WORKLOAD;
 
-use self::selection::Selection;
+use self::selection::{Search, Selection};
 use crate::call::Call;
-use crate::kernel::{Ptr, as_number, opaque};
+use crate::kernel::{as_number, opaque};
 use crate::settings;
 use crate::task::Task;
 use crate::walk::Location;
+
+/// Zeroing a whole struct would become a loop over its bytes.
+macro_rules! zero_words {
+    ($start:expr, $($word:literal)*) => {{
+        $($start.cast::<u64>().add($word).write_volatile(0);)*
+    }};
+}
+use zero_words;
 
 /// What a hook's logic returns if a policy has objected: whether it denies.
 pub type Objection = Option<bool>;
@@ -40,11 +49,6 @@ impl Place {
     #[inline(always)]
     fn of<const TYPED: bool>(location: Location<TYPED>) -> Self {
         Self { mount: location.mount, dentry: as_number(location.dentry.address()) }
-    }
-
-    #[inline(always)]
-    fn location(self) -> Option<Location<false>> {
-        Some(Location { mount: self.mount, dentry: Ptr::new(self.dentry)? })
     }
 }
 
@@ -86,15 +90,16 @@ impl Asks {
 /// Bits of [`Inquiry::flags`].
 mod flag {
     /// The kernel only probes, so a denial is no news.
-    pub const IS_QUIET: u32 = 1;
+    pub const IS_QUIET: u8 = 1;
     /// A runtime's set-up is judged like anything else.
-    pub const IS_STRICT: u32 = 1 << 1;
+    pub const IS_STRICT: u8 = 1 << 1;
     /// The path is of a program that is about to run.
-    pub const IS_EXEC: u32 = 1 << 2;
+    pub const IS_EXEC: u8 = 1 << 2;
     /// It came through a kprobe, which can't deny.
-    pub const IS_POWERLESS: u32 = 1 << 3;
+    pub const IS_POWERLESS: u8 = 1 << 3;
 }
 
+/// It is packed tightly, since all that a program calls shares 512 bytes of stack with it.
 #[repr(C)]
 pub struct Inquiry {
     selection: Selection,
@@ -104,76 +109,85 @@ pub struct Inquiry {
     path: Place,
     old_path: Place,
     asks: Asks,
-    text_limit: u32,
     target_pid: u32,
-    flags: u32,
-    hook: u32,
-    /// In the selection.
-    position: u16,
-    /// Of all policies so far.
-    answer: u16,
+    text_limit: u16,
+    flags: u8,
+    hook: u8,
     // The policy at hand, and its answer.
-    policy: u32,
     verdict: Verdict,
-    answered: u16,
-    was_unresolved: u16,
     /// The set of questions that its allow-list lacks.
-    unlisted: u64,
+    unlisted: u32,
+    policy: u16,
+    answered: u8,
+    was_unresolved: u8,
+    /// In the selection.
+    position: u8,
     // Where the automata are.
+    progress: u8,
+    name_offset: u16,
     asks_left: u64,
     found: Found,
     state: Step,
-    progress: u32,
-    name_offset: u32,
     mount: u64,
     dentry: u64,
 }
 
+const _: () = assert!(Question::COUNT <= 32 && Hook::COUNT <= 256);
+
 impl Inquiry {
     /// For the current task, unless no policy selects it.
     #[inline(always)]
-    fn open<const TYPED: bool>(call: Call<TYPED>, describe: impl FnOnce(&mut Self) -> Option<Asks>) -> Objection {
-        Self::of(call, Task::current()?, describe)
+    fn open<const TYPED: bool>(
+        call: Call<TYPED>,
+        describe: impl FnOnce(&mut Self) -> Option<Asks>,
+    ) -> Objection {
+        Self::of::<TYPED>(call.hook, Task::current()?, describe)
     }
 
     /// Holds what `describe` writes against the policies of `task`.
     #[inline(always)]
     fn of<const TYPED: bool>(
-        call: Call<TYPED>,
+        hook: Hook,
         task: Task,
         describe: impl FnOnce(&mut Self) -> Option<Asks>,
     ) -> Objection {
         let mut inquiry = core::mem::MaybeUninit::<Self>::uninit();
-        // Zeroing would become a loop over bytes.
-        macro_rules! zero {
-            ($($word:literal)*) => {$(
-                if $word < size_of::<Self>() / 8 {
-                    // SAFETY: the word lies within the inquiry.
-                    unsafe { inquiry.as_mut_ptr().cast::<u64>().add($word).write_volatile(0) };
-                }
-            )*};
-        }
-        const { assert!(size_of::<Self>() <= 26 * 8) };
-        zero!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25);
-        // SAFETY: it is all integers, and they have been written.
-        let inquiry = unsafe { inquiry.assume_init_mut() };
-        inquiry.selection.find(task);
-        if inquiry.selection.is_empty() {
+        const { assert!(size_of::<Search>() <= size_of::<Self>() && size_of::<Self>() == 21 * 8) };
+        // The search borrows the inquiry's room, and leaves the selection at its start.
+        // SAFETY: it fits, as checked above.
+        if unsafe { Search::run_at(inquiry.as_mut_ptr().cast(), task) }.is_empty() {
             return None;
         }
-        inquiry.hook = call.hook as u32;
+        // SAFETY: these words lie within the inquiry, and are the rest of it. It is all integers.
+        let inquiry = unsafe {
+            zero_words!(inquiry.as_mut_ptr(), 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20);
+            inquiry.assume_init_mut()
+        };
+        inquiry.hook = hook as u8;
         inquiry.flags = if TYPED { 0 } else { flag::IS_POWERLESS };
         inquiry.asks = describe(inquiry).filter(|asks| asks.0 != 0)?;
-        match hold_to_policies(inquiry) {
-            SILENT => None,
-            answer => Some(answer == DENIED),
+        inquiry.hold_to_policies()
+    }
+
+    /// Every policy that objects gets its own report.
+    #[inline(always)]
+    fn hold_to_policies(&mut self) -> Objection {
+        let mut answer = SILENT;
+        // Twice round, if a runtime's set-up turns out to be under other policies.
+        for _ in 0..opaque(2 * MAX_PER_WORKLOAD) {
+            match judge::judge_by_next_policy(self) {
+                judge::OBJECTS => answer |= report::uphold(self),
+                judge::NO_MORE => break,
+                _ => {}
+            }
         }
+        (answer != SILENT).then_some(answer & DENIED != 0)
     }
 
     /// Sets a terminated text of at most `limit` bytes.
     #[inline(always)]
     fn set_text(&mut self, address: u64, limit: u32) {
-        (self.text, self.text_limit) = (as_number(address), limit);
+        (self.text, self.text_limit) = (as_number(address), limit as u16);
     }
 }
 
@@ -187,22 +201,3 @@ fn argument<T>(pointer: *mut T) -> Option<&'static mut T> {
 const SILENT: u32 = 0;
 const AUDITED: u32 = 1;
 const DENIED: u32 = 2;
-
-/// Every policy that objects gets its own report.
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn hold_to_policies(inquiry: *mut Inquiry) -> u32 {
-        let Some(inquiry) = argument(inquiry) else { return SILENT };
-    // Twice round, if a runtime's set-up turns out to be under other policies.
-    for _ in 0..opaque(2 * MAX_PER_WORKLOAD) {
-        inquiry.policy = inquiry.selection.policy(inquiry.position.into()).into();
-        if inquiry.policy == 0 {
-            break;
-        }
-        inquiry.position += 1;
-        if judge::judge(inquiry) != 0 && runtime::pass_set_up(inquiry) == 0 {
-            inquiry.answer |= report::uphold(inquiry) as u16;
-        }
-    }
-    u32::from(inquiry.answer).min(DENIED)
-}

@@ -7,11 +7,11 @@ use agent_common::selection::Tally;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 
+use super::argument;
 use super::table::Table;
 use super::{AUDITED, Asks, DENIED, Inquiry, SILENT, flag, runtime};
-use super::argument;
 use crate::atomic::{self, load, swap};
-use crate::draft::{Draft, Memory};
+use crate::draft::{Draft, Memory, SMALL, Slot};
 use crate::event::Event;
 use crate::kernel::{Untyped, as_number};
 use crate::maps::{SET_BY_AGENT, element};
@@ -38,13 +38,15 @@ pub fn tally() -> Option<&'static mut Tally> {
 #[inline(never)]
 fn is_agent_binary(dentry: u64) -> bool {
     let check = || {
-        let folder = Untyped::new(dentry)?.follow(fact!(DentryParent))?.follow(fact!(DentryInode))?;
+        let folder =
+            Untyped::new(dentry)?.follow(fact!(DentryParent))?.follow(fact!(DentryInode))?;
         let device = folder.follow(fact!(InodeSuperblock))?.get::<u32>(fact!(SuperblockDevice));
         let mut name = [0; 2];
         runtime::write_name(dentry, &mut name);
         Some(
             u64::from(device) == settings::enforcement(|it| &it.own_device)
-                && folder.get::<u64>(fact!(InodeNumber)) == settings::enforcement(|it| &it.own_folder)
+                && folder.get::<u64>(fact!(InodeNumber))
+                    == settings::enforcement(|it| &it.own_folder)
                 && name[0] == settings::enforcement(|it| &it.own_name[0])
                 && name[1] == settings::enforcement(|it| &it.own_name[1]),
         )
@@ -72,9 +74,10 @@ fn is_news(task: Task, inquiry: &Inquiry, now: u64) -> bool {
     let name_hash =
         Untyped::new(inquiry.path.dentry).map_or(0, |it| it.get::<u32>(fact!(DentryNameHash)));
     let [first, second, third] = inquiry.key.0;
-    let what = (u64::from(inquiry.policy) << 52) ^ inquiry.unlisted.rotate_left(32);
+    let what = (u64::from(inquiry.policy) << 52) ^ u64::from(inquiry.unlisted) << 20;
     let parts = [first, second, third, inquiry.path.dentry, inquiry.old_path.dentry, inquiry.text];
-    let start = announce::mix(announce::mix(now >> 30, what | u64::from(name_hash)), executable_of(task));
+    let start =
+        announce::mix(announce::mix(now >> 30, what ^ u64::from(name_hash)), executable_of(task));
     let id = parts.into_iter().fold(start, announce::mix);
     let index = id >> (u64::BITS - agent_common::selection::CACHE_BITS);
     element(&POLICY_SEEN, index as u32).is_none_or(|seen| load(seen) != id && swap(seen, id) != id)
@@ -84,7 +87,7 @@ fn is_news(task: Task, inquiry: &Inquiry, now: u64) -> bool {
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn uphold(inquiry: *mut Inquiry) -> u32 {
-        let Some(inquiry) = argument(inquiry) else { return SILENT };
+    let Some(inquiry) = argument(inquiry) else { return SILENT };
     let denies = inquiry.verdict.denies() && inquiry.flags & flag::IS_POWERLESS == 0;
     match weigh(inquiry) {
         EXEMPT => return SILENT,
@@ -140,9 +143,9 @@ fn send(inquiry: &mut Inquiry, denies: bool) -> bool {
     let Some(mut draft) = Draft::small(Kind::Violation) else { return false };
     let payload: &mut Violation = event.write(draft.begin());
     let flag_if = |flag: u8, is_set: bool| if is_set { flag } else { 0 };
-    (payload.key, payload.unlisted) = (inquiry.key, inquiry.unlisted);
-    payload.hook = inquiry.hook as u16;
-    payload.question = inquiry.answered as u8 & Asks::QUESTION as u8;
+    (payload.key, payload.unlisted) = (inquiry.key, inquiry.unlisted.into());
+    payload.hook = inquiry.hook.into();
+    payload.question = inquiry.answered & Asks::QUESTION as u8;
     payload.target_pid = inquiry.target_pid;
     payload.flags = flag_if(violation::IS_DENIED, denies)
         | flag_if(violation::IS_UNRESOLVED, inquiry.was_unresolved != 0)
@@ -159,11 +162,17 @@ fn send(inquiry: &mut Inquiry, denies: bool) -> bool {
         }
     }
     draft.limited_string::<MAX_LABEL_BYTES>(inquiry.text, inquiry.text_limit as usize);
-    if let Some(location) = inquiry.path.location() {
-        draft.path(location);
-    }
-    if let Some(location) = inquiry.old_path.location() {
-        draft.path(location);
+    for place in [inquiry.path, inquiry.old_path] {
+        append_place(draft.0, place.mount, place.dentry);
     }
     draft.send(Kind::Violation)
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn append_place(slot: *mut Slot<SMALL>, mount: u64, dentry: u64) -> u32 {
+    if let Some((slot, dentry)) = argument(slot).zip(Untyped::new(dentry)) {
+        slot.path(Location { mount, dentry });
+    }
+    0
 }

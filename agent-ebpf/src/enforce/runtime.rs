@@ -3,12 +3,14 @@
 //!
 //! So the name of a runtime gains a workload nothing: it would be held to its own policies.
 
+use core::mem::MaybeUninit;
+
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::LruHashMap;
 
-use super::selection::{Selection, cgroup_serial};
-use super::{Inquiry, flag};
 use super::argument;
+use super::selection::{Search, Selection, cgroup_serial};
+use super::{Inquiry, flag};
 use crate::kernel::{Ptr, Untyped};
 use crate::maps::SET_BY_AGENT;
 use crate::settings::{self, fact};
@@ -75,10 +77,12 @@ fn is_stage(name: u128) -> bool {
     matches!(name, RUNC | CRUN | YOUKI | RUNC_COPY | CRUN_COPY | EXECUTOR)
 }
 
-#[inline(always)]
-pub fn mount_namespace(task: Task) -> Option<u32> {
-    let namespace = task.follow(fact!(TaskNamespaces))?.follow(fact!(MountNamespace))?;
-    Some(namespace.get(fact!(MountNamespaceId)))
+/// Zero for a task that is exiting.
+#[inline(never)]
+pub fn mount_namespace(task: Task) -> u32 {
+    let namespace =
+        task.follow(fact!(TaskNamespaces)).and_then(|it| it.follow(fact!(MountNamespace)));
+    namespace.map_or(0, |it| it.get(fact!(MountNamespaceId)))
 }
 
 #[inline(always)]
@@ -103,12 +107,11 @@ pub fn note_fork(forker: Task, child: Task) -> Option<()> {
     let pass = if let Some(inherited) = pass_of(forker) {
         Pass { start_ns, exec_count, ..*inherited }
     } else {
-        let mut selection = Selection([0; 4]);
-        selection.find(forker)?;
+        let selection = *Search::run(&mut MaybeUninit::uninit(), forker);
         Pass {
             start_ns,
             exec_count,
-            mount_namespace: mount_namespace(forker)?,
+            mount_namespace: mount_namespace(forker),
             made_ns: now(),
             cgroup: cgroup_serial(forker.follow(fact!(TaskCgroups))?),
             generation: settings::enforcement(|it| &it.generation),
@@ -120,12 +123,12 @@ pub fn note_fork(forker: Task, child: Task) -> Option<()> {
 
 /// Lets a pass outlast the exec of this file, if that is the runtime's next stage and not a file of
 /// the workload's. True if it does.
-#[inline(always)]
-pub fn note_exec<const TYPED: bool>(task: Task, file: Ptr<TYPED>) -> Option<bool> {
-    let pass = pass_of(task)?;
-    let goes_on = mount_namespace(task)? == pass.mount_namespace && is_stage(name_of(file));
+#[inline(never)]
+pub fn note_exec<const TYPED: bool>(task: Task, file: Ptr<TYPED>) -> bool {
+    let Some(pass) = pass_of(task) else { return false };
+    let goes_on = mount_namespace(task) == pass.mount_namespace && is_stage(name_of(file));
     pass.exec_count = task.key().exec_count + u32::from(goes_on);
-    Some(goes_on)
+    goes_on
 }
 
 /// After the first objection, starts the inquiry again with the runtime's policies, if the task

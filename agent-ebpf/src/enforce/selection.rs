@@ -1,5 +1,7 @@
 //! Finds a task's policies from the names of its cgroups, and remembers them for each cgroup.
 
+use core::mem::MaybeUninit;
+
 use agent_common::facts::Fact;
 use agent_common::selection::{
     ANY_CONTAINER, Bound, MAX_DEPTH, MAX_PER_WORKLOAD, Name, PathKey, SELF_TEST_POLICY,
@@ -9,7 +11,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap};
 
 use super::report::tally;
-use super::argument;
+use super::{argument, zero_words};
 use crate::atomic::{self, load, store};
 use crate::kernel::{Typed, Untyped, as_number, opaque};
 use crate::maps::{SET_BY_AGENT, element};
@@ -79,9 +81,10 @@ impl Selection {
         self.0[3] & IN_WORKLOAD != 0
     }
 
+    /// Differs between selections, but by a rare chance.
     #[inline(always)]
-    pub fn is_same_as(&self, Self(other): &Self) -> bool {
-        (0..4).fold(0, |differing, word| differing | self.0[word] ^ other[word]) == 0
+    pub fn fingerprint(&self) -> u64 {
+        self.0.into_iter().fold(0, crate::announce::mix)
     }
 
     #[inline(always)]
@@ -102,25 +105,6 @@ impl Selection {
         Self(bound.map_or([0; 4], |bound| unsafe { *core::ptr::from_ref(bound).cast() }))
     }
 
-    /// It must be empty before. A kernel thread is under no policy.
-    #[inline(always)]
-    pub fn find(&mut self, task: Task) -> Option<()> {
-        let set = task.follow(fact!(TaskCgroups)).filter(|_| task.kernel_thread_flag() == 0)?;
-        let epoch = load(element(&POLICY_EPOCH, 0)?);
-        let key = cgroup_serial(set).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let index = key >> (u64::BITS - agent_common::selection::CACHE_BITS);
-        let [newer, older] = element(&POLICY_CACHE, index as u32)?;
-        let key = key ^ epoch.wrapping_mul(0xc2b2_ae3d_27d4_eb4f);
-        if self.recall(key, newer) || self.recall(key, older) {
-            return Some(());
-        }
-        select(self, as_number(set.address()));
-        let place = if crate::timing::now() & 1 << 10 == 0 { newer } else { older };
-        (0..4).for_each(|word| store(&mut place.words[word], self.0[word]));
-        store(&mut place.seal, seal(key, self.0));
-        Some(())
-    }
-
     #[inline(always)]
     fn recall(&mut self, key: u64, entry: &Remembered) -> bool {
         let [first, second, third, last] = &entry.words;
@@ -129,8 +113,9 @@ impl Selection {
     }
 }
 
+/// Room for finding a selection.
 #[repr(C)]
-struct Descent {
+pub struct Search {
     selection: Selection,
     cgroup: u64,
     level: u64,
@@ -140,71 +125,114 @@ struct Descent {
     word: u64,
 }
 
+impl Search {
+    #[inline(always)]
+    pub fn run(room: &mut MaybeUninit<Self>, task: Task) -> &Selection {
+        // SAFETY: the room is there.
+        unsafe { Self::run_at(room.as_mut_ptr(), task) }
+    }
+
+    /// A kernel thread is under no policy.
+    ///
+    /// # Safety
+    /// There must be room for a search, for as long as the result is used.
+    #[inline(always)]
+    pub unsafe fn run_at(room: *mut Self, task: Task) -> &'static Selection {
+        // SAFETY: the caller vouches for the room, which is written before it is read.
+        let selection = unsafe {
+            zero_words!(room, 0 1 2 3);
+            &mut (*room).selection
+        };
+        let Some(set) = task.follow(fact!(TaskCgroups)).filter(|_| task.kernel_thread_flag() == 0)
+        else {
+            return selection;
+        };
+        let key = cgroup_serial(set).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let index = key >> (u64::BITS - agent_common::selection::CACHE_BITS);
+        let (Some(epoch), Some([first, second])) =
+            (element(&POLICY_EPOCH, 0), element(&POLICY_CACHE, index as u32))
+        else {
+            return selection;
+        };
+        let key = key ^ load(epoch).wrapping_mul(0xc2b2_ae3d_27d4_eb4f);
+        if selection.recall(key, first) || selection.recall(key, second) {
+            return selection;
+        }
+        const { assert!(size_of::<Self>() == 15 * 8) };
+        // SAFETY: as above.
+        unsafe {
+            zero_words!(room, 4 5 6 7 8 9 10 11 12 13 14);
+            search_and_remember(room, as_number(set.address()), key, index);
+            &(*room).selection
+        }
+    }
+}
+
 /// Takes the address of a `css_set`. With cgroup v1, the `pids` hierarchy counts too.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn select(selection: *mut Selection, set: u64) -> u32 {
-    let selection = argument(selection);
-    let (Some(selection), Some(set)) = (selection, Untyped::new(set)) else { return 0 };
-    let mut descent = Descent {
-        selection: Selection::host_wide(),
-        cgroup: set.get(fact!(CssSetUnified)),
-        level: 0,
-        path: PathKey::ROOT,
-        name: Name::default(),
-        name_address: 0,
-        word: 0,
-    };
-    descend(&raw mut descent);
+extern "C" fn search_and_remember(search: *mut Search, set: u64, key: u64, index: u64) -> u32 {
+    let Some((search, set)) = argument(search).zip(Untyped::new(set)) else { return 0 };
+    search.selection = Selection::host_wide();
+    search.cgroup = set.get(fact!(CssSetUnified));
+    descend(search);
     if let Some((_, legacy)) = Task::legacy_cgroup(set) {
-        descent.cgroup = legacy.address();
-        descend(&raw mut descent);
+        search.cgroup = legacy.address();
+        descend(search);
     }
-    *selection = descent.selection;
+    // By chance, so that two cgroups come to share the pair.
+    let which = (crate::timing::now() >> 10 & 1) as usize;
+    if let Some(place) = element(&POLICY_CACHE, index as u32).and_then(|pair| pair.get_mut(which)) {
+        (0..4).for_each(|word| store(&mut place.words[word], search.selection.0[word]));
+        store(&mut place.seal, seal(key, search.selection.0));
+    }
     0
 }
 
 /// From the root down, so that names that a workload makes up can't crowd out its own policies.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn descend(descent: *mut Descent) -> u32 {
-        let Some(mut descent) = argument(descent) else { return 0 };
-    let Some(cgroup) = Untyped::new(descent.cgroup) else { return 0 };
-    (descent.path, descent.level) = (PathKey::ROOT, 0);
-    repeat(cgroup.get::<u32>(fact!(CgroupLevel)).min(MAX_DEPTH), next_level, &mut descent);
-    add_bound(&raw mut descent.selection, descent.path.exactly());
+extern "C" fn descend(search: *mut Search) -> u32 {
+    let Some(mut search) = argument(search) else { return 0 };
+    let Some(cgroup) = Untyped::new(search.cgroup) else { return 0 };
+    (search.path, search.level) = (PathKey::ROOT, 0);
+    repeat(cgroup.get::<u32>(fact!(CgroupLevel)).min(MAX_DEPTH), next_level, &mut search);
+    add_bound(&raw mut search.selection, search.path.exactly());
     0
 }
 
-extern "C" fn next_level(_: u64, descent: &mut &mut Descent) -> i64 {
-    let descent = &mut **descent;
-    descent.level += 1;
+extern "C" fn next_level(_: u64, search: &mut &mut Search) -> i64 {
+    let search = &mut **search;
+    search.level += 1;
     let name = || {
-        let place = fact!(CgroupAncestors) + descent.level as usize * 8;
-        Untyped::new(descent.cgroup)?.follow(place)?.follow(fact!(CgroupNode))?.follow(fact!(NodeName))
+        let place = fact!(CgroupAncestors) + search.level as usize * 8;
+        Untyped::new(search.cgroup)?
+            .follow(place)?
+            .follow(fact!(CgroupNode))?
+            .follow(fact!(NodeName))
     };
     let Some(name) = name() else { return STOP };
-    (descent.name_address, descent.name) = (name.address(), Name::default());
-    repeat(256, next_byte, &mut &mut *descent);
-    descent.path = descent.path.child(&descent.name);
-    add_bound(&raw mut descent.selection, descent.path.0);
-    add_bound(&raw mut descent.selection, descent.name.key());
-    if descent.name.container != 0 {
-        descent.selection.0[3] |= IN_CONTAINER;
-        add_bound(&raw mut descent.selection, ANY_CONTAINER);
-        add_bound(&raw mut descent.selection, descent.name.container);
+    (search.name_address, search.name) = (name.address(), Name::default());
+    repeat(256, next_byte, &mut &mut *search);
+    search.path = search.path.child(&search.name);
+    add_bound(&raw mut search.selection, search.path.0);
+    add_bound(&raw mut search.selection, search.name.key());
+    if search.name.container != 0 {
+        search.selection.0[3] |= IN_CONTAINER;
+        add_bound(&raw mut search.selection, ANY_CONTAINER);
+        add_bound(&raw mut search.selection, search.name.container);
     }
     CONTINUE
 }
 
-extern "C" fn next_byte(position: u64, descent: &mut &mut Descent) -> i64 {
+extern "C" fn next_byte(position: u64, search: &mut &mut Search) -> i64 {
     if position.is_multiple_of(8) {
-        let name = Untyped::new(descent.name_address);
-        descent.word = name.map_or(0, |name| name.get(position as usize));
+        let name = Untyped::new(search.name_address);
+        search.word = name.map_or(0, |name| name.get(position as usize));
     }
-    let byte = descent.word as u8;
-    descent.word >>= 8;
-    descent.name.read(byte);
+    let byte = search.word as u8;
+    search.word >>= 8;
+    search.name.read(byte);
     if byte == 0 { STOP } else { CONTINUE }
 }
 
@@ -227,7 +255,8 @@ extern "C" fn add_one(position: u64, (selection, bound): &mut (&mut Selection, &
     if policy != SELF_TEST_POLICY {
         selection.0[3] |= IN_WORKLOAD;
     }
-    for number in selection.numbers() {
+    for place in 0..opaque(MAX_PER_WORKLOAD) {
+        let Some(number) = selection.numbers().get_mut(place) else { break };
         if *number & NUMBER_BITS == 0 || *number & NUMBER_BITS == policy {
             *number |= policy;
             return CONTINUE;

@@ -38,7 +38,7 @@ impl Table {
     }
 
     #[inline(always)]
-    pub fn header(self, policy: u32) -> &'static Header {
+    pub fn header(self, policy: u16) -> &'static Header {
         self.at(policy as usize * HEADER_WORDS * 4)
     }
 

@@ -341,7 +341,10 @@ mod tests {
                 kill: vec!["reverse-shell".into()],
                 digests: Digests::Md5,
             },
-            policies: policy::Options { paths: vec!["/etc/agent/policies".into()], accept_partial: false },
+            policies: policy::Options {
+                paths: vec!["/etc/agent/policies".into()],
+                accept_partial: false,
+            },
             degrade: false,
             fold_window: Duration::from_secs(30),
             redactions: vec!["secrets".parse().unwrap()],

@@ -176,15 +176,33 @@ pub struct PolicyStatus {
 
 impl fmt::Display for PoliciesStatus {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Self { hash, mode, pinned, reloads, list, produced, delivered, dropped, unresolved, .. } = self;
+        let Self {
+            hash,
+            mode,
+            pinned,
+            reloads,
+            list,
+            produced,
+            delivered,
+            dropped,
+            unresolved,
+            ..
+        } = self;
         let mut table = Table::new(3, &["Policy", "Mode", "Action", "Rules", "Denied", "Audited"]);
         for PolicyStatus { name, mode, action, rules, denied, audited } in list {
             let numbers = [*rules as u64, *denied, *audited].map(|it| it.to_string());
             table.push([name, mode, action].into_iter().cloned().chain(numbers).collect());
         }
         let pinned = if *pinned { "pinned" } else { "not pinned" };
-        writeln!(out, "{}Policies: {mode}, {pinned}, {reloads} reloads, hash {hash:.12}", table.plain())?;
-        writeln!(out, "Violations: {produced} produced, {delivered} delivered, {dropped} dropped, {unresolved} unresolved")
+        writeln!(
+            out,
+            "{}Policies: {mode}, {pinned}, {reloads} reloads, hash {hash:.12}",
+            table.plain()
+        )?;
+        writeln!(
+            out,
+            "Violations: {produced} produced, {delivered} delivered, {dropped} dropped, {unresolved} unresolved"
+        )
     }
 }
 

@@ -24,8 +24,8 @@ use crate::control::status::Problem;
 use crate::control::{Answer, Question};
 use crate::enforcer::Prepared;
 use crate::event::Detail;
-use crate::rules::RuleSet;
 use crate::rootkit::patrol::{Patrol, Round};
+use crate::rules::RuleSet;
 use crate::sink::Sink;
 
 /// How long records gather before they are read, so that a burst costs one wake-up.

@@ -35,15 +35,15 @@ use self::outputs::Outputs;
 use self::router::Router;
 use self::watch::Watch;
 use crate::allowlist;
-use crate::control::status::Problem;
-use crate::enforcer::{self, Prepared};
-use crate::policy::{self, compile};
 use crate::config::Config;
 use crate::containers::Catalog;
 use crate::control::server::{self, Server};
+use crate::control::status::Problem;
 use crate::diagnostics::{counted, reason};
+use crate::enforcer::{self, Prepared};
 use crate::lookup::Lookups;
 use crate::pattern::{self, Watches};
+use crate::policy::{self, compile};
 use crate::redact::Redactor;
 use crate::rules::{self, Detector, Loaded};
 use crate::sensor::{self, Request};
@@ -82,7 +82,11 @@ impl Error {
     pub fn exit_code(&self) -> u8 {
         match self {
             Self::Command(error) => error.exit_code(),
-            Self::Patterns(_) | Self::Rules(_) | Self::Policies(_) | Self::Compile(_) | Self::Allowlist(_) => 2,
+            Self::Patterns(_)
+            | Self::Rules(_)
+            | Self::Policies(_)
+            | Self::Compile(_)
+            | Self::Allowlist(_) => 2,
             _ => 1,
         }
     }
@@ -95,7 +99,8 @@ pub fn run(config: &Config, command: &[OsString]) -> Result<u8, Error> {
     config.allowlist.check_size()?;
     let (mut watch, mut policy_watch) = (Watch::default(), Watch::default());
     let follows_command = !command.is_empty();
-    let policies = policies::load(&config.policies, follows_command, &mut |it| policy_watch.add(it));
+    let policies =
+        policies::load(&config.policies, follows_command, &mut |it| policy_watch.add(it));
     if !policies.report() {
         return Err(Error::Policies(policies.errors().count()));
     }
@@ -185,7 +190,11 @@ fn start_policies(
         instance.policy_problem.iter().for_each(|problem| log::warn!("{problem}"));
         return Ok(None);
     }
-    let preparer = instance.new_enforcer(config.degrade).map(|it| instance.enforcer.insert(it))?.preparer.clone();
+    let preparer = instance
+        .new_enforcer(config.degrade)
+        .map(|it| instance.enforcer.insert(it))?
+        .preparer
+        .clone();
     if follows_command {
         preparer.warn_of_strangers(&loaded);
     }

@@ -14,7 +14,11 @@ use crate::policy::{self, Loaded};
 use crate::remarks::Remark;
 use crate::sensor::{Backlog, Error};
 
-pub fn load(options: &policy::Options, follows_command: bool, before_reading: &mut dyn FnMut(&Path)) -> Loaded {
+pub fn load(
+    options: &policy::Options,
+    follows_command: bool,
+    before_reading: &mut dyn FnMut(&Path),
+) -> Loaded {
     let mut loaded = policy::load_visiting(options, before_reading);
     enforcer::check_selectors(&mut loaded, follows_command);
     loaded
@@ -52,8 +56,9 @@ impl Listener for Stream {
     }
 
     fn take_over(&mut self, backlog: Backlog) {
-        let (produced, lost) =
-            backlog.drain(|record| { self.enricher.accept(record, &mut |event| self.router.route(event)); });
+        let (produced, lost) = backlog.drain(|record| {
+            self.enricher.accept(record, &mut |event| self.router.route(event));
+        });
         let inherited = &mut self.router.violations.inherited;
         *inherited = (inherited.0 + produced, inherited.1 + lost);
     }
@@ -74,7 +79,8 @@ impl Instance {
     /// On failure, the earlier ones stay.
     pub fn switch_policies(&mut self, prepared: Prepared) -> Result<(), enforcer::Error> {
         let Some(enforcer) = &mut self.enforcer else { return Ok(()) };
-        let switched = enforcer.switch_to(prepared, &self.sensor, &self.containers, &mut self.stream);
+        let switched =
+            enforcer.switch_to(prepared, &self.sensor, &self.containers, &mut self.stream);
         super::memory::return_freed();
         enforcer.shortfalls.iter().filter(|_| switched.is_ok()).for_each(|it| log::warn!("{it}"));
         let is_loaded = |name: &String| enforcer.summary.policies.iter().any(|it| it.name == *name);
@@ -94,7 +100,8 @@ impl Instance {
     pub fn policy_doubts(&self) -> Result<Vec<Problem>, Error> {
         let Some(enforcer) = &self.enforcer else { return Ok(Vec::new()) };
         let crowded = (self.sensor.tally()?.crowded > 0).then(|| Problem {
-            cause: "more policies have selected one workload than fit, so it wasn't held to all".into(),
+            cause: "more policies have selected one workload than fit, so it wasn't held to all"
+                .into(),
             fix: "merge some of them, and restart".into(),
         });
         Ok(enforcer.doubts().into_iter().chain(crowded).collect())

@@ -61,7 +61,10 @@ impl Source for rules::Options {
 pub type Outcome<T> = Result<T, Problem>;
 
 /// Returns the outcomes. One that is the same as the last is left out, unless SIGHUP asked.
-pub fn start<S: Source>(source: S, first: (String, Watch)) -> io::Result<mpsc::Receiver<Outcome<S::Ready>>> {
+pub fn start<S: Source>(
+    source: S,
+    first: (String, Watch),
+) -> io::Result<mpsc::Receiver<Outcome<S::Ready>>> {
     let mut hangups = signal(SignalKind::hangup())?;
     let (sender, outcomes) = mpsc::channel(1);
     let (source, (digest, mut watch)) = (Arc::new(source), first);
@@ -83,7 +86,11 @@ pub fn start<S: Source>(source: S, first: (String, Watch)) -> io::Result<mpsc::R
                 let mut watch = Watch::default();
                 let reading = source.read(&mut |path| watch.add(path));
                 let has_errors = reading.remarks.iter().any(|it| it.is_error);
-                let state = if has_errors { Err(reading.remarks.clone()) } else { Ok(reading.digest.clone()) };
+                let state = if has_errors {
+                    Err(reading.remarks.clone())
+                } else {
+                    Ok(reading.digest.clone())
+                };
                 let news = (known.as_ref() != Some(&state)).then(|| outcome(&*source, reading));
                 (watch, state, news)
             };
@@ -101,7 +108,10 @@ pub fn start<S: Source>(source: S, first: (String, Watch)) -> io::Result<mpsc::R
     Ok(outcomes)
 }
 
-fn outcome<S: Source>(source: &S, Reading { content, mut remarks, .. }: Reading<S::Read>) -> Outcome<S::Ready> {
+fn outcome<S: Source>(
+    source: &S,
+    Reading { content, mut remarks, .. }: Reading<S::Read>,
+) -> Outcome<S::Ready> {
     remarks.iter().for_each(Remark::log);
     remarks.retain(|remark| remark.is_error);
     let (first, errors) = match remarks.first() {

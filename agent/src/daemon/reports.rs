@@ -72,7 +72,9 @@ impl Instance {
                 allowlisted,
             }
         };
-        let unreported = Kind::ALL.iter().filter(|&&kind| !router.reported.contains(kind) && kind != Kind::Violation);
+        let unreported = Kind::ALL
+            .iter()
+            .filter(|&&kind| !router.reported.contains(kind) && kind != Kind::Violation);
         let lost =
             unreported.map(|&kind| (kind.name().into(), accounts[kind as usize].drops.total()));
         Ok(Status {

@@ -26,7 +26,8 @@ impl Violations {
         let Some(violation) = event.violation() else { return };
         self.delivered += 1;
         self.unresolved += u64::from(violation.is_unresolved);
-        self.by_policy.entry(violation.policy.clone()).or_default()[usize::from(!violation.is_denied)] += 1;
+        self.by_policy.entry(violation.policy.clone()).or_default()
+            [usize::from(!violation.is_denied)] += 1;
         let rule = Arc::new(violation.rule_info());
         let alert = Alert { rule, count: 1, is_repeat: false, measured: None, response: None };
         if !violation.is_modelled() {
@@ -35,7 +36,8 @@ impl Violations {
         // A model needs all that one call asked for, such as both reading and writing.
         for &question in Question::ALL.iter().filter(|it| violation.unlisted & it.bit() != 0) {
             let part = Violation { question, ..violation.clone() };
-            let event = Event { detail: Detail::Violation(Box::new(part.clone())), ..event.clone() };
+            let event =
+                Event { detail: Detail::Violation(Box::new(part.clone())), ..event.clone() };
             detector.raise_own(alert.clone(), part, &event, outputs);
         }
     }

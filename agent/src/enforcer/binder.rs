@@ -43,12 +43,16 @@ impl Selectors {
         let mut policies: Vec<u16> = fixed(number).collect();
         if let Some(workload) = workload {
             policies.extend(fixed(ANY_CONTAINER).filter(|_| !is_named_after_id));
-            policies.extend(self.matches.iter().filter(|(_, it)| it.matches(workload)).map(|it| it.0));
+            policies
+                .extend(self.matches.iter().filter(|(_, it)| it.matches(workload)).map(|it| it.0));
         }
         let written = self.maps.bind(number, bound(&policies)).and_then(|()| self.maps.publish());
         written.map_err(|error| error.to_string())?;
         if policies.len() > MAX_PER_WORKLOAD {
-            return Err(format!("{} policies select it, and only {MAX_PER_WORKLOAD} fit", policies.len()));
+            return Err(format!(
+                "{} policies select it, and only {MAX_PER_WORKLOAD} fit",
+                policies.len()
+            ));
         }
         Ok(())
     }
@@ -62,7 +66,10 @@ impl Binder {
 
     /// The containers follow when the catalog tells of them again.
     pub fn add(&self, generation: u64, mut selectors: Selectors) -> Result<(), sensor::Error> {
-        selectors.fixed.iter().try_for_each(|(&key, policies)| selectors.maps.bind(key, bound(policies)))?;
+        selectors
+            .fixed
+            .iter()
+            .try_for_each(|(&key, policies)| selectors.maps.bind(key, bound(policies)))?;
         let mut state = self.state();
         for (key, workload) in &state.workloads {
             // The catalog reports a failure when it repeats this.
@@ -78,14 +85,17 @@ impl Binder {
 
     pub fn bind(&self, generation: u64, key: u64, policies: &[u16]) -> Result<(), sensor::Error> {
         let mut state = self.state();
-        let Some(Selectors { maps, .. }) = state.generations.get_mut(&generation) else { return Ok(()) };
+        let Some(Selectors { maps, .. }) = state.generations.get_mut(&generation) else {
+            return Ok(());
+        };
         maps.bind(key, bound(policies)).and_then(|()| maps.publish())
     }
 
     /// Containers that a label selector may be missing.
     pub fn unlabelled(&self) -> usize {
         let state = self.state();
-        let needs_labels = state.generations.values().flat_map(|it| &it.matches).any(|it| it.1.needs_labels());
+        let needs_labels =
+            state.generations.values().flat_map(|it| &it.matches).any(|it| it.1.needs_labels());
         let pods = state.workloads.values().filter_map(|workload| workload.pod.as_ref());
         pods.filter(|pod| needs_labels && pod.labels.is_none()).count()
     }
@@ -95,7 +105,8 @@ impl Subscriber for Binder {
     fn set(&self, workload: &Arc<Workload>) -> Result<(), String> {
         let mut state = self.state();
         state.workloads.insert(workload.key.clone(), workload.clone());
-        let results = state.generations.values_mut().map(|it| it.bind(&workload.key, Some(workload)));
+        let results =
+            state.generations.values_mut().map(|it| it.bind(&workload.key, Some(workload)));
         results.collect::<Vec<_>>().into_iter().collect()
     }
 

@@ -23,10 +23,10 @@ use crate::clock::{self, SECOND_NS};
 use crate::containers::{self, Catalog};
 use crate::control::status::{PolicyStatus, Problem};
 use crate::event::{Detail, Event};
+use crate::policy::Loaded;
 use crate::policy::compile::{self, Circumstances, Compiled};
 use crate::policy::model::{Action, Mode, Policy};
 use crate::policy::selector::Selector;
-use crate::policy::Loaded;
 use crate::remarks::Remark;
 use crate::sensor::{self, Backlog, HookState, Refusal, Sensor, host};
 
@@ -53,13 +53,19 @@ pub enum Error {
 impl From<&Error> for Problem {
     fn from(error: &Error) -> Self {
         let fix = match error {
-            Error::NoLsm { refusal, .. } => format!("{}, or pass --degrade to only audit", refusal.fix()),
+            Error::NoLsm { refusal, .. } => {
+                format!("{}, or pass --degrade to only audit", refusal.fix())
+            }
             Error::Hook { refusal, .. } => format!("{}, {OR_DEGRADE}", refusal.fix()),
             Error::Pins(error @ pins::Error::Held(_)) => error.fix(),
             Error::Pins(error) => format!("{}, {OR_DEGRADE}", error.fix()),
-            Error::Unproved(_) => "check that the agent may open sockets and write to its state folder".into(),
+            Error::Unproved(_) => {
+                "check that the agent may open sockets and write to its state folder".into()
+            }
             Error::Sensor(error) => error.fix(),
-            Error::Containers(_) => "check that no --runtime-root is on a stalled filesystem".into(),
+            Error::Containers(_) => {
+                "check that no --runtime-root is on a stalled filesystem".into()
+            }
         };
         Self { cause: error.to_string(), fix }
     }
@@ -102,8 +108,13 @@ fn denies(policy: &Policy) -> bool {
 
 /// `select: command` means nothing without one.
 pub fn check_selectors(loaded: &mut Loaded, follows_command: bool) {
-    for policy in loaded.policies.iter().filter(|it| !follows_command && it.select == Selector::Command) {
-        let text = format!("policy {} selects the command, and there is none; add `-- COMMAND`, or select a workload", policy.name);
+    for policy in
+        loaded.policies.iter().filter(|it| !follows_command && it.select == Selector::Command)
+    {
+        let text = format!(
+            "policy {} selects the command, and there is none; add `-- COMMAND`, or select a workload",
+            policy.name
+        );
         loaded.remarks.push(Remark { place: policy.place.clone(), is_error: true, text });
     }
 }
@@ -119,7 +130,9 @@ impl Preparer {
         let status = |policy: &Policy| PolicyStatus {
             name: policy.name.clone(),
             mode: policy.mode.name().into(),
-            action: if denies(policy) && !self.only_audits { Action::Deny } else { Action::Audit }.name().into(),
+            action: if denies(policy) && !self.only_audits { Action::Deny } else { Action::Audit }
+                .name()
+                .into(),
             rules: policy.rules.len() + policy.allowed.len(),
             denied: 0,
             audited: 0,
@@ -134,7 +147,9 @@ impl Preparer {
 
     /// Warns of the policies that don't reach a command which stays in the agent's cgroup.
     pub fn warn_of_strangers(&self, loaded: &Loaded) {
-        for policy in loaded.policies.iter().filter(|it| !compile::selects(&it.select, &self.own_cgroup)) {
+        for policy in
+            loaded.policies.iter().filter(|it| !compile::selects(&it.select, &self.own_cgroup))
+        {
             log::warn!(
                 "policy {} doesn't select the command where it starts; use `select: command` to hold all of it",
                 policy.name
@@ -182,7 +197,9 @@ pub fn leftovers(state_dir: &Path) -> Option<Problem> {
 }
 
 fn own_identity(own_exec: Option<&Event>) -> Option<Enforcement> {
-    let (Detail::Exec(exec), binary) = (&own_exec?.detail, env::current_exe().ok()?) else { return None };
+    let (Detail::Exec(exec), binary) = (&own_exec?.detail, env::current_exe().ok()?) else {
+        return None;
+    };
     let (mut name, given) = ([0; 16], binary.file_name()?.as_encoded_bytes());
     name.iter_mut().zip(given).for_each(|(own, given)| *own = *given);
     Some(Enforcement {
@@ -227,10 +244,14 @@ impl Enforcer {
 
     /// What may keep a policy from holding, beyond the shortfalls that were accepted.
     pub fn doubts(&self) -> Vec<Problem> {
-        let unpinned = self.pinned.as_ref().filter(|folder| !folder.exists()).map(|folder| Problem {
-            cause: format!("{} is gone, so the policies would end with the agent", folder.display()),
-            fix: "send SIGHUP to pin them again".into(),
-        });
+        let unpinned =
+            self.pinned.as_ref().filter(|folder| !folder.exists()).map(|folder| Problem {
+                cause: format!(
+                    "{} is gone, so the policies would end with the agent",
+                    folder.display()
+                ),
+                fix: "send SIGHUP to pin them again".into(),
+            });
         let unlabelled = Some(self.binder.unlabelled()).filter(|&count| count > 0).map(|count| Problem {
             cause: format!("the pod labels of {count} of the containers are unknown, so no label selects them"),
             fix: "name a source with --cri-socket, --kubelet-url or --pod-info".into(),
@@ -271,10 +292,14 @@ impl Enforcer {
         let mut shortfalls = Vec::new();
         match (summary.denier.clone(), sensor.lsm.clone()) {
             (Some(_), _) if self.is_switched_off => shortfalls.push(Problem {
-                cause: format!("policies only audit, since the kernel was booted with {BOOT_SWITCH}"),
+                cause: format!(
+                    "policies only audit, since the kernel was booted with {BOOT_SWITCH}"
+                ),
                 fix: "boot without it".into(),
             }),
-            (Some(policy), Err(refusal)) => self.tolerate(Error::NoLsm { policy, refusal }, &mut shortfalls)?,
+            (Some(policy), Err(refusal)) => {
+                self.tolerate(Error::NoLsm { policy, refusal }, &mut shortfalls)?
+            }
             _ => {}
         }
         let denies = summary.denier.is_some() && !self.preparer.only_audits;
@@ -290,12 +315,19 @@ impl Enforcer {
             hooks = self.attach(generation, compiled, sensor, containers, listener)?;
         }
         for state in &hooks {
-            if let Some((_, refusal)) = state.refusals.first().filter(|_| denies || state.attached.is_none()) {
-                self.tolerate(Error::Hook { hook: state.hook.name(), refusal: refusal.clone() }, &mut shortfalls)?;
+            if let Some((_, refusal)) =
+                state.refusals.first().filter(|_| denies || state.attached.is_none())
+            {
+                self.tolerate(
+                    Error::Hook { hook: state.hook.name(), refusal: refusal.clone() },
+                    &mut shortfalls,
+                )?;
             }
         }
         let mut pinned = None;
-        if let Some(((pins, [ring, tally]), passes)) = pins.zip(sensor.legacy()).zip(self.passes.as_ref()) {
+        if let Some(((pins, [ring, tally]), passes)) =
+            pins.zip(sensor.legacy()).zip(self.passes.as_ref())
+        {
             match pins.pin(generation, &mut hooks, [ring, tally, passes.as_fd()]) {
                 Ok(folder) => pinned = Some(folder),
                 Err(error) => self.tolerate(error.into(), &mut shortfalls)?,
@@ -321,19 +353,24 @@ impl Enforcer {
         containers: &Catalog,
         listener: &mut dyn Listener,
     ) -> Result<Vec<HookState>, Error> {
-        let settings = Enforcement { generation, asked: asked | Question::Socket.bit(), ..self.identity };
-        let (mut unattached, maps) = sensor.new_generation(settings, &table, self.passes.as_ref().map(AsFd::as_fd))?;
+        let settings =
+            Enforcement { generation, asked: asked | Question::Socket.bit(), ..self.identity };
+        let (mut unattached, maps) =
+            sensor.new_generation(settings, &table, self.passes.as_ref().map(AsFd::as_fd))?;
         let needs_labels = matches.iter().any(|(_, it)| it.needs_labels());
         let follows_runtimes = !matches.is_empty() || bindings.contains_key(&ANY_CONTAINER);
         self.binder.add(generation, Selectors { maps, fixed: bindings, matches })?;
         if follows_runtimes {
             containers.subscribe(self.binder.clone(), needs_labels)?;
         }
-        let mut hooks = unattached.attach(settings.asked, &sensor.lsm, &mut || listener.catch_up())?;
+        let mut hooks =
+            unattached.attach(settings.asked, &sensor.lsm, &mut || listener.catch_up())?;
         self.passes = Some(unattached.passes);
 
         // A refused hook is told by its name.
-        if hooks.iter().all(|state| state.refusals.is_empty() || (sensor.lsm.is_err() && state.attached.is_some())) {
+        if hooks.iter().all(|state| {
+            state.refusals.is_empty() || (sensor.lsm.is_err() && state.attached.is_some())
+        }) {
             let own_cgroup = PathKey::of(&self.preparer.own_cgroup).exactly();
             self.binder.bind(generation, own_cgroup, &[SELF_TEST_POLICY])?;
             let before = listener.own_violations();
@@ -344,7 +381,9 @@ impl Enforcer {
                 return Err(Error::Unproved("deny"));
             }
             // A flood may push the reports out of the ring, and then it is counted.
-            if listener.own_violations() < before + denials.len() as u64 && sensor.tally()?.lost == 0 {
+            if listener.own_violations() < before + denials.len() as u64
+                && sensor.tally()?.lost == 0
+            {
                 return Err(Error::Unproved("report"));
             }
         }
@@ -355,8 +394,10 @@ impl Enforcer {
     /// Removes the generations before this one, and reads what an earlier run's have reported.
     fn retire_pinned(&self, is_first: bool, listener: &mut dyn Listener) {
         let Some(pins) = &self.pins else { return };
-        let backlogs = if is_first { pins.backlogs_except(self.pinned.as_deref()) } else { Vec::new() };
-        if let Err(error) = pins.remove_except(self.pinned.as_deref(), &mut || listener.catch_up()) {
+        let backlogs =
+            if is_first { pins.backlogs_except(self.pinned.as_deref()) } else { Vec::new() };
+        if let Err(error) = pins.remove_except(self.pinned.as_deref(), &mut || listener.catch_up())
+        {
             log::warn!("earlier policies may still be in force: {error}; {}", error.fix());
         }
         backlogs.into_iter().for_each(|backlog| listener.take_over(backlog));

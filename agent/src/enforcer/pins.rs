@@ -54,7 +54,9 @@ fn at(path: &Path) -> impl FnOnce(io::Error) -> Error {
 fn entries(folder: &Path) -> Result<Vec<PathBuf>, Error> {
     match fs::read_dir(folder) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-        listing => listing.and_then(|it| it.map(|entry| Ok(entry?.path())).collect()).map_err(at(folder)),
+        listing => {
+            listing.and_then(|it| it.map(|entry| Ok(entry?.path())).collect()).map_err(at(folder))
+        }
     }
 }
 
@@ -70,12 +72,23 @@ impl Pins {
     pub fn of(state_dir: &Path) -> Self {
         // The state folder may be gone by the time of an unload.
         let path = std::path::absolute(state_dir).unwrap_or_else(|_| state_dir.into());
-        let resolve = |start: &Path| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?));
-        let path: PathBuf = path.ancestors().find_map(resolve).unwrap_or_else(|| path.clone()).components().collect();
+        let resolve =
+            |start: &Path| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?));
+        let path: PathBuf = path
+            .ancestors()
+            .find_map(resolve)
+            .unwrap_or_else(|| path.clone())
+            .components()
+            .collect();
         // bpffs allows no dots in a name.
         let bytes = path.as_os_str().as_bytes();
-        let readable = bytes.iter().skip(1).take(64).map(|&it| if it.is_ascii_alphanumeric() { it.into() } else { '-' });
-        let name = format!("{}-{:.8}", String::from_iter(readable), hexadecimal(&Sha256::digest(bytes)));
+        let readable = bytes
+            .iter()
+            .skip(1)
+            .take(64)
+            .map(|&it| if it.is_ascii_alphanumeric() { it.into() } else { '-' });
+        let name =
+            format!("{}-{:.8}", String::from_iter(readable), hexadecimal(&Sha256::digest(bytes)));
         Self(Path::new(BPFFS).join("agent").join(name))
     }
 
@@ -87,11 +100,24 @@ impl Pins {
     pub fn make_room(&self, sees_host_processes: bool) -> Result<(), Error> {
         if !rustix::fs::statfs(BPFFS).is_ok_and(|it| it.f_type as u32 == BPFFS_MAGIC) {
             let namespace = |process: &str| fs::read_link(format!("/proc/{process}/ns/mnt")).ok();
-            if !sees_host_processes || namespace("self").is_none() || namespace("self") != namespace("1") {
-                return Err(Error::NoBpffs("the agent is outside the host's mount namespace".into()));
+            if !sees_host_processes
+                || namespace("self").is_none()
+                || namespace("self") != namespace("1")
+            {
+                return Err(Error::NoBpffs(
+                    "the agent is outside the host's mount namespace".into(),
+                ));
             }
-            mount("bpf", BPFFS, "bpf", MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC, c"mode=700")
-                .map_err(|error| Error::NoBpffs(format!("mounting one failed: {}", reason(&error.into()))))?;
+            mount(
+                "bpf",
+                BPFFS,
+                "bpf",
+                MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC,
+                c"mode=700",
+            )
+            .map_err(|error| {
+                Error::NoBpffs(format!("mounting one failed: {}", reason(&error.into())))
+            })?;
         }
         state_dir::create(&self.0).map_err(at(&self.0))
     }
@@ -106,24 +132,35 @@ impl Pins {
     }
 
     pub fn passes(&self) -> Option<OwnedFd> {
-        let open = |folder: PathBuf| MapData::from_pin(folder.join(MAPS[2])).ok()?.fd().as_fd().try_clone_to_owned().ok();
+        let open = |folder: PathBuf| {
+            MapData::from_pin(folder.join(MAPS[2])).ok()?.fd().as_fd().try_clone_to_owned().ok()
+        };
         self.readable().find_map(open)
     }
 
     pub fn backlogs_except(&self, own: Option<&Path>) -> Vec<Backlog> {
-        let open = |folder: PathBuf| Backlog::open(&folder.join(MAPS[0]), &folder.join(MAPS[1])).ok();
-        let mut backlogs: Vec<Backlog> = self.readable().filter(|it| Some(&**it) != own).filter_map(open).collect();
+        let open =
+            |folder: PathBuf| Backlog::open(&folder.join(MAPS[0]), &folder.join(MAPS[1])).ok();
+        let mut backlogs: Vec<Backlog> =
+            self.readable().filter(|it| Some(&**it) != own).filter_map(open).collect();
         backlogs.sort_by_key(|it| it.id);
         backlogs.dedup_by_key(|it| it.id);
         backlogs
     }
 
     /// Returns the generation's folder. If it fails, nothing of it stays pinned.
-    pub fn pin(&self, generation: u64, hooks: &mut [HookState], maps: [BorrowedFd; 3]) -> Result<PathBuf, Error> {
+    pub fn pin(
+        &self,
+        generation: u64,
+        hooks: &mut [HookState],
+        maps: [BorrowedFd; 3],
+    ) -> Result<PathBuf, Error> {
         let folder = self.0.join(format!("{VERSION_PREFIX}{generation}"));
         let mut pin_all = || {
             state_dir::create(&folder)?;
-            MAPS.iter().zip(maps).try_for_each(|(name, map)| syscall::pin(map, &folder.join(name)))?;
+            MAPS.iter()
+                .zip(maps)
+                .try_for_each(|(name, map)| syscall::pin(map, &folder.join(name)))?;
             hooks.iter_mut().try_for_each(|state| state.pin(&folder.join(state.hook.name())))
         };
         if let Err(source) = pin_all() {
@@ -136,11 +173,17 @@ impl Pins {
 
     /// Removes every generation but `kept`, and waits until its programs have stopped. Returns how
     /// many hooks they had.
-    pub fn remove_except(&self, kept: Option<&Path>, meanwhile: &mut dyn FnMut()) -> Result<usize, Error> {
+    pub fn remove_except(
+        &self,
+        kept: Option<&Path>,
+        meanwhile: &mut dyn FnMut(),
+    ) -> Result<usize, Error> {
         let mut programs = Vec::new();
         for folder in self.generations()?.iter().filter(|&folder| Some(&**folder) != kept) {
             let links = entries(folder)?.into_iter().filter(|it| name_starts_with(it, LINK_PREFIX));
-            let program_of = |path| Some(FdLink::from(PinnedLink::from_pin(path).ok()?).info().ok()?.program_id());
+            let program_of = |path| {
+                Some(FdLink::from(PinnedLink::from_pin(path).ok()?).info().ok()?.program_id())
+            };
             programs.extend(links.filter_map(program_of));
             fs::remove_dir_all(folder).map_err(at(folder))?;
         }
@@ -174,6 +217,9 @@ mod tests {
         assert_eq!([of("a.b"), of("link/a.b/")], [before.clone(), before.clone()]);
         assert_ne!(before, of("a-b"));
         assert!(!before.to_string_lossy().contains('.'));
-        assert_eq!(Pins::of(Path::new("/no/such")).0.parent(), Some(Path::new("/sys/fs/bpf/agent")));
+        assert_eq!(
+            Pins::of(Path::new("/no/such")).0.parent(),
+            Some(Path::new("/sys/fs/bpf/agent"))
+        );
     }
 }

@@ -15,9 +15,20 @@ const ODD_TYPE: u8 = 9;
 const FILE_NAME: &str = "denied-by-the-agents-self-test";
 
 pub fn policy() -> Policy {
-    let socket = Target::Socket { families: vec![libc::AF_UNIX as u8], types: vec![ODD_TYPE], protocols: Vec::new() };
-    let file = format!("/*/**/{FILE_NAME}").parse().map(|path| Target::File { path, access: vec![Access::Read] });
-    let rule = |target| Rule { name: "canary".into(), action: Action::Deny, executables: Vec::new(), target };
+    let socket = Target::Socket {
+        families: vec![libc::AF_UNIX as u8],
+        types: vec![ODD_TYPE],
+        protocols: Vec::new(),
+    };
+    let file = format!("/*/**/{FILE_NAME}")
+        .parse()
+        .map(|path| Target::File { path, access: vec![Access::Read] });
+    let rule = |target| Rule {
+        name: "canary".into(),
+        action: Action::Deny,
+        executables: Vec::new(),
+        target,
+    };
     Policy {
         name: "self-test".into(),
         place: Place { file: "builtin".into(), line: 0 },
@@ -39,5 +50,8 @@ pub fn offend(folder: Option<&Path>) -> Vec<bool> {
         let _ = fs::remove_file(&path);
         opened.err().and_then(|error| error.raw_os_error()) == Some(libc::EPERM)
     };
-    [made.err() == Some(Errno::PERM)].into_iter().chain(folder.map(|it| open(it.join(FILE_NAME)))).collect()
+    [made.err() == Some(Errno::PERM)]
+        .into_iter()
+        .chain(folder.map(|it| open(it.join(FILE_NAME))))
+        .collect()
 }

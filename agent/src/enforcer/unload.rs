@@ -10,7 +10,9 @@ use crate::diagnostics::counted;
 pub enum Error {
     #[error("{}; {}", .0, .0.fix())]
     Pins(#[from] pins::Error),
-    #[error("the agent (pid {0}) is still running; stop it first, or take its policies out of their folder")]
+    #[error(
+        "the agent (pid {0}) is still running; stop it first, or take its policies out of their folder"
+    )]
     Running(String),
 }
 
@@ -25,10 +27,18 @@ pub fn run(state_dir: Option<&Path>) -> Result<String, Error> {
         Some(state_dir) => vec![Pins::of(state_dir)],
         None => Pins::of_every_instance()?,
     };
-    let hooks = chosen.iter().map(|pins| pins.remove_except(None, &mut || {})).sum::<Result<usize, _>>()?;
+    let hooks =
+        chosen.iter().map(|pins| pins.remove_except(None, &mut || {})).sum::<Result<usize, _>>()?;
     let others = Pins::of_every_instance()?.len();
     if others > 0 {
-        log::warn!("{} left, with another --state-dir; `agent unload --all` removes every one", counted(others, "instance"));
+        log::warn!(
+            "{} left, with another --state-dir; `agent unload --all` removes every one",
+            counted(others, "instance")
+        );
     }
-    Ok(if hooks == 0 { "nothing was pinned\n".into() } else { format!("unloaded {}\n", counted(hooks, "hook")) })
+    Ok(if hooks == 0 {
+        "nothing was pinned\n".into()
+    } else {
+        format!("unloaded {}\n", counted(hooks, "hook"))
+    })
 }

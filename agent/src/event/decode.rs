@@ -1,13 +1,15 @@
 //! Turns ring bytes into records, checking every length.
 
 use agent_common::hooks::Hook;
-use agent_common::questions::Question;
 use agent_common::kind::Kind;
 use agent_common::payloads::{self as payload, AF_UNIX, FileCall, Returned, SocketEnds};
+use agent_common::questions::Question;
 use agent_common::records::{self as raw, Head, Header, Origin, ProcessKey, TRUNCATED};
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::{Args, Detail, Ends, ExecContext, Outcome, Program, Stream, Text, Violation, dns, until_nul};
+use super::{
+    Args, Detail, Ends, ExecContext, Outcome, Program, Stream, Text, Violation, dns, until_nul,
+};
 
 /// The environment variables that an exec event shows.
 const VARIABLES: [&[u8]; 2] = [b"SSH_CONNECTION=", b"LD_PRELOAD="];
@@ -281,8 +283,13 @@ fn violation(reader: &mut Reader) -> Option<Payload> {
         old_path: path_if(payload::violation::HAS_OLD_PATH)?,
         target_pid: record.target_pid,
     };
-    let outcome = if violation.is_denied { Outcome::Failure(libc::EPERM) } else { Outcome::Unknown };
-    Some(Payload { outcome, ends: violation.ends(), detail: Detail::Violation(Box::new(violation)) })
+    let outcome =
+        if violation.is_denied { Outcome::Failure(libc::EPERM) } else { Outcome::Unknown };
+    Some(Payload {
+        outcome,
+        ends: violation.ends(),
+        detail: Detail::Violation(Box::new(violation)),
+    })
 }
 
 fn exec(reader: &mut Reader) -> Option<Record> {

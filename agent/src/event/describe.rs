@@ -83,11 +83,16 @@ impl Line<'_> {
         violation.feature().map(|name| self.say(name));
         violation.capability().map(|name| self.say(name));
         violation.mount().map(|(operation, _)| self.say(operation.spec()));
-        violation.socket().map(|[family, kind, protocol]| self.say(format_args!("family {family} type {kind} protocol {protocol}")));
+        violation.socket().map(|[family, kind, protocol]| {
+            self.say(format_args!("family {family} type {kind} protocol {protocol}"))
+        });
         if violation.target_pid != 0 {
             self.say("pid").say(violation.target_pid);
         }
-        violation.text_of(Question::UnixName).or(violation.text_of(Question::Mount)).map(|text| self.path(text));
+        violation
+            .text_of(Question::UnixName)
+            .or(violation.text_of(Question::Mount))
+            .map(|text| self.path(text));
         violation.old_path.as_ref().map(|old| self.path(old).say("->"));
         violation.path.iter().fold(self, Self::path)
     }

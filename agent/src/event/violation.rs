@@ -67,7 +67,10 @@ impl Violation {
 
     /// ECS's `event.category` and `event.type`.
     pub fn classes(&self) -> (&'static [&'static str], &'static [&'static str]) {
-        (names::classes(self.operation().1).0, if self.is_denied { &["denied"] } else { &["allowed"] })
+        (
+            names::classes(self.operation().1).0,
+            if self.is_denied { &["denied"] } else { &["allowed"] },
+        )
     }
 
     /// It is a line of a model, rather than a breach.
@@ -98,14 +101,19 @@ impl Violation {
     }
 
     pub fn ends(&self) -> Option<Ends> {
-        let (transport, address) = self.key_of(Question::Connect).or(self.key_of(Question::Bind))?.as_address()?;
+        let (transport, address) =
+            self.key_of(Question::Connect).or(self.key_of(Question::Bind))?.as_address()?;
         let protocol = match transport {
             Transport::Tcp => libc::IPPROTO_TCP,
             Transport::Udp => libc::IPPROTO_UDP,
             Transport::Other => libc::IPPROTO_RAW,
         };
         let end = |question| self.key_of(question).map(|_| address);
-        Some(Ends { protocol: protocol as u32, source: end(Question::Bind), destination: end(Question::Connect) })
+        Some(Ends {
+            protocol: protocol as u32,
+            source: end(Question::Bind),
+            destination: end(Question::Connect),
+        })
     }
 
     /// As its server bound it. An abstract name starts with `@`.

@@ -230,7 +230,13 @@ impl<S: Subject> Detector<S> {
     }
 
     /// Raises an alert that is of no Sigma rule. Its repeats must agree in `object` too.
-    pub fn raise_own(&mut self, alert: Alert, object: impl Hash, subject: &S, outlet: &mut impl Outlet<S>) {
+    pub fn raise_own(
+        &mut self,
+        alert: Alert,
+        object: impl Hash,
+        subject: &S,
+        outlet: &mut impl Outlet<S>,
+    ) {
         self.advance(subject.time_ns(), outlet);
         self.raise(alert, &[], object, subject, outlet);
         self.note_due();

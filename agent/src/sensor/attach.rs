@@ -116,7 +116,10 @@ pub fn all(
             (Role::Tracking, Some(refusal)) => {
                 return Err(Error::Tracking { hook: hook.name(), refusal: refusal.clone() });
             }
-            (Role::SourceIfPresent | Role::DetailIfPresent | Role::EnforcingIfPresent(_), Some(Refusal::NoSuchPlace(_))) => {}
+            (
+                Role::SourceIfPresent | Role::DetailIfPresent | Role::EnforcingIfPresent(_),
+                Some(Refusal::NoSuchPlace(_)),
+            ) => {}
             _ => hooks.push(state),
         }
     }
@@ -179,11 +182,15 @@ fn attach_program(
         }};
     }
     let link: Box<dyn Any> = match mechanism {
-        Mechanism::Tracepoint => Box::new(FdLink::from(link!(BtfTracePoint, load(target, btf), attach()))),
+        Mechanism::Tracepoint => {
+            Box::new(FdLink::from(link!(BtfTracePoint, load(target, btf), attach())))
+        }
         Mechanism::Lsm => Box::new(FdLink::from(link!(Lsm, load(target, btf), attach()))),
         Mechanism::Fentry => Box::new(link!(FEntry, load(target, btf), attach())),
         Mechanism::Fexit => Box::new(link!(FExit, load(target, btf), attach())),
-        Mechanism::Kprobe | Mechanism::Kretprobe => Box::new(link!(KProbe, load(), attach(target, 0))),
+        Mechanism::Kprobe | Mechanism::Kretprobe => {
+            Box::new(link!(KProbe, load(), attach(target, 0)))
+        }
     };
     Ok(Attachment { mechanism, target, program: descriptor(ebpf, name)?, link })
 }

@@ -64,7 +64,9 @@ impl Sensor {
     /// descriptor, and aya shares maps only through bpffs, which may not be mounted.
     pub(super) fn lend_maps(&self, ebpf: &Ebpf) -> Result<(), Refusal> {
         // The settings are each copy's own, and the debug log has been handed over.
-        let is_own = |name: &str| name.starts_with(".rodata") || name == "AYA_LOGS" || is_of_generation(name);
+        let is_own = |name: &str| {
+            name.starts_with(".rodata") || name == "AYA_LOGS" || is_of_generation(name)
+        };
         for (name, _) in ebpf.maps().filter(|(name, _)| !is_own(name)) {
             let running = if name == "EVENTS" {
                 Some(self.ring.as_fd())

@@ -84,7 +84,8 @@ impl Sensor {
         settings.offset_mask = (size as u64 - 1) * 4;
         let (layout, btf) = read_btf()?;
         let prepare = || {
-            let ebpf = create_maps(&layout, &self.request, &[], STAND_IN_RING_BYTES, Some(&settings))?;
+            let ebpf =
+                create_maps(&layout, &self.request, &[], STAND_IN_RING_BYTES, Some(&settings))?;
             self.lend_maps(&ebpf)?;
             let failed = |error| Refusal::from_call("bpf(2)", &error);
             let table = syscall::constant_map("POLICY_TABLE", words.as_bytes()).map_err(failed)?;
@@ -93,10 +94,15 @@ impl Sensor {
             let passes = passes.or(own_passes).map(|it| it.try_clone_to_owned()).transpose();
             let passes = passes.map_err(failed)?;
             redirect(&ebpf, "POLICY_PASSES", passes.as_ref().map(AsFd::as_fd))?;
-            passes.map(|passes| (ebpf, passes)).ok_or_else(|| Refusal::Other("no map of passes".into()))
+            passes
+                .map(|passes| (ebpf, passes))
+                .ok_or_else(|| Refusal::Other("no map of passes".into()))
         };
         let (ebpf, passes) = prepare().map_err(Error::Maps)?;
-        let maps = BindingMaps { bindings: take(&ebpf, "POLICY_BINDINGS")?, epoch: take(&ebpf, "POLICY_EPOCH")? };
+        let maps = BindingMaps {
+            bindings: take(&ebpf, "POLICY_BINDINGS")?,
+            epoch: take(&ebpf, "POLICY_EPOCH")?,
+        };
         Ok((Unattached { ebpf, layout, btf, passes }, maps))
     }
 
@@ -106,13 +112,20 @@ impl Sensor {
     }
 
     pub fn tally(&self) -> Result<Tally, Error> {
-        let read = || Array::<_, Plain<Tally>>::try_from(self.maps.get(TALLY).ok_or(MapError::KeyNotFound)?)?.get(&0, 0);
+        let read = || {
+            Array::<_, Plain<Tally>>::try_from(self.maps.get(TALLY).ok_or(MapError::KeyNotFound)?)?
+                .get(&0, 0)
+        };
         read().map(|it| it.0).map_err(|source| Error::Map { name: TALLY, source })
     }
 
     /// Says how the ring's records are laid out, and that every loss so far has been told.
     pub fn reset_tally(&mut self) -> Result<(), Error> {
-        let tally = Tally { layout: layout_of_records(), violation_kind: Kind::Violation as u64, ..Tally::default() };
+        let tally = Tally {
+            layout: layout_of_records(),
+            violation_kind: Kind::Violation as u64,
+            ..Tally::default()
+        };
         self.change(TALLY, |map| Array::<_, Plain<Tally>>::try_from(map)?.set(0, Plain(tally), 0))
     }
 }
@@ -125,7 +138,8 @@ impl Unattached {
         lsm: &Result<(), Refusal>,
         meanwhile: &mut dyn FnMut(),
     ) -> Result<Vec<HookState>, Error> {
-        let wanted: Vec<Hook> = Hook::ALL.iter().copied().filter(|it| it.enforces(questions)).collect();
+        let wanted: Vec<Hook> =
+            Hook::ALL.iter().copied().filter(|it| it.enforces(questions)).collect();
         attach::all(&mut self.ebpf, &self.btf, &self.layout, &wanted, lsm, meanwhile)
     }
 }
@@ -153,7 +167,12 @@ impl Backlog {
         while let Some(record) = self.ring.next() {
             let kind = record.first_chunk().copied().map(u16::from_ne_bytes);
             found += u64::from(kind.map(u64::from) == Some(tally.violation_kind));
-            if is_readable && matches!(kind.and_then(Kind::from_id), Some(Kind::Violation | Kind::Place | Kind::Cgroup)) {
+            if is_readable
+                && matches!(
+                    kind.and_then(Kind::from_id),
+                    Some(Kind::Violation | Kind::Place | Kind::Cgroup)
+                )
+            {
                 take(&record);
             }
         }

@@ -19,7 +19,8 @@ pub fn missing_capabilities() -> Vec<&'static str> {
 }
 
 pub fn has_boot_parameter(parameter: &str) -> bool {
-    fs::read_to_string("/proc/cmdline").is_ok_and(|line| line.split_whitespace().any(|it| it == parameter))
+    fs::read_to_string("/proc/cmdline")
+        .is_ok_and(|line| line.split_whitespace().any(|it| it == parameter))
 }
 
 pub fn is_locked_down() -> bool {

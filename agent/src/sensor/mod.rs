@@ -206,8 +206,8 @@ impl Sensor {
         let fixed = Hook::ALL.iter().filter(|hook| request.may_grow && !hook.has_program());
         let events = fixed.fold(request.events, |events, hook| events.union(hook.spec().serves));
         let wanted: Vec<Hook> = hooks_for(events).collect();
-        let mut ebpf =
-            create_maps(&layout, request, &wanted, request.ring_bytes, None).map_err(Error::Maps)?;
+        let mut ebpf = create_maps(&layout, request, &wanted, request.ring_bytes, None)
+            .map_err(Error::Maps)?;
         let lsm = attach::probe_lsm(&mut ebpf, &btf);
         filters::set_path_filter(ebpf.map_mut("PATH_FILTER"), &request.filter)?;
         let hooks = attach::all(&mut ebpf, &btf, &layout, &wanted, &lsm, &mut || {})?;

@@ -93,7 +93,10 @@ pub fn constant_map(name: &str, value: &[u8]) -> io::Result<OwnedFd> {
             new.map_type = bpf_map_type::BPF_MAP_TYPE_ARRAY as u32;
             (new.key_size, new.value_size, new.max_entries) = (4, value.len() as u32, 1);
             new.map_flags = aya_obj::generated::BPF_F_RDONLY_PROG;
-            new.map_name[..15].iter_mut().zip(name.bytes()).for_each(|(own, byte)| *own = byte as _);
+            new.map_name[..15]
+                .iter_mut()
+                .zip(name.bytes())
+                .for_each(|(own, byte)| *own = byte as _);
         })?;
         let map = OwnedFd::from_raw_fd(map);
         bpf(bpf_cmd::BPF_MAP_UPDATE_ELEM, |attributes| {
@@ -101,7 +104,9 @@ pub fn constant_map(name: &str, value: &[u8]) -> io::Result<OwnedFd> {
             attributes.__bindgen_anon_2.key = &raw const key as u64;
             attributes.__bindgen_anon_2.__bindgen_anon_1.value = value.as_ptr() as u64;
         })?;
-        bpf(bpf_cmd::BPF_MAP_FREEZE, |attributes| attributes.__bindgen_anon_2.map_fd = number(&map))?;
+        bpf(bpf_cmd::BPF_MAP_FREEZE, |attributes| {
+            attributes.__bindgen_anon_2.map_fd = number(&map)
+        })?;
         Ok(map)
     }
 }

@@ -1,10 +1,10 @@
 //! Opens, mappings, and changes to names and attributes.
 
+use agent_common::questions::Question;
 use agent_common::questions::Question::{
     Append, AppendToNew, ChmodExecutable, ChmodSetId, Create, MapExecutable, MoveFile, MoveFolder,
     MoveFolderIn, OpenBlockDevice, Read, Splice, StopAppending, Write,
 };
-use agent_common::questions::Question;
 
 use crate::arch::{CallName, SystemCall};
 use crate::call::{Call, programs};
@@ -46,70 +46,88 @@ const MAY_READ: u64 = 4;
 /// `file_open(struct file *file)`
 #[inline(always)]
 fn open<const TYPED: bool>(call: Call<TYPED>) -> Objection {
-    Inquiry::open(call, #[inline(always)] |inquiry| {
-        let file = call.pointer(0)?;
-        inquiry.path = Place::of(Location::of_visible_file(file)?);
-        let (mode, flags): (u32, u32) = (file.get(fact!(FileMode)), file.get(fact!(FileFlags)));
-        if flags & FOR_EXEC != 0 {
-            inquiry.flags |= flag::IS_EXEC;
-        }
-        let mut asks = Asks::one(OpenBlockDevice);
-        if asks.0 != 0 && inode::mode_of(file)? & inode::TYPE_BITS != inode::BLOCK_DEVICE {
-            asks = Asks::NONE;
-        }
-        if mode & FMODE_WRITE != 0 || flags & O_TRUNC != 0 {
-            let (is_new, appends) = (mode & FMODE_CREATED != 0, flags & O_APPEND != 0);
-            let overwrites = !appends || flags & O_TRUNC != 0;
-            asks = asks.and(if is_new { AppendToNew } else { Append }, appends);
-            asks = asks.and(Write, overwrites && !is_new);
-        }
-        Some(asks.and(Read, mode & FMODE_READ != 0))
-    })
+    Inquiry::open(
+        call,
+        #[inline(always)]
+        |inquiry| {
+            let file = call.pointer(0)?;
+            inquiry.path = Place::of(Location::of_visible_file(file)?);
+            let (mode, flags): (u32, u32) = (file.get(fact!(FileMode)), file.get(fact!(FileFlags)));
+            if flags & FOR_EXEC != 0 {
+                inquiry.flags |= flag::IS_EXEC;
+            }
+            let mut asks = Asks::one(OpenBlockDevice);
+            if asks.0 != 0 && inode::mode_of(file)? & inode::TYPE_BITS != inode::BLOCK_DEVICE {
+                asks = Asks::NONE;
+            }
+            if mode & FMODE_WRITE != 0 || flags & O_TRUNC != 0 {
+                let (is_new, appends) = (mode & FMODE_CREATED != 0, flags & O_APPEND != 0);
+                let overwrites = !appends || flags & O_TRUNC != 0;
+                asks = asks.and(if is_new { AppendToNew } else { Append }, appends);
+                asks = asks.and(Write, overwrites && !is_new);
+            }
+            Some(asks.and(Read, mode & FMODE_READ != 0))
+        },
+    )
 }
 
 /// `path_unlink(const struct path *dir, struct dentry *dentry)`, and its like
 #[inline(always)]
 fn change_name<const TYPED: bool>(call: Call<TYPED>, question: Question) -> Objection {
-    Inquiry::open(call, #[inline(always)] |inquiry| {
-        inquiry.path = Place::of(Location::in_directory(call.pointer(0)?, call.pointer(1)?));
-        Some(Asks::one(question))
-    })
+    Inquiry::open(
+        call,
+        #[inline(always)]
+        |inquiry| {
+            inquiry.path = Place::of(Location::in_directory(call.pointer(0)?, call.pointer(1)?));
+            Some(Asks::one(question))
+        },
+    )
 }
 
 /// `path_rename` and `path_link`. Both names are on one mount.
 #[inline(always)]
 fn rename<const TYPED: bool>(call: Call<TYPED>, is_exchange: bool) -> Objection {
-    Inquiry::open(call, #[inline(always)] |inquiry| {
-        let new = Location::in_directory(call.pointer(0)?, call.pointer(1)?);
-        let old = new.beside(call.pointer(2)?);
-        (inquiry.path, inquiry.old_path) = (Place::of(new), Place::of(old));
-        let is_folder = |location: Location<TYPED>| {
-            let inode = location.dentry.follow(fact!(DentryInode));
-            inode.is_some_and(|it| it.get::<u16>(fact!(InodeMode)) & inode::TYPE_BITS == inode::FOLDER)
-        };
-        let mut asks = if is_folder(old) {
-            Asks::one(MoveFolderIn).and_of_old(MoveFolder, true)
-        } else {
-            Asks::NONE.and_of_old(MoveFile, true)
-        };
-        if is_exchange {
-            asks = if is_folder(new) {
-                asks.and_of_old(MoveFolderIn, true).and(MoveFolder, true)
-            } else {
-                asks.and(MoveFile, true)
+    Inquiry::open(
+        call,
+        #[inline(always)]
+        |inquiry| {
+            let new = Location::in_directory(call.pointer(0)?, call.pointer(1)?);
+            let old = new.beside(call.pointer(2)?);
+            (inquiry.path, inquiry.old_path) = (Place::of(new), Place::of(old));
+            let is_folder = |location: Location<TYPED>| {
+                let inode = location.dentry.follow(fact!(DentryInode));
+                inode.is_some_and(|it| {
+                    it.get::<u16>(fact!(InodeMode)) & inode::TYPE_BITS == inode::FOLDER
+                })
             };
-        }
-        Some(asks.and_of_old(Write, true).and(Write, true))
-    })
+            let mut asks = if is_folder(old) {
+                Asks::one(MoveFolderIn).and_of_old(MoveFolder, true)
+            } else {
+                Asks::NONE.and_of_old(MoveFile, true)
+            };
+            if is_exchange {
+                asks = if is_folder(new) {
+                    asks.and_of_old(MoveFolderIn, true).and(MoveFolder, true)
+                } else {
+                    asks.and(MoveFile, true)
+                };
+            }
+            Some(asks.and_of_old(Write, true).and(Write, true))
+        },
+    )
 }
 
 /// Asks about the file at a `struct path`, unless it has no name, as a pipe or a memfd.
 #[inline(always)]
 fn change<const TYPED: bool>(call: Call<TYPED>, path: Ptr<TYPED>, asks: Asks) -> Objection {
-    Inquiry::open(call, #[inline(always)] |inquiry| {
-        inquiry.path = Place::of(Location::of_path(path).filter(|it| it.is_in_a_tree())?);
-        Some(asks)
-    })
+    Inquiry::open(
+        call,
+        #[inline(always)]
+        |inquiry| {
+            inquiry.path = Place::of(Location::of_path(path).filter(|it| it.is_in_a_tree())?);
+            Some(asks)
+        },
+    )
 }
 
 /// `path_truncate(const struct path *path)`, and `file_truncate(struct file *file)`
@@ -126,12 +144,16 @@ fn truncate<const TYPED: bool>(call: Call<TYPED>, path: Ptr<TYPED>) -> Objection
 /// `path_chmod(const struct path *path, umode_t mode)`
 #[inline(always)]
 fn chmod<const TYPED: bool>(call: Call<TYPED>) -> Objection {
-    Inquiry::open(call, #[inline(always)] |inquiry| {
-        let (location, mode) = (Location::of_path(call.pointer(0)?)?, call.arg(1));
-        inquiry.path = Place::of(location);
-        let asks = Asks::NONE.and(ChmodExecutable, mode & 0o111 != 0);
-        Some(asks.and(ChmodSetId, mode & 0o6000 != 0).and(Write, location.is_in_a_tree()))
-    })
+    Inquiry::open(
+        call,
+        #[inline(always)]
+        |inquiry| {
+            let (location, mode) = (Location::of_path(call.pointer(0)?)?, call.arg(1));
+            inquiry.path = Place::of(location);
+            let asks = Asks::NONE.and(ChmodExecutable, mode & 0o111 != 0);
+            Some(asks.and(ChmodSetId, mode & 0o6000 != 0).and(Write, location.is_in_a_tree()))
+        },
+    )
 }
 
 /// `mmap_file(struct file *file, unsigned long prot, unsigned long flags)`
@@ -139,18 +161,22 @@ fn chmod<const TYPED: bool>(call: Call<TYPED>) -> Objection {
 fn map<const TYPED: bool>(call: Call<TYPED>) -> Objection {
     let (runs, is_shared) = (call.arg(1) & PROT_EXEC != 0, call.arg(2) & MAP_SHARED != 0);
     let file = call.pointer(0).filter(|_| runs || is_shared)?;
-    Inquiry::open(call, #[inline(always)] |inquiry| {
-        let location = Location::of_file(file)?;
-        inquiry.path = Place::of(location);
-        // Its exec has been judged.
-        let is_program = Task::current()?
-            .executable()
-            .is_some_and(|it| as_number(it.address()) == as_number(file.address()));
-        // A shared mapping can be made writable later.
-        let writes = is_shared && file.get::<u32>(fact!(FileMode)) & FMODE_WRITE != 0;
-        let asks = Asks::NONE.and(Write, writes && location.is_in_a_tree());
-        Some(asks.and(MapExecutable, runs && !is_program))
-    })
+    Inquiry::open(
+        call,
+        #[inline(always)]
+        |inquiry| {
+            let location = Location::of_file(file)?;
+            inquiry.path = Place::of(location);
+            // Its exec has been judged.
+            let is_program = Task::current()?
+                .executable()
+                .is_some_and(|it| as_number(it.address()) == as_number(file.address()));
+            // A shared mapping can be made writable later.
+            let writes = is_shared && file.get::<u32>(fact!(FileMode)) & FMODE_WRITE != 0;
+            let asks = Asks::NONE.and(Write, writes && location.is_in_a_tree());
+            Some(asks.and(MapExecutable, runs && !is_program))
+        },
+    )
 }
 
 /// `file_fcntl(struct file *file, unsigned int cmd, unsigned long arg)`
@@ -171,5 +197,9 @@ fn splice<const TYPED: bool>(call: Call<TYPED>) -> Objection {
     if task.is_kernels_own() || !SystemCall::of(task)?.is(CallName::Splice) {
         return None;
     }
-    Inquiry::open(call, #[inline(always)] |_| Some(Asks::one(Splice)))
+    Inquiry::open(
+        call,
+        #[inline(always)]
+        |_| Some(Asks::one(Splice)),
+    )
 }

@@ -62,67 +62,91 @@ fn superblock_of<const TYPED: bool>(location: Location<TYPED>) -> u64 {
 /// `sb_mount(const char *dev_name, const struct path *path, const char *type, unsigned long flags, ...)`
 #[inline(always)]
 fn mount<const TYPED: bool>(call: Call<TYPED>) -> Objection {
-    Inquiry::open(call, #[inline(always)] |inquiry| {
-        let (location, flags) = (Location::of_path(call.pointer(0)?)?, call.arg(2) as u32);
-        inquiry.path = Place::of(location);
-        // In the kernel's own order.
-        let operation = match () {
-            () if flags & MS_REMOUNT != 0 => MountOperation::Remount,
-            () if flags & MS_BIND != 0 => MountOperation::Bind,
-            () if flags & MS_PROPAGATION != 0 => MountOperation::Propagate,
-            () if flags & MS_MOVE != 0 => MountOperation::Move,
-            () => MountOperation::New,
-        };
-        match operation {
-            MountOperation::New => inquiry.set_text(call.arg(1), MAX_TYPE_BYTES),
-            // The source is only a name as yet, so its type is unknown.
-            MountOperation::Bind | MountOperation::Move => {}
-            _ => drop(inquiry.set_filesystem(superblock_of(location))),
-        }
-        inquiry.ask_of_mount(operation, Some(flags))
-    })
+    Inquiry::open(
+        call,
+        #[inline(always)]
+        |inquiry| {
+            let (location, flags) = (Location::of_path(call.pointer(0)?)?, call.arg(2) as u32);
+            inquiry.path = Place::of(location);
+            // In the kernel's own order.
+            let operation = match () {
+                () if flags & MS_REMOUNT != 0 => MountOperation::Remount,
+                () if flags & MS_BIND != 0 => MountOperation::Bind,
+                () if flags & MS_PROPAGATION != 0 => MountOperation::Propagate,
+                () if flags & MS_MOVE != 0 => MountOperation::Move,
+                () => MountOperation::New,
+            };
+            match operation {
+                MountOperation::New => inquiry.set_text(call.arg(1), MAX_TYPE_BYTES),
+                // The source is only a name as yet, so its type is unknown.
+                MountOperation::Bind | MountOperation::Move => {}
+                _ => drop(inquiry.set_filesystem(superblock_of(location))),
+            }
+            inquiry.ask_of_mount(operation, Some(flags))
+        },
+    )
 }
 
 /// `move_mount(const struct path *from_path, const struct path *to_path)`
 #[inline(always)]
 fn move_mount<const TYPED: bool>(call: Call<TYPED>) -> Objection {
-    Inquiry::open(call, #[inline(always)] |inquiry| {
-        let from = Location::of_path(call.pointer(0)?)?;
-        inquiry.path = Place::of(Location::of_path(call.pointer(1)?)?);
-        inquiry.set_filesystem(superblock_of(from));
-        let parent: u64 = Untyped::new(from.whole_mount())?.get(fact!(MountParent));
-        let is_attached = parent != from.whole_mount();
-        inquiry.ask_of_mount(if is_attached { MountOperation::Move } else { MountOperation::New }, None)
-    })
+    Inquiry::open(
+        call,
+        #[inline(always)]
+        |inquiry| {
+            let from = Location::of_path(call.pointer(0)?)?;
+            inquiry.path = Place::of(Location::of_path(call.pointer(1)?)?);
+            inquiry.set_filesystem(superblock_of(from));
+            let parent: u64 = Untyped::new(from.whole_mount())?.get(fact!(MountParent));
+            let is_attached = parent != from.whole_mount();
+            inquiry.ask_of_mount(
+                if is_attached { MountOperation::Move } else { MountOperation::New },
+                None,
+            )
+        },
+    )
 }
 
 /// `sb_kern_mount(struct super_block *sb)`, which every new mount passes once it has a superblock
 #[inline(always)]
 fn superblock<const TYPED: bool>(call: Call<TYPED>) -> Objection {
-    Inquiry::open(call, #[inline(always)] |inquiry| {
-        let kind = inquiry.set_filesystem(call.arg(0))?;
-        // `mount(2)` has been judged with its target. This one may be used without getting any.
-        let is_new_api = SystemCall::of(Task::current()?)?.is(CallName::ConfigureMount);
-        let asks = inquiry.ask_of_mount(MountOperation::New, None).filter(|_| is_new_api);
-        let needs_device = kind.get::<u32>(fact!(FilesystemFlags)) & FS_REQUIRES_DEV != 0;
-        Some(asks.unwrap_or(Asks::NONE).and(Question::MountBlockDevice, needs_device))
-    })
+    Inquiry::open(
+        call,
+        #[inline(always)]
+        |inquiry| {
+            let kind = inquiry.set_filesystem(call.arg(0))?;
+            // `mount(2)` has been judged with its target. This one may be used without getting any.
+            let is_new_api = SystemCall::of(Task::current()?)?.is(CallName::ConfigureMount);
+            let asks = inquiry.ask_of_mount(MountOperation::New, None).filter(|_| is_new_api);
+            let needs_device = kind.get::<u32>(fact!(FilesystemFlags)) & FS_REQUIRES_DEV != 0;
+            Some(asks.unwrap_or(Asks::NONE).and(Question::MountBlockDevice, needs_device))
+        },
+    )
 }
 
 #[inline(always)]
-fn of_existing<const TYPED: bool>(call: Call<TYPED>, location: Location<TYPED>, operation: MountOperation) -> Objection {
-    Inquiry::open(call, #[inline(always)] |inquiry| {
-        inquiry.path = Place::of(location);
-        inquiry.set_filesystem(superblock_of(location));
-        inquiry.ask_of_mount(operation, Some(0))
-    })
+fn of_existing<const TYPED: bool>(
+    call: Call<TYPED>,
+    location: Location<TYPED>,
+    operation: MountOperation,
+) -> Objection {
+    Inquiry::open(
+        call,
+        #[inline(always)]
+        |inquiry| {
+            inquiry.path = Place::of(location);
+            inquiry.set_filesystem(superblock_of(location));
+            inquiry.ask_of_mount(operation, Some(0))
+        },
+    )
 }
 
 /// `sb_umount(struct vfsmount *mnt, int flags)`
 #[inline(always)]
 fn umount<const TYPED: bool>(call: Call<TYPED>) -> Objection {
     let mount: Ptr<TYPED> = call.pointer(0)?;
-    let root = Location { mount: as_number(mount.address()), dentry: mount.follow(fact!(VfsRoot))? };
+    let root =
+        Location { mount: as_number(mount.address()), dentry: mount.follow(fact!(VfsRoot))? };
     of_existing(call, root, MountOperation::Unmount)
 }
 

@@ -41,19 +41,23 @@ fn create<const TYPED: bool>(call: Call<TYPED>) -> Objection {
     if call.arg(3) as u32 != 0 {
         return None;
     }
-    Inquiry::open(call, #[inline(always)] |inquiry| {
-        let (family, kind) = (call.arg(0) as u8, call.arg(1) as u8);
-        let is_ip = matches!(family.into(), AF_INET | AF_INET6);
-        let protocol = match (call.arg(2) as u16, kind) {
-            (0 | SMC | MPTCP, SOCK_STREAM) if is_ip => TCP,
-            (0, SOCK_DGRAM) if is_ip => UDP,
-            (given, _) => given,
-        };
-        // An old way to ask for a packet socket.
-        let family = if is_ip && kind == SOCK_PACKET { AF_PACKET } else { family };
-        inquiry.key = Key::socket(family, kind, protocol as u8);
-        Some(Asks::one(Question::Socket))
-    })
+    Inquiry::open(
+        call,
+        #[inline(always)]
+        |inquiry| {
+            let (family, kind) = (call.arg(0) as u8, call.arg(1) as u8);
+            let is_ip = matches!(family.into(), AF_INET | AF_INET6);
+            let protocol = match (call.arg(2) as u16, kind) {
+                (0 | SMC | MPTCP, SOCK_STREAM) if is_ip => TCP,
+                (0, SOCK_DGRAM) if is_ip => UDP,
+                (given, _) => given,
+            };
+            // An old way to ask for a packet socket.
+            let family = if is_ip && kind == SOCK_PACKET { AF_PACKET } else { family };
+            inquiry.key = Key::socket(family, kind, protocol as u8);
+            Some(Asks::one(Question::Socket))
+        },
+    )
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -93,34 +97,43 @@ fn transport<const TYPED: bool>(sock: Ptr<TYPED>) -> Transport {
 
 /// The kernel's copy of an address is a `sockaddr_storage`, so three words are always there.
 #[inline(always)]
-fn address<const TYPED: bool>(call: Call<TYPED>, sock: Ptr<TYPED>, given: u64, usage: Use) -> Objection {
+fn address<const TYPED: bool>(
+    call: Call<TYPED>,
+    sock: Ptr<TYPED>,
+    given: u64,
+    usage: Use,
+) -> Objection {
     let family = socket::ip_family(sock)?;
-    Inquiry::open(call, #[inline(always)] |inquiry| {
-        let [start, first, last]: [u64; 3] = Untyped::new(as_number(given))?.copied();
-        let is_raw = sock.get::<u16>(fact!(SockType)) == SOCK_RAW;
-        let ipv4 = match (family, start as u16) {
-            // It disconnects, or sends to the peer. Other calls take it for the socket's own family.
-            (_, AF_UNSPEC) if usage == Use::Connect => return None,
-            (AF_INET6, AF_UNSPEC) if usage == Use::Send && !is_raw => return None,
-            (AF_INET, _) | (_, AF_INET) => Some((start >> 32) as u32),
-            _ => (first == 0 && last as u32 == 0xffff_0000).then_some((last >> 32) as u32),
-        };
-        let (transport, port) = (transport(sock), (start >> 16) as u16);
-        let is_outbound = usage != Use::Bind;
-        inquiry.key = match ipv4 {
-            Some(0) if is_outbound => Key::ipv4(transport, own_ipv4(sock), port),
-            Some(address) => Key::ipv4(transport, address, port),
-            None if is_outbound && first | last == 0 => {
-                if is_bound_to_ipv4(sock) {
-                    Key::ipv4(transport, LOOPBACK, port)
-                } else {
-                    Key::ipv6(transport, [0, 1 << 56], port)
+    Inquiry::open(
+        call,
+        #[inline(always)]
+        |inquiry| {
+            let [start, first, last]: [u64; 3] = Untyped::new(as_number(given))?.copied();
+            let is_raw = sock.get::<u16>(fact!(SockType)) == SOCK_RAW;
+            let ipv4 = match (family, start as u16) {
+                // It disconnects, or sends to the peer. Other calls take it for the socket's own family.
+                (_, AF_UNSPEC) if usage == Use::Connect => return None,
+                (AF_INET6, AF_UNSPEC) if usage == Use::Send && !is_raw => return None,
+                (AF_INET, _) | (_, AF_INET) => Some((start >> 32) as u32),
+                _ => (first == 0 && last as u32 == 0xffff_0000).then_some((last >> 32) as u32),
+            };
+            let (transport, port) = (transport(sock), (start >> 16) as u16);
+            let is_outbound = usage != Use::Bind;
+            inquiry.key = match ipv4 {
+                Some(0) if is_outbound => Key::ipv4(transport, own_ipv4(sock), port),
+                Some(address) => Key::ipv4(transport, address, port),
+                None if is_outbound && first | last == 0 => {
+                    if is_bound_to_ipv4(sock) {
+                        Key::ipv4(transport, LOOPBACK, port)
+                    } else {
+                        Key::ipv6(transport, [0, 1 << 56], port)
+                    }
                 }
-            }
-            None => Key::ipv6(transport, [first, last], port),
-        };
-        Some(Asks::one(if is_outbound { Question::Connect } else { Question::Bind }))
-    })
+                None => Key::ipv6(transport, [first, last], port),
+            };
+            Some(Asks::one(if is_outbound { Question::Connect } else { Question::Bind }))
+        },
+    )
 }
 
 const LOOPBACK: u32 = u32::from_ne_bytes([127, 0, 0, 1]);
@@ -142,25 +155,37 @@ fn is_bound_to_ipv4<const TYPED: bool>(sock: Ptr<TYPED>) -> bool {
 fn unix_peer<const TYPED: bool>(call: Call<TYPED>, peer: Ptr<TYPED>) -> Objection {
     /// The family, and the zero that starts an abstract name.
     const BEFORE_NAME: u32 = 3;
-    Inquiry::open(call, #[inline(always)] |inquiry| {
-        let peer = Untyped::new(as_number(peer.address()))?;
-        let address = peer.follow(fact!(UnixAddress))?;
-        if let Some(location) = Location::of_path(peer.at(fact!(UnixPath))) {
-            inquiry.path = Place::of(location);
-            return Some(Asks::one(Question::UnixPath));
-        }
-        let length = address.get::<u32>(fact!(UnixAddressLength)).checked_sub(BEFORE_NAME)?;
-        inquiry.set_text(address.at(fact!(UnixAddressName) + BEFORE_NAME as usize).address(), length);
-        Some(Asks::one(Question::UnixName))
-    })
+    Inquiry::open(
+        call,
+        #[inline(always)]
+        |inquiry| {
+            let peer = Untyped::new(as_number(peer.address()))?;
+            let address = peer.follow(fact!(UnixAddress))?;
+            if let Some(location) = Location::of_path(peer.at(fact!(UnixPath))) {
+                inquiry.path = Place::of(location);
+                return Some(Asks::one(Question::UnixPath));
+            }
+            let length = address.get::<u32>(fact!(UnixAddressLength)).checked_sub(BEFORE_NAME)?;
+            inquiry.set_text(
+                address.at(fact!(UnixAddressName) + BEFORE_NAME as usize).address(),
+                length,
+            );
+            Some(Asks::one(Question::UnixName))
+        },
+    )
 }
 
 /// `socket_setsockopt(struct socket *sock, int level, int optname)`
 #[inline(always)]
 fn set_option<const TYPED: bool>(call: Call<TYPED>) -> Objection {
-    let (SOL_SOCKET, SO_ATTACH_FILTER | SO_ATTACH_REUSEPORT_CBPF) = (call.arg(0) as u32, call.arg(1) as u32)
+    let (SOL_SOCKET, SO_ATTACH_FILTER | SO_ATTACH_REUSEPORT_CBPF) =
+        (call.arg(0) as u32, call.arg(1) as u32)
     else {
         return None;
     };
-    Inquiry::open(call, #[inline(always)] |_| Some(Asks::one(Question::SocketFilter)))
+    Inquiry::open(
+        call,
+        #[inline(always)]
+        |_| Some(Asks::one(Question::SocketFilter)),
+    )
 }

@@ -1,11 +1,12 @@
 //! Execs, capabilities, ptrace, and the kernel's features.
 
 use agent_common::facts::Fact;
+use agent_common::hooks::Hook;
 use agent_common::questions::{Key, Question};
 use agent_common::records::MAX_PATH;
 
 use crate::call::{Call, programs};
-use crate::enforce::selection::Selection;
+use crate::enforce::selection::Search;
 use crate::enforce::{Asks, Inquiry, Objection, Place, flag, runtime};
 use crate::inode::OVERLAYFS_MAGIC;
 use crate::kernel::{Typed, Untyped, as_number, opaque};
@@ -42,13 +43,18 @@ fn fork(call: Call<true>) -> Option<()> {
 fn exec<const TYPED: bool>(call: Call<TYPED>) -> Objection {
     let (task, program) = (Task::current()?, call.pointer(0)?);
     let file = program.follow(fact!(BinprmFile))?;
-    let is_set_up = runtime::note_exec(task, file).unwrap_or(false);
-    Inquiry::of(call, task, #[inline(always)] |inquiry| {
-        inquiry.flags |= flag::IS_EXEC | if is_set_up { 0 } else { flag::IS_STRICT };
-        inquiry.path = Place::of(Location::of_file(file)?);
-        inquiry.set_text(program.get(fact!(BinprmInterpreter)), MAX_PATH as u32);
-        Some(Asks::one(Question::ExecByName).and(Question::Exec, true))
-    })
+    let is_set_up = runtime::note_exec(task, file);
+    Inquiry::of::<TYPED>(
+        call.hook,
+        task,
+        #[inline(always)]
+        |inquiry| {
+            inquiry.flags |= flag::IS_EXEC | if is_set_up { 0 } else { flag::IS_STRICT };
+            inquiry.path = Place::of(Location::of_file(file)?);
+            inquiry.set_text(program.get(fact!(BinprmInterpreter)), MAX_PATH as u32);
+            Some(Asks::one(Question::ExecByName).and(Question::Exec, true))
+        },
+    )
 }
 
 /// `capable(const struct cred *cred, struct user_namespace *ns, int cap, unsigned int opts)`
@@ -60,17 +66,29 @@ fn capability<const TYPED: bool>(call: Call<TYPED>) -> Objection {
         return None;
     }
     // Two inquiries, since the second has another key.
-    let of_itself = Inquiry::of(call, task, #[inline(always)] |inquiry| {
-        if call.arg(2) & CAP_OPT_NOAUDIT != 0 {
-            inquiry.flags |= flag::IS_QUIET;
-        }
-        inquiry.key = Key::byte(number);
-        Some(Asks::one(Question::Capability)).filter(|asks| asks.0 != 0 && !acts_for_kernel(task))
-    });
+    let of_itself = Inquiry::of::<TYPED>(
+        call.hook,
+        task,
+        #[inline(always)]
+        |inquiry| {
+            if call.arg(2) & CAP_OPT_NOAUDIT != 0 {
+                inquiry.flags |= flag::IS_QUIET;
+            }
+            inquiry.key = Key::byte(number);
+            Some(Asks::one(Question::Capability))
+                .filter(|asks| asks.0 != 0 && !acts_for_kernel(task))
+        },
+    );
     if of_itself == Some(true) || number != CAP_SYS_ADMIN {
         return of_itself;
     }
-    Inquiry::of(call, task, #[inline(always)] |inquiry| inquiry.ask_of_mount_call(task)).or(of_itself)
+    Inquiry::of::<TYPED>(
+        call.hook,
+        task,
+        #[inline(always)]
+        |inquiry| inquiry.ask_of_mount_call(task),
+    )
+    .or(of_itself)
 }
 
 /// Whether the kernel has lent the task other credentials, as overlayfs does with its mounter's.
@@ -134,17 +152,41 @@ enum Distance {
 
 #[inline(never)]
 fn distance(tracer: Task, target: Task) -> Distance {
-    let (mut first, mut second) = (Selection([0; 4]), Selection([0; 4]));
-    first.find(tracer);
-    second.find(target);
-    let namespace = runtime::mount_namespace;
-    // An exiting task has no namespace left.
-    let is_apart = namespace(tracer).zip(namespace(target)).is_some_and(|(one, other)| one != other);
-    match (is_apart || !first.is_same_as(&second), first.is_in_container()) {
+    let room = &mut core::mem::MaybeUninit::uninit();
+    let of_target = Search::run(room, target).fingerprint();
+    let of_tracer = Search::run(room, tracer);
+    let (one, other) = (runtime::mount_namespace(tracer), runtime::mount_namespace(target));
+    let is_apart = one != other && one != 0 && other != 0;
+    match (is_apart || of_tracer.fingerprint() != of_target, of_tracer.is_in_container()) {
         (false, _) => Distance::Inside,
         (true, true) => Distance::FromContainer,
         (true, false) => Distance::FromHost,
     }
+}
+
+/// It fits a register.
+#[derive(Clone, Copy)]
+struct Details {
+    other_pid: u32,
+    hook: Hook,
+    is_outside: bool,
+    is_quiet: bool,
+}
+
+/// Not inlined, since the stack has room for only one inquiry.
+#[inline(never)]
+fn ask_of_ptrace<const TYPED: bool>(task: Task, question: Question, details: Details) -> Objection {
+    Inquiry::of::<TYPED>(
+        details.hook,
+        task,
+        #[inline(always)]
+        |inquiry| {
+            inquiry.flags |= if details.is_quiet { flag::IS_QUIET } else { 0 };
+            (inquiry.key, inquiry.target_pid) =
+                (Key::byte(details.is_outside.into()), details.other_pid);
+            Some(Asks::one(question))
+        },
+    )
 }
 
 /// Asks the tracer's policies the first question, and the target's the second.
@@ -157,14 +199,11 @@ fn between<const TYPED: bool>(
     is_quiet: bool,
 ) -> Objection {
     let distance = distance(tracer, target);
-    let other_pid = if Task::current()?.pid() == tracer.pid() { target.pid() } else { tracer.pid() };
-    let ask = #[inline(always)] |task, question| {
-        Inquiry::of(call, task, #[inline(always)] |inquiry| {
-            inquiry.flags |= if is_quiet { flag::IS_QUIET } else { 0 };
-            (inquiry.key, inquiry.target_pid) = (Key::byte((distance != Distance::Inside).into()), other_pid);
-            Some(Asks::one(question))
-        })
-    };
+    let other_pid =
+        if Task::current()?.pid() == tracer.pid() { target.pid() } else { tracer.pid() };
+    let details =
+        Details { other_pid, hook: call.hook, is_outside: distance != Distance::Inside, is_quiet };
+    let ask = |task, question| ask_of_ptrace::<TYPED>(task, question, details);
     let objection = ask(tracer, of_tracer);
     // The host's own processes may look into any workload.
     if objection == Some(true) || distance == Distance::FromHost {
@@ -175,7 +214,15 @@ fn between<const TYPED: bool>(
 
 #[inline(always)]
 fn feature<const TYPED: bool>(call: Call<TYPED>, question: Question, is_used: bool) -> Objection {
-    if is_used { Inquiry::open(call, #[inline(always)] |_| Some(Asks::one(question))) } else { None }
+    if is_used {
+        Inquiry::open(
+            call,
+            #[inline(always)]
+            |_| Some(Asks::one(question)),
+        )
+    } else {
+        None
+    }
 }
 
 /// `inode_init_security_anon(struct inode *inode, const struct qstr *name, ...)`

@@ -2,7 +2,9 @@
 
 use std::net::SocketAddr;
 
-use agent_common::kind::Kind::{self, Accept, Bind, Connect, Dns, Exec, FileCreate, PortScan, Violation};
+use agent_common::kind::Kind::{
+    self, Accept, Bind, Connect, Dns, Exec, FileCreate, PortScan, Violation,
+};
 
 use super::Getter::{Bytes, Flag, Id, Ip, MadeList, Number, Word};
 use super::{Field, member, of};

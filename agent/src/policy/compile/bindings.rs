@@ -17,8 +17,12 @@ pub fn keys(selector: &Selector) -> Vec<u64> {
     match selector {
         Selector::Host | Selector::Command => vec![PathKey::ROOT.0],
         Selector::Containers => vec![ANY_CONTAINER],
-        Selector::Cgroups(paths) => paths.iter().map(|path| PathKey::of(path.as_bytes()).0).collect(),
-        Selector::Units(names) => names.iter().map(|name| Name::of(name.as_bytes()).key()).collect(),
+        Selector::Cgroups(paths) => {
+            paths.iter().map(|path| PathKey::of(path.as_bytes()).0).collect()
+        }
+        Selector::Units(names) => {
+            names.iter().map(|name| Name::of(name.as_bytes()).key()).collect()
+        }
         Selector::Workloads(_) => Vec::new(),
     }
 }
@@ -48,7 +52,8 @@ pub fn check_room(policy: &Policy, bindings: &Bindings) -> Result<(), Error> {
         other => keys(other).into_iter().map(with_host).collect(),
     };
     for keys in workloads {
-        let mut numbers: Vec<u16> = keys.iter().filter_map(|key| bindings.get(key)).flatten().copied().collect();
+        let mut numbers: Vec<u16> =
+            keys.iter().filter_map(|key| bindings.get(key)).flatten().copied().collect();
         numbers.sort_unstable();
         numbers.dedup();
         if numbers.len() > MAX_PER_WORKLOAD {

@@ -37,7 +37,10 @@ pub struct Error {
 
 impl Error {
     fn of(policy: &Policy, cause: impl Display, fix: &str) -> Self {
-        Self { place: policy.place.clone(), text: format!("policy {}: {cause}; {fix}", policy.name) }
+        Self {
+            place: policy.place.clone(),
+            text: format!("policy {}: {cause}; {fix}", policy.name),
+        }
     }
 }
 
@@ -96,7 +99,8 @@ pub fn compile(policies: &[Policy], circumstances: &Circumstances) -> Result<Com
         let entries = entries_of(policy, circumstances.only_audits, &mut table)?;
         let is_answered = |entry: &Entry| !entry.start.is_nowhere() || entry.unlisted != Verdict(0);
         if number != SELF_TEST_POLICY {
-            let answered = Question::ALL.iter().zip(&entries).filter(|(_, entry)| is_answered(entry));
+            let answered =
+                Question::ALL.iter().zip(&entries).filter(|(_, entry)| is_answered(entry));
             compiled.asked |= answered.fold(0, |set, (question, _)| set | question.bit());
         }
         all_entries.push(entries);
@@ -104,7 +108,8 @@ pub fn compile(policies: &[Policy], circumstances: &Circumstances) -> Result<Com
 
     let mut texts = Texts::after(table.words);
     for ((number, policy), entries) in all().zip(all_entries) {
-        let spares_agent = number != SELF_TEST_POLICY && selects(&policy.select, &circumstances.own_cgroup);
+        let spares_agent =
+            number != SELF_TEST_POLICY && selects(&policy.select, &circumstances.own_cgroup);
         let flag_if = |flag, is_set| if is_set { flag } else { 0 };
         let until = policy.duration.map(|it| circumstances.now.saturating_add(it.as_secs() + 1));
         let header = Header {
@@ -112,8 +117,14 @@ pub fn compile(policies: &[Policy], circumstances: &Circumstances) -> Result<Com
                 | flag_if(policy_flag::IS_HOST_WIDE, policy.select == Selector::Host)
                 | flag_if(policy_flag::IS_MODELING, policy.mode == Mode::BehaviorModeling),
             records_until: until.and_then(|it| it.try_into().ok()).unwrap_or(u32::MAX),
-            label: texts.add(&format!("{}\n{}\n{}", policy.mode.name(), policy.name, policy.place.file)),
-            rule_names: texts.add_list([UNLISTED].into_iter().chain(policy.rules.iter().map(|it| &*it.name))),
+            label: texts.add(&format!(
+                "{}\n{}\n{}",
+                policy.mode.name(),
+                policy.name,
+                policy.place.file
+            )),
+            rule_names: texts
+                .add_list([UNLISTED].into_iter().chain(policy.rules.iter().map(|it| &*it.name))),
             entries,
         };
         texts.words[usize::from(number) * HEADER_WORDS..][..HEADER_WORDS]
@@ -127,11 +138,18 @@ pub fn compile(policies: &[Policy], circumstances: &Circumstances) -> Result<Com
 }
 
 fn too_large(policy: &Policy) -> Error {
-    let cause = format!("with it, the compiled policies are over the limit of {} MiB", (MAX_WORDS * 4) >> 20);
+    let cause = format!(
+        "with it, the compiled policies are over the limit of {} MiB",
+        (MAX_WORDS * 4) >> 20
+    );
     Error::of(policy, cause, "use fewer rules, or one policy for several workloads")
 }
 
-fn entries_of(policy: &Policy, only_audits: bool, table: &mut Table) -> Result<[Entry; Question::COUNT], Error> {
+fn entries_of(
+    policy: &Policy,
+    only_audits: bool,
+    table: &mut Table,
+) -> Result<[Entry; Question::COUNT], Error> {
     let verdict = |rule, action| Verdict::new(rule, action == Action::Deny && !only_audits);
     if policy.rules.len() >= Verdict::UNLISTED.into() {
         return Err(too_large(policy));
@@ -161,8 +179,13 @@ fn entries_of(policy: &Policy, only_audits: bool, table: &mut Table) -> Result<[
                     Outcome::Objection(verdict) => policy.rules.get(usize::from(verdict.rule())),
                     _ => None,
                 };
-                let which = rule.map_or("an allowed pattern".into(), |it| format!("the rule `{}`", it.name));
-                Error::of(policy, format_args!("{which} is too intricate"), "use fewer wildcards after a * or a **")
+                let which = rule
+                    .map_or("an allowed pattern".into(), |it| format!("the rule `{}`", it.name));
+                Error::of(
+                    policy,
+                    format_args!("{which} is too intricate"),
+                    "use fewer wildcards after a * or a **",
+                )
             }
         })?;
     }

@@ -93,7 +93,8 @@ impl Pattern {
     /// The fixed folders that its first path starts with, leaf first.
     pub fn fixed_root(&self) -> Option<&[Token]> {
         let path = self.first_path()?;
-        let is_fixed = |token: &Token| matches!(token, Token::Byte(_) | Token::EndOfName | Token::EndOfPath);
+        let is_fixed =
+            |token: &Token| matches!(token, Token::Byte(_) | Token::EndOfName | Token::EndOfPath);
         let start = match path.iter().rposition(|token| !is_fixed(token)) {
             None => 0,
             Some(last) if path[last] == Token::AnyNames => last + 1,

@@ -16,14 +16,32 @@ use crate::policy::model::{Access, PtraceAccess, Rule, Target};
 pub const NEED_LISTING: u64 = {
     use Question::*;
     Question::set_of(&[
-        Read, Write, Append, Create, StopAppending, Exec, Socket, Connect, Bind, UnixPath, UnixName,
-        Capability, Trace, ReadProcess, Mount, UserNamespace, BpfProgram, SocketFilter, Userfaultfd,
+        Read,
+        Write,
+        Append,
+        Create,
+        StopAppending,
+        Exec,
+        Socket,
+        Connect,
+        Bind,
+        UnixPath,
+        UnixName,
+        Capability,
+        Trace,
+        ReadProcess,
+        Mount,
+        UserNamespace,
+        BpfProgram,
+        SocketFilter,
+        Userfaultfd,
     ])
 };
 
 /// Adds the rule's patterns to those of each question.
 pub fn spell(rule: &Rule, outcome: Outcome, by_question: &mut [Vec<Pattern>]) {
-    let mut executables: Vec<_> = rule.executables.iter().map(|it| path_tokens(it.names())).collect();
+    let mut executables: Vec<_> =
+        rule.executables.iter().map(|it| path_tokens(it.names())).collect();
     if executables.is_empty() {
         executables.push(ANY_PATH.into());
     }
@@ -51,7 +69,8 @@ impl Speller<'_> {
 
     fn add_pattern(&mut self, question: Question, tokens: &[Token], unless_both_fit: bool) {
         for executable in &self.executables {
-            let pattern = Pattern::new([tokens, executable].concat(), unless_both_fit, self.outcome);
+            let pattern =
+                Pattern::new([tokens, executable].concat(), unless_both_fit, self.outcome);
             self.by_question[question as usize].push(pattern);
         }
     }
@@ -64,7 +83,9 @@ impl Speller<'_> {
         match target {
             Target::File { path, access } => self.file(path, access),
             Target::Exec { path } => self.exec(path),
-            Target::Socket { families, types, protocols } => self.socket(families, types, protocols),
+            Target::Socket { families, types, protocols } => {
+                self.socket(families, types, protocols)
+            }
             Target::Address { is_bind, blocks, ports, transports } => {
                 self.addresses(*is_bind, blocks, ports, transports)
             }
@@ -78,7 +99,9 @@ impl Speller<'_> {
                     self.add(Question::Capability, &key_tokens(Key::byte(number), Key::byte(!0)));
                 }
             }
-            Target::Ptrace { access, is_strict } => access.iter().for_each(|&it| self.ptrace(it, *is_strict)),
+            Target::Ptrace { access, is_strict } => {
+                access.iter().for_each(|&it| self.ptrace(it, *is_strict))
+            }
             Target::Mount { operations, filesystems, target, set_flags, clear_flags } => {
                 self.mounts(operations, filesystems, target.as_ref(), [*set_flags, *clear_flags])
             }
@@ -87,7 +110,8 @@ impl Speller<'_> {
     }
 
     fn file(&mut self, path: &Glob, access: &[Access]) {
-        let [reads, writes, appends] = [Access::Read, Access::Write, Access::Append].map(|it| access.contains(&it));
+        let [reads, writes, appends] =
+            [Access::Read, Access::Write, Access::Append].map(|it| access.contains(&it));
         let (tokens, forbids) = (path_tokens(path.names()), self.forbids());
         for (question, has_a_say) in [
             (Question::Read, reads),
@@ -118,7 +142,8 @@ impl Speller<'_> {
             let folder = &names[..length];
             // `/a/**` stands for `/a` too.
             let is_covered = matches!(names.get(length), Some(Name::Any));
-            let is_leaf = length == names.len() && (forbids_writing || !matches!(folder, [.., Name::Any]));
+            let is_leaf =
+                length == names.len() && (forbids_writing || !matches!(folder, [.., Name::Any]));
             if is_covered || is_leaf || matches!(folder, [Name::Any]) {
                 continue;
             }
@@ -152,7 +177,10 @@ impl Speller<'_> {
             [Name::Any, Name::Pieces(pieces)] => {
                 let name: Vec<Token> = name_tokens(pieces).map(in_name).collect();
                 self.add(Question::ExecByName, &name);
-                self.add(Question::ExecByName, &[&[Token::Run, Token::Byte(b'/')], &name[..]].concat());
+                self.add(
+                    Question::ExecByName,
+                    &[&[Token::Run, Token::Byte(b'/')], &name[..]].concat(),
+                );
             }
             names if names.iter().all(is_fixed) => {
                 let mut text = Vec::new();
@@ -176,24 +204,42 @@ impl Speller<'_> {
         for &family in or_all(families, &[0]) {
             for &kind in or_all(types, &[0]) {
                 // Other families number their protocols in their own ways.
-                for &protocol in or_all(protocols, &[0]).iter().filter(|_| protocols.is_empty() || ip.contains(&family)) {
-                    self.add(Question::Socket, &key_tokens(Key::socket(family, kind, protocol), known));
+                for &protocol in or_all(protocols, &[0])
+                    .iter()
+                    .filter(|_| protocols.is_empty() || ip.contains(&family))
+                {
+                    self.add(
+                        Question::Socket,
+                        &key_tokens(Key::socket(family, kind, protocol), known),
+                    );
                 }
             }
         }
     }
 
-    fn addresses(&mut self, is_bind: bool, blocks: &[IpNet], ports: &[RangeInclusive<u16>], transports: &[Transport]) {
+    fn addresses(
+        &mut self,
+        is_bind: bool,
+        blocks: &[IpNet],
+        ports: &[RangeInclusive<u16>],
+        transports: &[Transport],
+    ) {
         let question = if is_bind { Question::Bind } else { Question::Connect };
         let everywhere = [IpNet::V4(Default::default()), IpNet::V6(Default::default())];
-        let ports: Vec<_> = or_all(ports, &[0..=u16::MAX]).iter().flat_map(aligned_ranges).collect();
-        for block in or_all(blocks, &everywhere).iter().map(|&block| as_the_kernel_asks(block, is_bind)) {
+        let ports: Vec<_> =
+            or_all(ports, &[0..=u16::MAX]).iter().flat_map(aligned_ranges).collect();
+        for block in
+            or_all(blocks, &everywhere).iter().map(|&block| as_the_kernel_asks(block, is_bind))
+        {
             for &(port, port_mask) in &ports {
                 // Half of the first byte tells the family, and is always known.
                 let mut known = address_key(Transport::Tcp, block.netmask(), port_mask);
                 known.0[0] |= if transports.is_empty() { 0xf0 } else { 0xff };
                 for &transport in or_all(transports, &[Transport::Tcp]) {
-                    self.add(question, &key_tokens(address_key(transport, block.network(), port), known));
+                    self.add(
+                        question,
+                        &key_tokens(address_key(transport, block.network(), port), known),
+                    );
                 }
             }
         }
@@ -210,7 +256,13 @@ impl Speller<'_> {
         self.add(question, &key_tokens(Key::byte(1), Key::byte(if is_for_all { 0 } else { 1 })));
     }
 
-    fn mounts(&mut self, operations: &[MountOperation], filesystems: &[String], target: Option<&Glob>, [set, clear]: [u32; 2]) {
+    fn mounts(
+        &mut self,
+        operations: &[MountOperation],
+        filesystems: &[String],
+        target: Option<&Glob>,
+        [set, clear]: [u32; 2],
+    ) {
         let path = target.map_or(ANY_PATH.into(), |target| path_tokens(target.names()));
         let mut texts: Vec<_> = filesystems.iter().map(|name| text_tokens(name)).collect();
         // What a hook can't know, a rule that forbids takes for a match.
@@ -218,7 +270,8 @@ impl Speller<'_> {
             texts.push(text_tokens(if filesystems.is_empty() { "*" } else { "" }));
         }
         let bits = || (0..u32::BITS).map(|bit| 1 << bit);
-        let mut flags: Vec<_> = bits().filter(|bit| set & bit != 0).map(|bit| (Some(bit), Some(bit))).collect();
+        let mut flags: Vec<_> =
+            bits().filter(|bit| set & bit != 0).map(|bit| (Some(bit), Some(bit))).collect();
         flags.extend(bits().filter(|bit| clear & bit != 0).map(|bit| (Some(0), Some(bit))));
         if flags.is_empty() {
             flags.push((None, None));
@@ -242,7 +295,9 @@ impl Speller<'_> {
 fn text_tokens(text: &str) -> Vec<Token> {
     let pieces = glob::pieces(text).unwrap_or_else(|_| text.bytes().map(Piece::Byte).collect());
     let with_slash = |piece| match piece {
-        Piece::Set(set) if set.iter().map(|word| word.count_zeros()).sum::<u32>() <= 2 => Piece::Set([!0; 4]),
+        Piece::Set(set) if set.iter().map(|word| word.count_zeros()).sum::<u32>() <= 2 => {
+            Piece::Set([!0; 4])
+        }
         other => other,
     };
     name_tokens(&pieces.into_iter().map(with_slash).collect::<Vec<_>>()).collect()
@@ -250,16 +305,26 @@ fn text_tokens(text: &str) -> Vec<Token> {
 
 /// Matches the keys that agree with `value` in the bits of `known`.
 fn key_tokens(value: Key, known: Key) -> Vec<Token> {
-    let digit = |key: &Key, position: u64| Key::symbol_in(key.as_bytes()[position as usize / 2], position) & 0xf;
+    let digit = |key: &Key, position: u64| {
+        Key::symbol_in(key.as_bytes()[position as usize / 2], position) & 0xf
+    };
     let length = (0..Key::DIGITS.into()).rfind(|&position| digit(&known, position) != 0);
     let token = |position| match (digit(&value, position), digit(&known, position)) {
         (value, 0xf) => Token::Byte(Key::symbol(value)),
         (value, known) => {
             let fitting = (0..16).filter(|digit| (digit ^ value) & known == 0).map(Key::symbol);
-            Token::OneOf(Box::new([0, fitting.fold(0, |set, symbol| set | 1 << (symbol - 64)), 0, 0]))
+            Token::OneOf(Box::new([
+                0,
+                fitting.fold(0, |set, symbol| set | 1 << (symbol - 64)),
+                0,
+                0,
+            ]))
         }
     };
-    (0..length.map_or(0, |last| last + 1)).map(token).chain([Token::Run, Token::EndOfName]).collect()
+    (0..length.map_or(0, |last| last + 1))
+        .map(token)
+        .chain([Token::Run, Token::EndOfName])
+        .collect()
 }
 
 pub fn address_key(transport: Transport, address: IpAddr, port: u16) -> Key {
@@ -274,12 +339,15 @@ fn as_the_kernel_asks(block: IpNet, is_bind: bool) -> IpNet {
     const MAPPED_BITS: u8 = 96;
     let block = match (block.network().to_canonical(), block) {
         (IpAddr::V4(ip), IpNet::V6(_)) => {
-            Ipv4Net::new(ip, block.prefix_len().saturating_sub(MAPPED_BITS)).map_or(block, IpNet::V4)
+            Ipv4Net::new(ip, block.prefix_len().saturating_sub(MAPPED_BITS))
+                .map_or(block, IpNet::V4)
         }
         _ => block,
     };
     match block.network() {
-        ip if is_bind || !ip.is_unspecified() || block.prefix_len() < block.max_prefix_len() => block,
+        ip if is_bind || !ip.is_unspecified() || block.prefix_len() < block.max_prefix_len() => {
+            block
+        }
         IpAddr::V4(_) => IpAddr::from(Ipv4Addr::LOCALHOST).into(),
         IpAddr::V6(_) => IpAddr::from(Ipv6Addr::LOCALHOST).into(),
     }

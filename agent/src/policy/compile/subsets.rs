@@ -22,7 +22,8 @@ struct Node {
 
 impl Node {
     fn is_live(&self) -> bool {
-        !(self.bytes.is_empty() && self.sets.is_empty()) || self.end_of_name.or(self.end_of_path).is_some()
+        !(self.bytes.is_empty() && self.sets.is_empty())
+            || self.end_of_name.or(self.end_of_path).is_some()
     }
 }
 
@@ -115,7 +116,8 @@ struct Subsets<'a> {
 /// The states, with the start first. `None` if there would be more than `most`.
 pub fn determinize(patterns: &[Pattern], most: usize) -> Option<Vec<State>> {
     let nodes = &Trie::of(patterns).nodes;
-    let mut subsets = Subsets { nodes, states: Vec::new(), members: Vec::new(), known: HashMap::default() };
+    let mut subsets =
+        Subsets { nodes, states: Vec::new(), members: Vec::new(), known: HashMap::default() };
     subsets.between_names(vec![0]);
     let mut next = 0;
     while next < subsets.states.len() {
@@ -148,7 +150,11 @@ impl<'a> Subsets<'a> {
     fn state(&mut self, mut members: Vec<NodeId>, findings: Option<Findings>) -> usize {
         members.retain(|&id| self.nodes[id as usize].is_live());
         *self.known.entry((members, findings)).or_insert_with_key(|(members, findings)| {
-            self.states.push(State { findings: findings.clone(), is_last: members.is_empty(), ..State::default() });
+            self.states.push(State {
+                findings: findings.clone(),
+                is_last: members.is_empty(),
+                ..State::default()
+            });
             self.members.push(members.clone());
             self.states.len() - 1
         })
@@ -184,7 +190,11 @@ impl<'a> Subsets<'a> {
             let node = &self.nodes[id as usize];
             !node.is_live() || (node.bytes.is_empty() && node.sets == [(ANY_BYTE, id)])
         };
-        if reached.iter().all(is_indifferent) { self.after_name(&reached) } else { self.state(reached, None) }
+        if reached.iter().all(is_indifferent) {
+            self.after_name(&reached)
+        } else {
+            self.state(reached, None)
+        }
     }
 
     fn expand(&mut self, index: usize) {

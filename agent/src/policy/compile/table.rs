@@ -6,7 +6,9 @@
 
 use std::collections::BTreeMap;
 
-use agent_common::automaton::{AT_END, FINDING, Finding, MAX_WORDS, OTHER, STATE_WORDS, Step, THEN};
+use agent_common::automaton::{
+    AT_END, FINDING, Finding, MAX_WORDS, OTHER, STATE_WORDS, Step, THEN,
+};
 use foldhash::HashMap;
 
 use super::pattern::{Outcome, Pattern, Token};
@@ -53,7 +55,9 @@ impl Table {
     pub fn add(&mut self, mut patterns: Vec<Pattern>) -> Result<Step, Error> {
         patterns.sort_unstable_by(|first, second| second.cmp(first));
         let forbids = |pattern: &Pattern| pattern.outcome != Outcome::Listed;
-        patterns.dedup_by(|lesser, kept| lesser.tokens == kept.tokens && forbids(lesser) == forbids(kept));
+        patterns.dedup_by(|lesser, kept| {
+            lesser.tokens == kept.tokens && forbids(lesser) == forbids(kept)
+        });
         if let Some(&start) = self.built.get(&patterns) {
             return Ok(start);
         }
@@ -96,7 +100,8 @@ impl Table {
             return Err(Error::Intricate(first.outcome));
         }
         // Patterns without a fixed root are the likely cause, so they go by themselves first.
-        let mut parts: (Vec<_>, Vec<_>) = patterns.iter().cloned().partition(|it| it.fixed_root().is_some());
+        let mut parts: (Vec<_>, Vec<_>) =
+            patterns.iter().cloned().partition(|it| it.fixed_root().is_some());
         if parts.0.is_empty() || parts.1.is_empty() {
             let (one, other) = patterns.split_at(patterns.len() / 2);
             parts = (one.into(), other.into());
@@ -105,25 +110,38 @@ impl Table {
         self.chain(&parts.0, may_group, then)
     }
 
-    fn lay_out(&mut self, states: &[State], groups: &[Vec<Pattern>], then: Step) -> Result<Step, Error> {
+    fn lay_out(
+        &mut self,
+        states: &[State],
+        groups: &[Vec<Pattern>],
+        then: Step,
+    ) -> Result<Step, Error> {
         let mut next_automata = vec![Step(0); states.len()];
         let mut of_groups = HashMap::default();
         for (state, next) in states.iter().zip(&mut next_automata) {
-            let Some(found) = state.findings.as_ref().map(|it| &it.groups).filter(|it| !it.is_empty()) else {
+            let Some(found) =
+                state.findings.as_ref().map(|it| &it.groups).filter(|it| !it.is_empty())
+            else {
                 continue;
             };
             if !of_groups.contains_key(found) {
-                let patterns: Vec<Pattern> = found.iter().flat_map(|&it| groups[it].clone()).collect();
+                let patterns: Vec<Pattern> =
+                    found.iter().flat_map(|&it| groups[it].clone()).collect();
                 of_groups.insert(found, self.chain(&patterns, false, then)?);
             }
             *next = of_groups[found];
         }
         next_automata[0] = then;
-        let places: Vec<usize> = states.iter().map(|state| self.make_room(state)).collect::<Result<_, _>>()?;
+        let places: Vec<usize> =
+            states.iter().map(|state| self.make_room(state)).collect::<Result<_, _>>()?;
         let step_to = |index: usize| {
             let (state, next) = (&states[index], next_automata[index]);
             let finds = |it: &_| state.is_last || !next.is_nowhere() || *it != Default::default();
-            Step::new(places[index], state.findings.is_some(), state.findings.as_ref().is_some_and(finds))
+            Step::new(
+                places[index],
+                state.findings.is_some(),
+                state.findings.as_ref().is_some_and(finds),
+            )
         };
         for ((state, &place), next) in states.iter().zip(&places).zip(&next_automata) {
             let words = &mut self.words[place..];
@@ -133,7 +151,8 @@ impl Table {
             words[usize::from(OTHER)] = step_to(state.other).0;
             if let Some(findings) = &state.findings {
                 words[AT_END] = step_to(state.at_end).0;
-                words[FINDING] = Finding::new(findings.verdict, findings.is_listed, state.is_last).0;
+                words[FINDING] =
+                    Finding::new(findings.verdict, findings.is_listed, state.is_last).0;
                 words[THEN] = next.labelled(OTHER).0;
             }
         }
@@ -143,13 +162,15 @@ impl Table {
     /// The first place where the state's words fall into gaps.
     fn make_room(&mut self, state: &State) -> Result<usize, Error> {
         let last = if state.findings.is_some() { THEN } else { OTHER.into() };
-        let offsets = || state.bytes.iter().map(|edge| usize::from(edge.0)).chain(OTHER.into()..=last);
+        let offsets =
+            || state.bytes.iter().map(|edge| usize::from(edge.0)).chain(OTHER.into()..=last);
         let is_free = |taken: &[bool], index: usize| taken.get(index) != Some(&true);
         self.first_gap = self.first_gap.max(self.words.len().saturating_sub(LOOK_BACK));
         while !is_free(&self.is_taken, self.first_gap) {
             self.first_gap += 1;
         }
-        let first = self.first_gap.saturating_sub(offsets().next().unwrap_or(0)).max(self.first_state);
+        let first =
+            self.first_gap.saturating_sub(offsets().next().unwrap_or(0)).max(self.first_state);
         let place = (first..MAX_WORDS - STATE_WORDS)
             .find(|place| offsets().all(|offset| is_free(&self.is_taken, place + offset)))
             .ok_or(Error::Full)?;

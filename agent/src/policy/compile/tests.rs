@@ -26,7 +26,8 @@ struct Asked<'a> {
 
 impl Judge {
     fn of(rules: &str) -> Self {
-        let loaded = crate::policy::parse(&format!("policy: p\nselect: {{cgroup: /p}}\n{rules}"), false);
+        let loaded =
+            crate::policy::parse(&format!("policy: p\nselect: {{cgroup: /p}}\n{rules}"), false);
         assert_eq!(loaded.errors().next(), None);
         let names = loaded.policies[0].rules.iter().map(|rule| rule.name.clone()).collect();
         Self { table: compile(&loaded.policies, &Circumstances::default()).unwrap().table, names }
@@ -43,7 +44,8 @@ impl Judge {
     /// The verdict, and how many automata ran.
     fn run(&self, question: Question, asked: &Asked) -> (Verdict, usize) {
         let words = &self.table[(usize::from(SELF_TEST_POLICY) + 1) * HEADER_WORDS..];
-        let entry = Header::read_from_prefix(words.as_bytes()).unwrap().0.entries[question as usize];
+        let entry =
+            Header::read_from_prefix(words.as_bytes()).unwrap().0.entries[question as usize];
         let digit = |at: u64| Key::symbol_in(asked.key.as_bytes()[at as usize / 2], at);
         let key: Vec<u8> = (0..Key::DIGITS.into()).map(digit).collect();
         // Names, with `None` for the end of a path.
@@ -51,7 +53,8 @@ impl Judge {
         input.extend(question.spec().has_key.then_some(Some(&key[..])));
         input.extend(question.spec().has_text.then_some(Some(asked.text.as_bytes())));
         for path in asked.paths.iter().chain([&asked.executable]) {
-            input.extend(path.rsplit('/').filter(|it| !it.is_empty()).map(|it| Some(it.as_bytes())));
+            input
+                .extend(path.rsplit('/').filter(|it| !it.is_empty()).map(|it| Some(it.as_bytes())));
             input.push(None);
         }
         let (mut found, mut passes) = (Found { then: entry.start, ..Found::default() }, 0);
@@ -143,16 +146,22 @@ fn key_of(transport: Transport, address: SocketAddr) -> Key {
 
 #[test]
 fn families_and_transports_are_told_apart() {
-    let judge = Judge::forbidding("network: [{cidr: ['fd00::/8', '::ffff:10.0.0.0/104'], protocols: tcp}]");
-    let objects = |transport, address: &str| judge.objects_to_key(Question::Connect, key_of(transport, address.parse().unwrap()));
+    let judge =
+        Judge::forbidding("network: [{cidr: ['fd00::/8', '::ffff:10.0.0.0/104'], protocols: tcp}]");
+    let objects = |transport, address: &str| {
+        judge.objects_to_key(Question::Connect, key_of(transport, address.parse().unwrap()))
+    };
     assert!(objects(Transport::Tcp, "[fd12::1]:1") && objects(Transport::Tcp, "10.1.1.1:80"));
     assert!(!objects(Transport::Udp, "[fd12::1]:1") && !objects(Transport::Tcp, "253.0.0.1:1"));
 }
 
 #[test]
 fn a_thousand_intricate_rules_cost_other_paths_one_pass() {
-    let shapes = ["/srv/aN/**/cacheN/**", "/opt/N/*/k*N*.pem", "**/nN.key", "/var/N/**", "/home/N/**/*.log"];
-    let judge = Judge::forbidding(&read_rules((0..1000).map(|it| shapes[it % 5].replace('N', &it.to_string()))));
+    let shapes =
+        ["/srv/aN/**/cacheN/**", "/opt/N/*/k*N*.pem", "**/nN.key", "/var/N/**", "/home/N/**/*.log"];
+    let judge = Judge::forbidding(&read_rules(
+        (0..1000).map(|it| shapes[it % 5].replace('N', &it.to_string())),
+    ));
     let run = |path| judge.run(Question::Read, &Asked { paths: &[path], ..Asked::default() });
     assert_eq!(run("/tmp/cache5/cache10/a.log"), (Verdict(0), 1));
     assert_eq!(run("/srv/a995/x/cache995/y/z"), (Verdict::new(995, true), 2));
@@ -175,15 +184,21 @@ fn a_denial_beats_an_audit_and_an_allow_list() {
         "mode: defense-in-depth\nallow: {files: [{path: /a/**}], exec: [{path: /bin/x}]}\nfiles:\n\
          - {name: watched, path: '**/w', action: audit}\n- {name: secret, path: /a/s/*, executable: /bin/x}",
     );
-    let rule = |path, executable| judge.rule(Question::Read, &Asked { paths: &[path], executable, ..Asked::default() });
+    let rule = |path, executable| {
+        judge.rule(Question::Read, &Asked { paths: &[path], executable, ..Asked::default() })
+    };
     assert_eq!([rule("/a/b", "/bin/x"), rule("/bin/x", "/y"), rule("/a/s/b", "/bin/y")], [None; 3]);
-    assert_eq!([rule("/a/w", "/y"), rule("/a/s/w", "/bin/x"), rule("/w", "/y")], ["watched", "secret", UNLISTED].map(Some));
+    assert_eq!(
+        [rule("/a/w", "/y"), rule("/a/s/w", "/bin/x"), rule("/w", "/y")],
+        ["watched", "secret", UNLISTED].map(Some)
+    );
 }
 
 #[test]
 fn a_program_is_also_known_by_the_name_it_was_called_by() {
     let judge = Judge::forbidding("exec: [{path: ['**/s*h', /bin/ls]}]");
-    let objects = |text| judge.rule(Question::ExecByName, &Asked { text, ..Asked::default() }).is_some();
+    let objects =
+        |text| judge.rule(Question::ExecByName, &Asked { text, ..Asked::default() }).is_some();
     assert!(["sh", "./sh", "/bin/ssh", "/bin/ls"].into_iter().all(objects));
     assert!(!["ash", "/sh/x", "/s/h", "/usr/bin/ls", "/bin/lsof"].into_iter().any(objects));
 }
@@ -192,7 +207,12 @@ fn a_program_is_also_known_by_the_name_it_was_called_by() {
 fn what_a_mount_hook_cannot_know_counts_as_a_match() {
     let judge = Judge::forbidding("mounts: [{operations: mount, type: proc, flags: [rw]}]");
     let objects = |flags, text| {
-        let asked = Asked { key: Key::mount(MountOperation::New, flags), text, paths: &["/m"], executable: "" };
+        let asked = Asked {
+            key: Key::mount(MountOperation::New, flags),
+            text,
+            paths: &["/m"],
+            executable: "",
+        };
         judge.rule(Question::Mount, &asked).is_some()
     };
     assert!(objects(Some(0), "proc") && objects(None, "proc") && objects(Some(0), ""));
@@ -201,10 +221,19 @@ fn what_a_mount_hook_cannot_know_counts_as_a_match() {
 
 #[test]
 fn what_the_kernel_has_no_room_for_is_refused_by_name() {
-    let refusal = |text: &str| compile(&crate::policy::parse(text, false).policies, &Circumstances::default()).err().map(|it| it.to_string());
-    let nested = |count: usize| (1..=count).map(|it| format!("---\npolicy: p{it}\nselect: {{cgroup: {}}}\n", "/a".repeat(it))).collect::<String>();
+    let refusal = |text: &str| {
+        compile(&crate::policy::parse(text, false).policies, &Circumstances::default())
+            .err()
+            .map(|it| it.to_string())
+    };
+    let nested = |count: usize| {
+        (1..=count)
+            .map(|it| format!("---\npolicy: p{it}\nselect: {{cgroup: {}}}\n", "/a".repeat(it)))
+            .collect::<String>()
+    };
     assert_eq!(refusal(&nested(16)), None);
     assert!(refusal(&nested(17)).unwrap().contains("policy p17: 17 policies select one workload"));
-    let intricate = format!("policy: p\nselect: host\nfiles: [{{name: odd, path: '/*a{}'}}]", "?".repeat(20));
+    let intricate =
+        format!("policy: p\nselect: host\nfiles: [{{name: odd, path: '/*a{}'}}]", "?".repeat(20));
     assert!(refusal(&intricate).unwrap().contains("the rule `odd` is too intricate"));
 }
