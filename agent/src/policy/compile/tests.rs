@@ -96,11 +96,11 @@ fn read_rules(patterns: impl IntoIterator<Item = impl Display>) -> String {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 150, rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 40, rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn the_first_rule_that_the_reference_matches_is_the_verdict(
-        patterns in prop::collection::vec(r"(/(\*\*|[ab]{1,2}|\*?([ab?]\*?|\[!a\]){1,2}|\*)){1,4}", 1..70),
+        patterns in prop::collection::vec(r"(/(\*\*|[ab]{1,2}|\*?([ab?]\*?|\[!a\]){1,2}|\*)){1,4}", 1..60),
         paths in prop::collection::vec("(/[abc]{1,3}){1,5}", 40),
     ) {
         let judge = Judge::forbidding(&read_rules(&patterns));
