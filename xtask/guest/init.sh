@@ -30,6 +30,13 @@ hostname guest
 
 printf '%s\n' root:x:0:0::/root:/bin/bash alice:x:1000:1000::/tmp:/bin/bash nobody:x:65534:65534::/:/bin/false >etc/passwd
 printf '%s\n' root:x:0: alice:x:1000: nogroup:x:65534: >etc/group
-cp /busybox job/bin/* opt/bin/
+cp /busybox opt/bin/
+for file in job/bin/*; do
+    case $file in
+    # Copying it a page at a time would take minutes on a busy machine.
+    */runtimes.tar) ln -s "/$file" opt/bin/ ;;
+    *) cp "$file" opt/bin/ ;;
+    esac
+done
 cp /supervise.sh opt/
 exec switch_root /root /opt/bin/busybox sh /opt/supervise.sh

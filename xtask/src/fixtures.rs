@@ -69,8 +69,8 @@ pub fn platform() -> Result<PathBuf> {
     )
 }
 
-/// Container runtimes, and the libraries that they need. A guest copies the archive at each boot,
-/// so it leaves out what no test runs.
+/// Container runtimes, and the libraries that they need. A guest unpacks them into its memory,
+/// so this leaves out what no test runs.
 pub fn runtimes() -> Result<PathBuf> {
     let packages = [
         "conmon",
