@@ -88,6 +88,10 @@ pub fn bench(boot: Boot, plan: &BenchPlan) -> Result<()> {
             "mkdir /loads && tar -xf /opt/bin/loads.tar -C /loads && {script} --loads /loads"
         );
     }
+    if plan.only.iter().any(|only| only.starts_with("policy")) {
+        // The agent won't mount it from within the benchmark's own mount namespace.
+        script = format!("mount -t bpf bpf /sys/fs/bpf && {script}");
+    }
     script = format!("{script} {}", quoted(&plan.args()));
     Job { boot, mode, programs: &programs, script: &script }.run()
 }
