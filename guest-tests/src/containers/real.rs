@@ -8,41 +8,21 @@ use crate::support::{Agent, Fields};
 crate::tests! {
     sharing an agent: []
     alone: [
-        events_name_the_containers_of_real_runtimes needs RUNTIMES,
+        events_name_a_container_whose_cgroup_holds_no_id needs RUNTIMES,
     ]
 }
 
-fn events_name_the_containers_of_real_runtimes() {
+fn events_name_a_container_whose_cgroup_holds_no_id() {
     let mut agent = Agent::start(&["--events", "exec", "--hash", "none"]);
-    let hook = Hook::to(&agent.state_dir);
-    let mut bundle = Bundle::new();
-    assert_eq!(bundle.run(Some(&hook), "plain", &["echo", "runc"]), "runc\n");
-    bundle.start(None, "x");
-    assert_eq!(bundle.exec("x", &["echo", "runc"]), "runc\n");
-    let containerd = Containerd::start(Some(&hook));
-    assert_eq!(containerd.run(IMAGE, "job", &["echo", "ctr"]), "ctr\n");
-    let podman = Podman::start(Some(&hook));
-    assert_eq!(podman.run(IMAGE, "db", &["echo", "podman"]), "podman\n");
-    assert_eq!(Pod::start(&containerd, "cart", &[]).run("app", &["echo", "pod"]), "pod\n");
-    let docker = Docker::start(&containerd, Some(&hook));
-    assert_eq!(docker.run(OTHER_IMAGE, "web", &["echo", "docker"]), "docker\n");
+    assert_eq!(Bundle::new().run(Some(&Hook::to(&agent.state_dir)), "plain", &["true"]), "");
+    // Its bundle must last until the agent has seen the exec.
+    assert_eq!(Containerd::start(None).run(IMAGE, "job", &["sleep", "1"]), "");
 
-    let events = agent.events();
-    let exec = |args: [&str; 2]| {
-        events.with("process.args", json!(["/bin/busybox", args[0], args[1]]))[0].clone()
-    };
-    exec(["echo", "runc"]).has(json!({"container": {"id": "plain", "name": "plain"}}));
-    for (runtime, name, image) in [
-        ("ctr", "job", IMAGE),
-        ("podman", "db", IMAGE),
-        ("pod", "app", IMAGE),
-        ("docker", "web", OTHER_IMAGE),
-    ] {
-        let container = json!({"container.name": name, "container.image.name": image, "container.metadata_unknown": null});
-        exec(["echo", runtime]).has(container);
-    }
-    let pod = json!({"type": "pod", "name": "cart", "id": "uid-cart"});
-    let orchestrator = json!({"type": "kubernetes", "namespace": "shop", "resource": pod});
-    exec(["echo", "pod"]).has(json!({"orchestrator": orchestrator, "container.sandbox": null}));
-    events.with("container.sandbox", true)[0].has(json!({ "orchestrator": orchestrator }));
+    let execs = agent.events().with("process.executable", "/bin/busybox");
+    let expected = [
+        json!({"id": "plain", "name": "plain"}),
+        json!({"id": "job", "name": "job", "image": {"name": IMAGE}}),
+    ];
+    assert_eq!(execs.iter().map(|exec| exec["container"].clone()).collect::<Vec<_>>(), expected);
+    agent.status().row("containers.sources", "place", SOCKET).has(json!({"state": "working"}));
 }

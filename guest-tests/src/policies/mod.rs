@@ -9,7 +9,7 @@ mod capabilities;
 mod case;
 mod custom;
 mod degraded;
-mod enforcer;
+pub mod enforcer;
 mod holds;
 mod matcher;
 mod modes;

@@ -17,7 +17,7 @@ use std::process::{Child, Command, Stdio};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-pub use self::containerd::Containerd;
+pub use self::containerd::{Containerd, SOCKET};
 pub use self::cri::Pod;
 pub use self::docker::Docker;
 pub use self::podman::Podman;
