@@ -58,8 +58,12 @@ impl<'a> Trie<'a> {
 
     fn child(&mut self, parent: NodeId, token: &'a Token) -> NodeId {
         let new = self.nodes.len() as NodeId;
-        let child = *self.children.entry((parent, token)).or_insert(new);
+        let is_shared = *token == Token::Rest;
+        let child = *self.children.entry((if is_shared { 0 } else { parent }, token)).or_insert(new);
         if child != new {
+            if is_shared && !self.node(parent).further.contains(&child) {
+                self.node(parent).further.push(child);
+            }
             return child;
         }
         self.nodes.push(Node::default());
@@ -68,8 +72,8 @@ impl<'a> Trie<'a> {
             Token::OneOf(set) => self.node(parent).sets.push((**set, child)),
             Token::EndOfName => self.node(parent).end_of_name = Some(child),
             Token::EndOfPath => self.node(parent).end_of_path = Some(child),
-            Token::Run | Token::RunInName => {
-                let set = if *token == Token::Run { ANY_BYTE } else { without(ANY_BYTE, b'/') };
+            Token::Run | Token::RunInName | Token::Rest => {
+                let set = if *token == Token::RunInName { without(ANY_BYTE, b'/') } else { ANY_BYTE };
                 self.node(parent).further.push(child);
                 self.node(child).sets.push((set, child));
             }
@@ -119,6 +123,8 @@ pub fn determinize(patterns: &[Pattern], most: usize) -> Option<Vec<State>> {
     let mut subsets =
         Subsets { nodes, states: Vec::new(), members: Vec::new(), known: HashMap::default() };
     subsets.between_names(vec![0]);
+    // The start names the next automaton, and coming back to it would undo a later choice.
+    subsets.known.clear();
     let mut next = 0;
     while next < subsets.states.len() {
         if subsets.states.len() > most {

@@ -1,9 +1,11 @@
 //! Lays automata out in the table, and splits up those that would be too large.
 //!
 //! Patterns with several wildcards can multiply each other's states. So where there are many, the
-//! first automaton only tells which fixed folder a path is in, and hands on to a small one for that
-//! folder. Whatever is still too large is halved, and the halves run one after the other.
+//! first automaton has only the start of each, and hands on to the next if one of those matches. That
+//! tells which fixed folder the path is in, and hands on to a small one for the folder. Whatever is
+//! still too large is halved, and the halves run one after the other.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use agent_common::automaton::{
@@ -16,6 +18,8 @@ use super::subsets::{State, determinize};
 
 /// So many intricate patterns are worth trying in one automaton.
 const FEW: usize = 48;
+/// How many of the most shared wildcards a first automaton is tried with.
+const KEPT_WILDCARDS: [usize; 3] = [12, 6, 2];
 /// For one question. Each is another pass over the path.
 const MAX_HALVINGS: usize = 4096;
 const MAX_STATES_OF_ONE: usize = 16 * 1024;
@@ -27,6 +31,13 @@ pub enum Error {
     Full,
     /// With the outcome of a pattern that is to blame.
     Intricate(Outcome),
+}
+
+fn budget(patterns: &[Pattern]) -> usize {
+    match patterns {
+        [_] => MAX_STATES_OF_ONE,
+        _ => 256 + 2 * patterns.iter().map(|it| it.tokens.len()).sum::<usize>(),
+    }
 }
 
 pub struct Table {
@@ -62,18 +73,37 @@ impl Table {
             return Ok(start);
         }
         self.halvings = 0;
-        let start = self.chain(&patterns, true, Step(0))?;
+        let start = self.screen(&patterns)?;
         self.built.insert(patterns, start);
         Ok(start)
+    }
+
+    /// Keeps the wildcards that most patterns share, and cuts each pattern short at any other.
+    fn screen(&mut self, patterns: &[Pattern]) -> Result<Step, Error> {
+        let mut shared = BTreeMap::<&[Token], usize>::new();
+        for pattern in patterns {
+            pattern.lingering_wildcards().for_each(|at| *shared.entry(&pattern.tokens[..=at]).or_default() += 1);
+        }
+        let mut ranked: Vec<_> = shared.into_iter().collect();
+        ranked.sort_by_key(|&(start, count)| (Reverse(count), start.len()));
+        for kept in KEPT_WILDCARDS.map(|most| &ranked[..most.min(ranked.len())]) {
+            let (mut first, mut later) = (Vec::new(), Vec::new());
+            for pattern in patterns {
+                let is_cut = |&at: &usize| kept.iter().all(|(start, _)| **start != pattern.tokens[..=at]);
+                let cut = pattern.lingering_wildcards().find(is_cut);
+                later.extend(cut.map(|_| pattern.clone()));
+                first.push(cut.map_or_else(|| pattern.clone(), |at| pattern.cut_at(at, Outcome::Group(0))));
+            }
+            if let Some(states) = determinize(&first, budget(&first)).filter(|_| !patterns.is_empty()) {
+                return self.lay_out(&states, &[later], true, Step(0));
+            }
+        }
+        self.chain(patterns, true, Step(0))
     }
 
     /// Automata for the patterns, which hand on to `then`.
     fn chain(&mut self, patterns: &[Pattern], may_group: bool, then: Step) -> Result<Step, Error> {
         let Some(first) = patterns.first() else { return Ok(then) };
-        let budget = |patterns: &[Pattern]| match patterns {
-            [_] => MAX_STATES_OF_ONE,
-            _ => 256 + 3 * patterns.iter().map(|it| it.tokens.len()).sum::<usize>(),
-        };
         let (mut ungrouped, mut groups) = (Vec::new(), BTreeMap::<&[Token], Vec<Pattern>>::new());
         for pattern in patterns {
             match pattern.fixed_root().filter(|_| may_group && !pattern.is_plain()) {
@@ -84,7 +114,7 @@ impl Table {
         if patterns.len() - ungrouped.len() <= FEW
             && let Some(states) = determinize(patterns, budget(patterns))
         {
-            return self.lay_out(&states, &[], then);
+            return self.lay_out(&states, &[], false, then);
         }
         if !groups.is_empty() {
             for (index, root) in groups.keys().enumerate() {
@@ -92,7 +122,7 @@ impl Table {
                 ungrouped.push(Pattern::new(tokens, false, Outcome::Group(index)));
             }
             if let Some(states) = determinize(&ungrouped, budget(&ungrouped)) {
-                return self.lay_out(&states, &groups.into_values().collect::<Vec<_>>(), then);
+                return self.lay_out(&states, &groups.into_values().collect::<Vec<_>>(), false, then);
             }
         }
         self.halvings += 1;
@@ -114,6 +144,7 @@ impl Table {
         &mut self,
         states: &[State],
         groups: &[Vec<Pattern>],
+        may_regroup: bool,
         then: Step,
     ) -> Result<Step, Error> {
         let mut next_automata = vec![Step(0); states.len()];
@@ -127,11 +158,13 @@ impl Table {
             if !of_groups.contains_key(found) {
                 let patterns: Vec<Pattern> =
                     found.iter().flat_map(|&it| groups[it].clone()).collect();
-                of_groups.insert(found, self.chain(&patterns, false, then)?);
+                of_groups.insert(found, self.chain(&patterns, may_regroup, then)?);
             }
             *next = of_groups[found];
         }
-        next_automata[0] = then;
+        if next_automata[0].is_nowhere() {
+            next_automata[0] = then;
+        }
         let places: Vec<usize> =
             states.iter().map(|state| self.make_room(state)).collect::<Result<_, _>>()?;
         let step_to = |index: usize| {

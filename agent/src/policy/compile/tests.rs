@@ -157,15 +157,15 @@ fn families_and_transports_are_told_apart() {
 
 #[test]
 fn a_thousand_intricate_rules_cost_other_paths_one_pass() {
-    let shapes =
-        ["/srv/aN/**/cacheN/**", "/opt/N/*/k*N*.pem", "**/nN.key", "/var/N/**", "/home/N/**/*.log"];
-    let judge = Judge::forbidding(&read_rules(
-        (0..1000).map(|it| shapes[it % 5].replace('N', &it.to_string())),
-    ));
+    let shapes = ["/srv/aN/**/cacheN/**", "/tmp/*/d*-N.*", "**/nN.key", "/var/N/**", "/home/N/**/*.log"];
+    let judge = Judge::forbidding(&read_rules((0..1000).map(|it| shapes[it % 5].replace('N', &it.to_string()))));
     let run = |path| judge.run(Question::Read, &Asked { paths: &[path], ..Asked::default() });
-    assert_eq!(run("/tmp/cache5/cache10/a.log"), (Verdict(0), 1));
-    assert_eq!(run("/srv/a995/x/cache995/y/z"), (Verdict::new(995, true), 2));
+    for path in ["/tmp/a/data", "/srv/a5/x/a.log"] {
+        assert_eq!(run(path), (Verdict(0), 1), "{path}");
+    }
+    assert_eq!(run("/srv/a995/x/cache995/y/z"), (Verdict::new(995, true), 3));
     assert_eq!(run("/srv/a995/x/cache990/y/z").0, Verdict(0));
+    assert_eq!(run("/tmp/a/data-7.-996.old").0, Verdict::new(996, true));
     assert!(judge.table.len() * 4 < 4 << 20, "{}", judge.table.len());
 }
 
