@@ -225,13 +225,11 @@ layouts! {
     pub struct Violation {
         pub key: Key,
         /// The set of questions that an allow-list lacks.
-        pub unlisted: u64,
+        pub unlisted: u32,
         pub hook: u16,
         pub question: u8,
         /// Bits of [`violation`].
         pub flags: u8,
-        /// The other process of a ptrace.
-        pub target_pid: u32,
     }
 
     /// Text: the device's name, as in `1-2`.

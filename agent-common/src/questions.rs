@@ -146,10 +146,15 @@ impl Key {
         Self::symbol(if position & 1 == 0 { byte >> 4 } else { byte })
     }
 
-    /// A capability, or whether a traced process is outside the workload.
     #[inline(always)]
     pub const fn byte(value: u8) -> Self {
         Self([value as u64, 0, 0])
+    }
+
+    /// Whether the other process is outside the workload, and its pid.
+    #[inline(always)]
+    pub const fn ptrace(is_outside: bool, other_pid: u32) -> Self {
+        Self([is_outside as u64, other_pid as u64, 0])
     }
 
     #[inline(always)]

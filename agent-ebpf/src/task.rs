@@ -135,6 +135,12 @@ impl Task {
         self.follow(fact!(TaskCred))
     }
 
+    /// By its effective uid, as the host sees it.
+    #[inline(always)]
+    pub fn is_root(self) -> bool {
+        self.credentials().is_some_and(|it| it.get::<u32>(fact!(CredEuid)) == 0)
+    }
+
     /// The characters of the name in its UTS namespace.
     #[inline(always)]
     pub fn host_name(self) -> Option<Typed> {

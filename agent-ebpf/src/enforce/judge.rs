@@ -5,26 +5,20 @@ use agent_common::questions::{Key, Question};
 use zerocopy::IntoBytes;
 
 use super::argument;
+use super::climb::{Climb, Progress};
 use super::table::Table;
 use super::{Asks, Inquiry, Place, runtime};
-use crate::kernel::{FIRST_ERROR, Members, Untyped, Window, as_number, can_cast, cast, opaque};
+use crate::kernel::{Untyped, opaque};
 use crate::repeat::{CONTINUE, STOP, repeat};
-use crate::settings::fact;
 use crate::task::Task;
 use crate::walk::Location;
 
 /// Automata for all the questions of an inquiry. The compiler keeps below it.
 const MAX_AUTOMATA: u32 = 1 << 16;
-/// Calling back costs as much as a name, so each call takes several. The verifier follows each.
-const STEPS_PER_ROUND: usize = 8;
 /// With this many names and mounts behind it, a path counts as unresolved.
-const MAX_ROUNDS: u32 = 8192;
-
-/// Values of [`Inquiry::progress`].
-const READING: u8 = 0;
-const DONE: u8 = 1;
-const AT_TOP: u8 = 2;
-const UNRESOLVED: u8 = 3;
+const MAX_ROUNDS: u32 = 1 << 16;
+/// The verifier follows each of these.
+const QUICK_STEPS: usize = 20;
 
 const fn questions_with(part: u8) -> u64 {
     let (mut set, mut index) = (0, 0);
@@ -76,12 +70,12 @@ extern "C" fn run_next(_: u64, inquiry: &mut &mut Inquiry) -> i64 {
         inquiry.found = Found { verdict: Verdict(0), is_listed: 0, then: entry.start };
     }
     let start = core::mem::take(&mut inquiry.found.then);
-    inquiry.progress = READING;
+    inquiry.progress = Progress::Reading;
     if !start.is_nowhere() {
         inquiry.arrive(table, start);
         run(inquiry);
     }
-    let is_unresolved = inquiry.progress == UNRESOLVED;
+    let is_unresolved = inquiry.progress == Progress::Unresolved;
     if is_unresolved {
         inquiry.found.then = Step(0);
     } else if !inquiry.found.then.is_nowhere() {
@@ -103,7 +97,8 @@ extern "C" fn run_next(_: u64, inquiry: &mut &mut Inquiry) -> i64 {
 /// Whether the automaton still reads, and its question is one of these.
 #[inline(always)]
 fn has(inquiry: &Inquiry, questions: u64) -> bool {
-    inquiry.progress == READING && questions >> (inquiry.asks_left & Asks::QUESTION) & 1 != 0
+    inquiry.progress == Progress::Reading
+        && questions >> (inquiry.asks_left & Asks::QUESTION) & 1 != 0
 }
 
 /// Feeds an automaton the parts of its question, until it is done.
@@ -119,7 +114,7 @@ fn run(inquiry: &mut Inquiry) {
             read_path(inquiry, place.mount, place.dentry);
         }
     }
-    if inquiry.progress == READING {
+    if inquiry.progress == Progress::Reading {
         let executable = Task::current().and_then(Task::executable).and_then(Location::of_file);
         let place = executable.map_or(Place::UNKNOWN, Place::of);
         read_path(inquiry, place.mount, place.dentry);
@@ -129,16 +124,16 @@ fn run(inquiry: &mut Inquiry) {
 impl Inquiry {
     #[inline(always)]
     fn arrive(&mut self, table: Table, step: Step) {
-        self.state = step;
+        self.climb.state = step;
         if step.finds() && self.found.note(table.state(step)) {
-            self.progress = DONE;
+            self.progress = Progress::Done;
         }
     }
 
     #[inline(always)]
     fn read_symbol(&mut self, symbol: u8) -> i64 {
         let Some(table) = Table::get() else { return STOP };
-        let step = Step::next(table.state(self.state), symbol);
+        let step = Step::next(table.state(self.climb.state), symbol);
         self.arrive(table, step);
         if step.ends_name() { STOP } else { CONTINUE }
     }
@@ -172,129 +167,58 @@ extern "C" fn read_text(position: u64, inquiry: &mut &mut Inquiry) -> i64 {
 #[inline(never)]
 extern "C" fn read_path(inquiry: *mut Inquiry, mount: u64, dentry: u64) -> u32 {
     let Some(mut inquiry) = argument(inquiry) else { return 0 };
-    (inquiry.mount, inquiry.dentry) = (mount.wrapping_sub(fact!(MountVfs) as u64), dentry);
-    inquiry.name_offset = 0;
+    inquiry.climb = Climb::new(inquiry.climb.state, Place { mount, dentry });
     if dentry != 0 {
         repeat(MAX_ROUNDS, climb, &mut inquiry);
     }
-    if inquiry.progress == DONE {
+    if inquiry.progress == Progress::Done {
         return 0;
     }
-    let is_whole = inquiry.progress == AT_TOP && is_root(inquiry).unwrap_or(false);
-    inquiry.progress = UNRESOLVED;
-    if is_whole && let Some(table) = Table::get() {
-        inquiry.progress = READING;
-        inquiry.arrive(table, Step(table.state(inquiry.state)[AT_END]));
+    let is_at_top = inquiry.progress == Progress::AtTop;
+    inquiry.progress = Progress::Unresolved;
+    let Some((table, task)) = Table::get().zip(Task::current()).filter(|_| is_at_top) else {
+        return 0;
+    };
+    // The host's own tools work on detached mounts, and root could as well bind one anywhere.
+    let is_trusted =
+        || table.header(inquiry.policy).flags & policy_flag::IS_HOST_WIDE != 0 && task.is_root();
+    if inquiry.climb.is_whole(task) || is_trusted() {
+        inquiry.progress = Progress::Reading;
+        inquiry.arrive(table, Step(table.state(inquiry.climb.state)[AT_END]));
     }
     0
 }
 
-/// Whether the climb has ended at the root of a namespace. A detached mount hides what lay above it.
-#[inline(always)]
-fn is_root(inquiry: &Inquiry) -> Option<bool> {
-    let task = Task::current()?;
-    // Every namespace is built on the same first folder.
-    let namespace = task.follow(fact!(TaskNamespaces))?.follow(fact!(MountNamespace))?;
-    let first = namespace.follow(fact!(NamespaceRootMount))?.get(fact!(MountRoot));
-    if inquiry.dentry == as_number(first) {
-        return Some(true);
-    }
-    // A memfd has nothing above its name.
-    let is_internal = Untyped::new(inquiry.mount)?.get::<u64>(fact!(MountOwner)) >= FIRST_ERROR;
-    // The host's own tools work on detached mounts, and root could as well bind one anywhere.
-    let is_host_wide = Table::get()?.header(inquiry.policy).flags & policy_flag::IS_HOST_WIDE != 0;
-    Some(is_internal || (is_host_wide && task.credentials()?.get::<u32>(fact!(CredEuid)) == 0))
-}
-
-/// For kernels that can't cast. There is one for all reads, to spare the stack.
-type Scratch = Window<5>;
-
-/// Runs `read` on the members of the struct at `address`.
-macro_rules! with_members {
-    ($address:expr, $type:ident from $first:ident in $scratch:ident, |$members:ident| $read:expr) => {
-        if can_cast() {
-            let $members = &cast($address, fact!($type));
-            $read
-        } else {
-            *$scratch = Scratch::starting_at(fact!($first));
-            $scratch.fill($address);
-            let $members = &*$scratch;
-            $read
-        }
-    };
-}
-
-#[inline(always)]
-fn root_of(mount: u64, scratch: &mut Scratch) -> u64 {
-    with_members!(mount, MountStruct from MountRoot in scratch, |it| it.member(fact!(MountRoot)))
-}
-
-/// A dentry's parent, and eight bytes of its name. A name is terminated, and aligned.
-#[inline(always)]
-fn parent_and_name(dentry: u64, offset: u64, scratch: &mut Scratch) -> (u64, u64) {
-    let (parent, name): (u64, u64) = with_members!(dentry, DentryStruct from DentryParent in scratch,
-        |it| (it.member(fact!(DentryParent)), it.member(fact!(DentryName))));
-    let place = name.wrapping_add(offset);
-    let word = if can_cast() {
-        cast(place, fact!(WordStruct)).get(0)
-    } else if place == dentry.wrapping_add(fact!(DentryShortName) as u64) {
-        scratch.member(fact!(DentryShortName))
-    } else {
-        Untyped::new(place).map_or(0, Untyped::copied)
-    };
-    (parent, word)
-}
-
-/// Stops where the rest of the name doesn't matter, which is usually after a byte or two.
-#[inline(always)]
-fn read_word(table: Table, mut step: Step, word: u64) -> Step {
-    macro_rules! bytes {
-        ($($index:literal)*) => {$(
-            step = Step::next(table.state(step), (word >> ($index * 8)) as u8);
-            if step.ends_name() {
-                return step;
-            }
-        )*};
-    }
-    bytes!(0 1 2 3 4 5 6 7);
-    step
-}
-
 extern "C" fn climb(_: u64, inquiry: &mut &mut Inquiry) -> i64 {
-    let (inquiry, Some(table)) = (&mut **inquiry, Table::get()) else { return STOP };
-    let (mut step, mut dentry) = (inquiry.state, inquiry.dentry);
-    let scratch = &mut Scratch::starting_at(0);
-    let mut root = root_of(inquiry.mount, scratch);
-    for _ in 0..opaque(if can_cast() { STEPS_PER_ROUND } else { 1 }) {
-        if dentry == root {
-            let mount = inquiry.mount;
-            let (parent, point): (u64, u64) = with_members!(mount, MountStruct from MountParent in scratch,
-                |it| (it.member(fact!(MountParent)), it.member(fact!(MountPoint))));
-            if parent == mount {
-                inquiry.progress = AT_TOP;
-                break;
+    let Some(table) = Table::get() else { return STOP };
+    inquiry.progress = inquiry.climb.advance(table, &mut inquiry.found, 1);
+    if inquiry.progress == Progress::Reading { CONTINUE } else { STOP }
+}
+
+/// Settles the usual open in registers and a plain loop, at two thirds of the cost. False if a
+/// policy objects, or if it can't tell: then the inquiry decides.
+#[inline(never)]
+pub fn surely_consents(policy: u16, question: u64, mount: u64, dentry: u64) -> bool {
+    let Some(table) = Table::get() else { return false };
+    let Some(entry) = table.header(policy).entries.get(opaque(question as usize)) else {
+        return false;
+    };
+    let mut found = Found::default();
+    if !entry.start.is_nowhere() {
+        if entry.start.finds() {
+            return false;
+        }
+        let mut climb = Climb::new(entry.start, Place { mount, dentry });
+        let is_done = match climb.advance(table, &mut found, QUICK_STEPS) {
+            Progress::AtTop if Task::current().is_some_and(|task| climb.is_whole(task)) => {
+                let end = Step(table.state(climb.state)[AT_END]);
+                end.finds() && found.note(table.state(end))
             }
-            (inquiry.mount, dentry, root) = (parent, point, root_of(parent, scratch));
-            continue;
+            progress => progress == Progress::Done,
+        };
+        if !is_done || !found.then.is_nowhere() {
+            return false;
         }
-        let (parent, word) = parent_and_name(dentry, inquiry.name_offset.into(), scratch);
-        step = read_word(table, step, word);
-        if !step.ends_name() {
-            inquiry.name_offset += 8;
-            continue;
-        }
-        inquiry.name_offset = 0;
-        if step.finds() && inquiry.found.note(table.state(step)) {
-            inquiry.progress = DONE;
-            break;
-        }
-        // A memfd, or a file that has been moved out from under its mount.
-        if parent == dentry {
-            inquiry.progress = AT_TOP;
-            break;
-        }
-        dentry = parent;
     }
-    (inquiry.state, inquiry.dentry) = (step, dentry);
-    if inquiry.progress == READING { CONTINUE } else { STOP }
+    found.conclude(entry, false).0 == 0
 }

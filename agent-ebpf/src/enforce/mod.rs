@@ -5,6 +5,7 @@
 //! The larger steps are global functions, which the verifier checks once in a program, and to which
 //! the inquiry is memory of unknown content.
 
+mod climb;
 mod hooks;
 mod judge;
 mod report;
@@ -12,11 +13,12 @@ mod runtime;
 mod selection;
 mod table;
 
-use agent_common::automaton::{Found, Step, Verdict};
+use agent_common::automaton::{Found, Verdict};
 use agent_common::hooks::Hook;
 use agent_common::questions::{Key, Question};
 use agent_common::selection::MAX_PER_WORKLOAD;
 
+use self::climb::{Climb, Progress};
 use self::selection::{Search, Selection};
 use crate::call::Call;
 use crate::kernel::{as_number, opaque};
@@ -109,27 +111,23 @@ pub struct Inquiry {
     path: Place,
     old_path: Place,
     asks: Asks,
-    target_pid: u32,
     text_limit: u16,
     flags: u8,
     hook: u8,
     // The policy at hand, and its answer.
-    verdict: Verdict,
-    /// The set of questions that its allow-list lacks.
-    unlisted: u32,
     policy: u16,
     answered: u8,
     was_unresolved: u8,
+    verdict: Verdict,
+    /// The set of questions that its allow-list lacks.
+    unlisted: u32,
     /// In the selection.
     position: u8,
     // Where the automata are.
-    progress: u8,
-    name_offset: u16,
-    asks_left: u64,
+    progress: Progress,
     found: Found,
-    state: Step,
-    mount: u64,
-    dentry: u64,
+    asks_left: u64,
+    climb: Climb,
 }
 
 const _: () = assert!(Question::COUNT <= 32 && Hook::COUNT <= 256);
@@ -144,21 +142,33 @@ impl Inquiry {
         Self::of::<TYPED>(call.hook, Task::current()?, describe)
     }
 
-    /// Holds what `describe` writes against the policies of `task`.
     #[inline(always)]
     fn of<const TYPED: bool>(
         hook: Hook,
         task: Task,
         describe: impl FnOnce(&mut Self) -> Option<Asks>,
     ) -> Objection {
+        Self::unless::<TYPED>(hook, task, |_| false, describe)
+    }
+
+    /// Holds what `describe` writes against the policies of `task`, unless it has only one, and
+    /// that one `surely_consents`.
+    #[inline(always)]
+    fn unless<const TYPED: bool>(
+        hook: Hook,
+        task: Task,
+        surely_consents: impl FnOnce(u16) -> bool,
+        describe: impl FnOnce(&mut Self) -> Option<Asks>,
+    ) -> Objection {
         let mut inquiry = core::mem::MaybeUninit::<Self>::uninit();
         const { assert!(size_of::<Search>() <= size_of::<Self>() && size_of::<Self>() == 21 * 8) };
         // The search borrows the inquiry's room, and leaves the selection at its start.
         // SAFETY: it fits, as checked above.
-        if unsafe { Search::run_at(inquiry.as_mut_ptr().cast(), task) }.is_empty() {
+        let selection = unsafe { Search::run_at(inquiry.as_mut_ptr().cast(), task) };
+        if selection.is_empty() || selection.only().is_some_and(surely_consents) {
             return None;
         }
-        // SAFETY: these words lie within the inquiry, and are the rest of it. It is all integers.
+        // SAFETY: these words lie within the inquiry, and are the rest of it. Zero is valid for each field.
         let inquiry = unsafe {
             zero_words!(inquiry.as_mut_ptr(), 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20);
             inquiry.assume_init_mut()

@@ -63,7 +63,7 @@ fn executable_of(task: Task) -> u64 {
 /// Whether root is running the agent, or about to.
 #[inline(always)]
 fn is_agent(task: Task, inquiry: &Inquiry) -> bool {
-    task.credentials().is_some_and(|it| it.get::<u32>(fact!(CredEuid)) == 0)
+    task.is_root()
         && (is_agent_binary(executable_of(task))
             || (inquiry.flags & flag::IS_EXEC != 0 && is_agent_binary(inquiry.path.dentry)))
 }
@@ -143,10 +143,9 @@ fn send(inquiry: &mut Inquiry, denies: bool) -> bool {
     let Some(mut draft) = Draft::small(Kind::Violation) else { return false };
     let payload: &mut Violation = event.write(draft.begin());
     let flag_if = |flag: u8, is_set: bool| if is_set { flag } else { 0 };
-    (payload.key, payload.unlisted) = (inquiry.key, inquiry.unlisted.into());
+    (payload.key, payload.unlisted) = (inquiry.key, inquiry.unlisted);
     payload.hook = inquiry.hook.into();
     payload.question = inquiry.answered & Asks::QUESTION as u8;
-    payload.target_pid = inquiry.target_pid;
     payload.flags = flag_if(violation::IS_DENIED, denies)
         | flag_if(violation::IS_UNRESOLVED, inquiry.was_unresolved != 0)
         | flag_if(violation::HAS_PATH, inquiry.path.dentry != 0)

@@ -71,6 +71,11 @@ impl Selection {
     }
 
     #[inline(always)]
+    pub fn only(&self) -> Option<u16> {
+        self.0[0].try_into().ok()
+    }
+
+    #[inline(always)]
     pub fn is_in_container(&self) -> bool {
         self.0[3] & IN_CONTAINER != 0
     }

@@ -274,14 +274,13 @@ fn violation(reader: &mut Reader) -> Option<Payload> {
         rule: String::from_utf8(rule).ok()?,
         hook: *Hook::ALL.get(usize::from(record.hook))?,
         question,
-        unlisted: record.unlisted,
+        unlisted: record.unlisted.into(),
         is_denied: has(payload::violation::IS_DENIED),
         is_unresolved: has(payload::violation::IS_UNRESOLVED),
         key: record.key,
         text,
         path: path_if(payload::violation::HAS_PATH)?,
         old_path: path_if(payload::violation::HAS_OLD_PATH)?,
-        target_pid: record.target_pid,
     };
     let outcome =
         if violation.is_denied { Outcome::Failure(libc::EPERM) } else { Outcome::Unknown };

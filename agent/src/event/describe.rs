@@ -86,9 +86,7 @@ impl Line<'_> {
         violation.socket().map(|[family, kind, protocol]| {
             self.say(format_args!("family {family} type {kind} protocol {protocol}"))
         });
-        if violation.target_pid != 0 {
-            self.say("pid").say(violation.target_pid);
-        }
+        violation.target_pid().map(|pid| self.say("pid").say(pid));
         violation
             .text_of(Question::UnixName)
             .or(violation.text_of(Question::Mount))

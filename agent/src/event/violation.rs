@@ -26,8 +26,6 @@ pub struct Violation {
     pub text: Text,
     pub path: Option<Text>,
     pub old_path: Option<Text>,
-    /// Zero if there is none.
-    pub target_pid: u32,
 }
 
 impl Violation {
@@ -125,6 +123,12 @@ impl Violation {
     /// Its family, type and protocol.
     pub fn socket(&self) -> Option<[u8; 3]> {
         self.key_of(Question::Socket).map(Key::as_socket)
+    }
+
+    /// The other process of a ptrace.
+    pub fn target_pid(&self) -> Option<u32> {
+        matches!(self.hook, Hook::EnforcePtrace | Hook::EnforceTraceMe)
+            .then_some(self.key.0[1] as u32)
     }
 
     pub fn capability(&self) -> Option<String> {

@@ -8,9 +8,9 @@ use agent_common::questions::Question::{
 
 use crate::arch::{CallName, SystemCall};
 use crate::call::{Call, programs};
-use crate::enforce::{Asks, Inquiry, Objection, Place, flag};
+use crate::enforce::{Asks, Inquiry, Objection, Place, flag, judge};
 use crate::inode::{self, FMODE_CREATED, FMODE_READ, FMODE_WRITE};
-use crate::kernel::{Ptr, as_number};
+use crate::kernel::{Ptr, as_number, can_cast};
 use crate::settings::fact;
 use crate::task::Task;
 use crate::walk::Location;
@@ -46,8 +46,11 @@ const MAY_READ: u64 = 4;
 /// `file_open(struct file *file)`
 #[inline(always)]
 fn open<const TYPED: bool>(call: Call<TYPED>) -> Objection {
-    Inquiry::open(
-        call,
+    Inquiry::unless::<TYPED>(
+        call.hook,
+        Task::current()?,
+        #[inline(always)]
+        |policy| TYPED && can_cast() && is_plainly_allowed(call, policy).unwrap_or(false),
         #[inline(always)]
         |inquiry| {
             let file = call.pointer(0)?;
@@ -56,10 +59,7 @@ fn open<const TYPED: bool>(call: Call<TYPED>) -> Objection {
             if flags & FOR_EXEC != 0 {
                 inquiry.flags |= flag::IS_EXEC;
             }
-            let mut asks = Asks::one(OpenBlockDevice);
-            if asks.0 != 0 && inode::mode_of(file)? & inode::TYPE_BITS != inode::BLOCK_DEVICE {
-                asks = Asks::NONE;
-            }
+            let mut asks = device_asks(file)?;
             if mode & FMODE_WRITE != 0 || flags & O_TRUNC != 0 {
                 let (is_new, appends) = (mode & FMODE_CREATED != 0, flags & O_APPEND != 0);
                 let overwrites = !appends || flags & O_TRUNC != 0;
@@ -69,6 +69,30 @@ fn open<const TYPED: bool>(call: Call<TYPED>) -> Objection {
             Some(asks.and(Read, mode & FMODE_READ != 0))
         },
     )
+}
+
+/// For an open that only reads, or only overwrites.
+#[inline(always)]
+fn is_plainly_allowed<const TYPED: bool>(call: Call<TYPED>, policy: u16) -> Option<bool> {
+    let file = call.pointer(0)?;
+    let (mode, flags): (u32, u32) = (file.get(fact!(FileMode)), file.get(fact!(FileFlags)));
+    let question = match mode & (FMODE_READ | FMODE_WRITE) {
+        FMODE_READ if flags & O_TRUNC == 0 => Read,
+        FMODE_WRITE if flags & O_APPEND == 0 => Write,
+        _ => return None,
+    };
+    if device_asks(file)?.0 != 0 {
+        return None;
+    }
+    let Place { mount, dentry } = Place::of(Location::of_file(file)?);
+    Some(judge::surely_consents(policy, question as u64, mount, dentry))
+}
+
+#[inline(always)]
+fn device_asks<const TYPED: bool>(file: Ptr<TYPED>) -> Option<Asks> {
+    let asks = Asks::one(OpenBlockDevice);
+    let is_moot = asks.0 == 0 || inode::mode_of(file)? & inode::TYPE_BITS != inode::BLOCK_DEVICE;
+    Some(if is_moot { Asks::NONE } else { asks })
 }
 
 /// `path_unlink(const struct path *dir, struct dentry *dentry)`, and its like

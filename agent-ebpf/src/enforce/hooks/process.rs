@@ -182,8 +182,7 @@ fn ask_of_ptrace<const TYPED: bool>(task: Task, question: Question, details: Det
         #[inline(always)]
         |inquiry| {
             inquiry.flags |= if details.is_quiet { flag::IS_QUIET } else { 0 };
-            (inquiry.key, inquiry.target_pid) =
-                (Key::byte(details.is_outside.into()), details.other_pid);
+            inquiry.key = Key::ptrace(details.is_outside, details.other_pid);
             Some(Asks::one(question))
         },
     )

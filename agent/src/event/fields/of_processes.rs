@@ -85,7 +85,7 @@ pub static FIELDS: &[Field<Event>] = &[
     of(COMMANDS, "command.executable", OptionalPath(|e| member!(e, Command.program)), "The name that was to be run, unresolved."),
     of(COMMANDS, "command.args", Args(|e| member!(e, Command.args)), "Up to 16, and up to the first of 255 bytes or more."),
     of(&[UsermodeHelper], "command.wait", Number(|e| member!(e, Command.wait)?.map(i64::from)), "The kernel's `UMH_*` flags: 0 doesn't wait, 1 waits for the exec, 2 for the exit."),
-    of(&[Ptrace, Kill, ProcessRename, Kind::Violation], "target.pid", Number(|e| target(e).map(|it| it.pid).or(e.violation().map(|it| it.target_pid).filter(|&pid| pid != 0)).map(i64::from)), "The process that is acted on."),
+    of(&[Ptrace, Kill, ProcessRename, Kind::Violation], "target.pid", Number(|e| target(e).map(|it| it.pid).or_else(|| e.violation()?.target_pid()).map(i64::from)), "The process that is acted on."),
     of(TARGETED, "target.thread.id", Number(|e| Some(target(e)?.tid.into())), "Its thread."),
     of(TARGETED, "target.thread.name", Bytes(|e| Some(until_nul(target(e)?.comm.as_bytes()))), "That thread's `comm`, before any rename."),
     of(&[ProcessRename], "target.thread.new_name", Bytes(|e| Some(until_nul(member!(e, Rename)?.name.as_bytes()))), "What it becomes."),

@@ -107,12 +107,14 @@ impl Pattern {
 
     /// The positions of the wildcards that can stay open while other patterns are still read.
     pub fn lingering_wildcards(&self) -> impl Iterator<Item = usize> {
-        let is_run = |token: &Token| matches!(token, Token::Run | Token::RunInName | Token::AnyNames);
+        let is_run =
+            |token: &Token| matches!(token, Token::Run | Token::RunInName | Token::AnyNames);
         let mut is_afloat = false;
         (0..self.tokens.len()).filter(move |&position| {
             let rest = &self.tokens[position..];
             // Where the pattern is anchored so far, one that ends a name is soon over.
-            let lingers = is_run(&rest[0]) && (is_afloat || !rest.starts_with(&[Token::Run, Token::EndOfName]));
+            let lingers = is_run(&rest[0])
+                && (is_afloat || !rest.starts_with(&[Token::Run, Token::EndOfName]));
             is_afloat |= lingers;
             lingers
         })
@@ -122,7 +124,11 @@ impl Pattern {
     pub fn cut_at(&self, position: usize, outcome: Outcome) -> Self {
         let is_in_name = self.tokens[position] != Token::AnyNames;
         let tail = [Token::Rest, Token::EndOfName].into_iter().filter(|_| is_in_name);
-        Self { tokens: self.tokens[..position].iter().cloned().chain(tail).collect(), unless_both_fit: false, outcome }
+        Self {
+            tokens: self.tokens[..position].iter().cloned().chain(tail).collect(),
+            unless_both_fit: false,
+            outcome,
+        }
     }
 
     /// A fixed path, or all that is below one. However many there are, their automaton stays small.

@@ -253,7 +253,7 @@ impl Speller<'_> {
             PtraceAccess::ReadBy => Question::ReadBy,
         };
         let is_for_all = is_strict || !self.forbids();
-        self.add(question, &key_tokens(Key::byte(1), Key::byte(if is_for_all { 0 } else { 1 })));
+        self.add(question, &key_tokens(Key::ptrace(true, 0), Key::ptrace(!is_for_all, 0)));
     }
 
     fn mounts(

@@ -59,7 +59,8 @@ impl<'a> Trie<'a> {
     fn child(&mut self, parent: NodeId, token: &'a Token) -> NodeId {
         let new = self.nodes.len() as NodeId;
         let is_shared = *token == Token::Rest;
-        let child = *self.children.entry((if is_shared { 0 } else { parent }, token)).or_insert(new);
+        let child =
+            *self.children.entry((if is_shared { 0 } else { parent }, token)).or_insert(new);
         if child != new {
             if is_shared && !self.node(parent).further.contains(&child) {
                 self.node(parent).further.push(child);
@@ -73,7 +74,8 @@ impl<'a> Trie<'a> {
             Token::EndOfName => self.node(parent).end_of_name = Some(child),
             Token::EndOfPath => self.node(parent).end_of_path = Some(child),
             Token::Run | Token::RunInName | Token::Rest => {
-                let set = if *token == Token::RunInName { without(ANY_BYTE, b'/') } else { ANY_BYTE };
+                let set =
+                    if *token == Token::RunInName { without(ANY_BYTE, b'/') } else { ANY_BYTE };
                 self.node(parent).further.push(child);
                 self.node(child).sets.push((set, child));
             }

@@ -82,19 +82,26 @@ impl Table {
     fn screen(&mut self, patterns: &[Pattern]) -> Result<Step, Error> {
         let mut shared = BTreeMap::<&[Token], usize>::new();
         for pattern in patterns {
-            pattern.lingering_wildcards().for_each(|at| *shared.entry(&pattern.tokens[..=at]).or_default() += 1);
+            pattern
+                .lingering_wildcards()
+                .for_each(|at| *shared.entry(&pattern.tokens[..=at]).or_default() += 1);
         }
         let mut ranked: Vec<_> = shared.into_iter().collect();
         ranked.sort_by_key(|&(start, count)| (Reverse(count), start.len()));
         for kept in KEPT_WILDCARDS.map(|most| &ranked[..most.min(ranked.len())]) {
             let (mut first, mut later) = (Vec::new(), Vec::new());
             for pattern in patterns {
-                let is_cut = |&at: &usize| kept.iter().all(|(start, _)| **start != pattern.tokens[..=at]);
+                let is_cut =
+                    |&at: &usize| kept.iter().all(|(start, _)| **start != pattern.tokens[..=at]);
                 let cut = pattern.lingering_wildcards().find(is_cut);
                 later.extend(cut.map(|_| pattern.clone()));
-                first.push(cut.map_or_else(|| pattern.clone(), |at| pattern.cut_at(at, Outcome::Group(0))));
+                first.push(
+                    cut.map_or_else(|| pattern.clone(), |at| pattern.cut_at(at, Outcome::Group(0))),
+                );
             }
-            if let Some(states) = determinize(&first, budget(&first)).filter(|_| !patterns.is_empty()) {
+            if let Some(states) =
+                determinize(&first, budget(&first)).filter(|_| !patterns.is_empty())
+            {
                 return self.lay_out(&states, &[later], true, Step(0));
             }
         }
@@ -122,7 +129,12 @@ impl Table {
                 ungrouped.push(Pattern::new(tokens, false, Outcome::Group(index)));
             }
             if let Some(states) = determinize(&ungrouped, budget(&ungrouped)) {
-                return self.lay_out(&states, &groups.into_values().collect::<Vec<_>>(), false, then);
+                return self.lay_out(
+                    &states,
+                    &groups.into_values().collect::<Vec<_>>(),
+                    false,
+                    then,
+                );
             }
         }
         self.halvings += 1;

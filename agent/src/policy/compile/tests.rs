@@ -157,8 +157,11 @@ fn families_and_transports_are_told_apart() {
 
 #[test]
 fn a_thousand_intricate_rules_cost_other_paths_one_pass() {
-    let shapes = ["/srv/aN/**/cacheN/**", "/tmp/*/d*-N.*", "**/nN.key", "/var/N/**", "/home/N/**/*.log"];
-    let judge = Judge::forbidding(&read_rules((0..1000).map(|it| shapes[it % 5].replace('N', &it.to_string()))));
+    let shapes =
+        ["/srv/aN/**/cacheN/**", "/tmp/*/d*-N.*", "**/nN.key", "/var/N/**", "/home/N/**/*.log"];
+    let judge = Judge::forbidding(&read_rules(
+        (0..1000).map(|it| shapes[it % 5].replace('N', &it.to_string())),
+    ));
     let run = |path| judge.run(Question::Read, &Asked { paths: &[path], ..Asked::default() });
     for path in ["/tmp/a/data", "/srv/a5/x/a.log"] {
         assert_eq!(run(path), (Verdict(0), 1), "{path}");
