@@ -252,9 +252,11 @@ pub fn check(cases: &[Case]) {
         let alerts = by_pid.remove(&pid.into()).unwrap_or_default();
         let mut result = case.check(attempt, action, outcome, &alerts);
         if let (Ok(()), Some(alert)) = (&result, alerts.first()) {
-            let told = PREDICTED.map(|field| alert.at(field));
-            let denial = *denials.entry(std::ptr::from_ref(attempt)).or_insert(told);
-            if told != denial {
+            let own = format!("/proc/{pid}/");
+            let told =
+                PREDICTED.map(|field| alert.at(field).to_string().replace(&own, "/proc/self/"));
+            let denial = denials.entry(std::ptr::from_ref(attempt)).or_insert_with(|| told.clone());
+            if told != *denial {
                 result = Err(format!("{told:?}, but the denial had {denial:?}"));
             }
         }

@@ -224,6 +224,7 @@ fn of_privileges() -> Vec<Case> {
     let mounted = || cover("mnt");
     let operation = |name: &str| json!({ "mount.operation": name });
     // The child is under the rule, and its tracer under no policy.
+    let in_container = || entrance(&format!("docker-{}.scope", "7".repeat(64)));
     let by_outsider = |act: fn(u32) -> std::io::Result<()>| {
         move |outside: File| {
             let child = bystander(|| {});
@@ -248,9 +249,10 @@ fn of_privileges() -> Vec<Case> {
             .saying(json!({ "violation.access": "read-process" })),
         Case::custom("ptrace", "access: [traced-by, read-by], strict: true")
             .failing_with(EPERM_OR_EACCES)
-            .refuses_after(|| entrance("unselected"), by_outsider(trace))
+            .spares_after(|| entrance("unselected"), by_outsider(trace))
+            .refuses_after(in_container, by_outsider(trace))
             .saying(json!({ "violation.access": "traced-by" }))
-            .refuses_after(|| entrance("unselected"), by_outsider(look_into))
+            .refuses_after(in_container, by_outsider(look_into))
             .saying(json!({ "violation.access": "read-by" }))
             .spares_after(stranger, trace),
         Case::custom("mounts", "type: tmpfs, target: /srv/mnt, flags: [suid]")
