@@ -13,6 +13,10 @@ for folder in bin lib lib32 lib64 sbin; do ln -s "usr/$folder" "$folder"; done
 share() { mount -t 9p -o "trans=virtio,version=9p2000.L,msize=512000,$2" "$1" "$1"; }
 share usr ro,cache=loose
 share kernel ro,cache=loose
+# Without a cache there is no read-ahead, and this copy takes 25 times as long.
+share job ro,cache=loose
+cp /busybox job/bin/* opt/bin/
+umount job
 share job rw
 
 mount -t proc proc proc
@@ -30,13 +34,5 @@ hostname guest
 
 printf '%s\n' root:x:0:0::/root:/bin/bash alice:x:1000:1000::/tmp:/bin/bash nobody:x:65534:65534::/:/bin/false >etc/passwd
 printf '%s\n' root:x:0: alice:x:1000: nogroup:x:65534: >etc/group
-cp /busybox opt/bin/
-for file in job/bin/*; do
-    case $file in
-    # Copying it a page at a time would take minutes on a busy machine.
-    */runtimes.tar) ln -s "/$file" opt/bin/ ;;
-    *) cp "$file" opt/bin/ ;;
-    esac
-done
 cp /supervise.sh opt/
 exec switch_root /root /opt/bin/busybox sh /opt/supervise.sh

@@ -40,7 +40,7 @@ fn install() {
     }
     shell(&format!(
         "mkdir -p {ROOTFS}/bin {ROOTFS}/etc {ROOTFS}/mnt {HOME}/image /var/tmp; ln -sfn /run /var/run
-        cd {HOME}; tar --blocking-factor=1000 -xf {RUNTIMES}; modprobe -d /kernel overlay
+        cd {HOME}; tar -xf {RUNTIMES}; modprobe -d /kernel overlay
         cp {BUSYBOX} rootfs/bin/; echo secret >rootfs/etc/secret; tar -cf image/layer.tar -C rootfs ."
     ));
     let folder = Path::new(HOME).join("image");
