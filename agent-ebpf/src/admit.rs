@@ -99,7 +99,7 @@ fn is_flood(events: u64) -> bool {
 #[inline(always)]
 pub fn is_flooding(pid: u32, now: u64) -> bool {
     // Apart from the process's other events, so that a flood of those can't hide a denial.
-    const OF_VIOLATIONS: u32 = 1 << 23 | RATE_ENTRIES / 2;
+    const OF_VIOLATIONS: u32 = (1 << 23) + RATE_ENTRIES / 2;
     is_flood(rate_of(pid ^ OF_VIOLATIONS, now))
 }
 

@@ -169,7 +169,8 @@ impl Instance {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.policy_doubts().is_ok_and(|doubts| doubts.is_empty())
+        self.enforcer.iter().flat_map(|it| &it.hooks).all(|state| state.attached.is_some())
+            && self.policy_doubts().is_ok_and(|doubts| doubts.is_empty())
             && self.verdicts.iter().all(|verdict| verdict.coverage != Coverage::Unavailable)
     }
 }

@@ -5,6 +5,7 @@
 
 mod binder;
 mod pins;
+mod prepare;
 mod self_test;
 pub mod unload;
 
@@ -14,20 +15,19 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{env, fs};
 
+use agent_common::hooks::Hook;
 use agent_common::questions::Question;
 use agent_common::selection::{ANY_CONTAINER, Enforcement, PathKey, SELF_TEST_POLICY};
 
 use self::binder::{Binder, Selectors};
 use self::pins::Pins;
-use crate::clock::{self, SECOND_NS};
+use self::prepare::Summary;
+pub use self::prepare::{Prepared, Preparer, check_selectors};
+use crate::clock;
 use crate::containers::{self, Catalog};
-use crate::control::status::{PolicyStatus, Problem};
+use crate::control::status::Problem;
 use crate::event::{Detail, Event};
-use crate::policy::Loaded;
-use crate::policy::compile::{self, Circumstances, Compiled};
-use crate::policy::model::{Action, Mode, Policy};
-use crate::policy::selector::Selector;
-use crate::remarks::Remark;
+use crate::policy::compile::Compiled;
 use crate::sensor::{self, Backlog, HookState, Refusal, Sensor, host};
 
 /// On the kernel's command line, for a host that a policy keeps from booting.
@@ -78,84 +78,6 @@ pub trait Listener {
     /// The same. Returns how many of the agent's own violations have arrived by then.
     fn own_violations(&mut self) -> u64;
     fn take_over(&mut self, backlog: Backlog);
-}
-
-/// Compiles policies for this agent, on any thread.
-#[derive(Clone)]
-pub struct Preparer {
-    own_cgroup: Vec<u8>,
-    only_audits: bool,
-}
-
-/// Policies that are ready to be put in force.
-pub struct Prepared {
-    compiled: Compiled,
-    summary: Summary,
-}
-
-#[derive(Default)]
-pub struct Summary {
-    pub digest: String,
-    pub policies: Vec<PolicyStatus>,
-    /// The first policy that denies anything.
-    denier: Option<String>,
-}
-
-fn denies(policy: &Policy) -> bool {
-    policy.rules.iter().any(|rule| rule.action == Action::Deny)
-        || (policy.mode == Mode::DefenseInDepth && policy.action == Action::Deny)
-}
-
-/// `select: command` means nothing without one.
-pub fn check_selectors(loaded: &mut Loaded, follows_command: bool) {
-    for policy in
-        loaded.policies.iter().filter(|it| !follows_command && it.select == Selector::Command)
-    {
-        let text = format!(
-            "policy {} selects the command, and there is none; add `-- COMMAND`, or select a workload",
-            policy.name
-        );
-        loaded.remarks.push(Remark { place: policy.place.clone(), is_error: true, text });
-    }
-}
-
-impl Preparer {
-    pub fn prepare(&self, loaded: Loaded) -> Result<Prepared, compile::Error> {
-        let circumstances = Circumstances {
-            own_cgroup: self.own_cgroup.clone(),
-            now: clock::monotonic_ns() / SECOND_NS,
-            only_audits: self.only_audits,
-            self_test: Some(self_test::policy()),
-        };
-        let status = |policy: &Policy| PolicyStatus {
-            name: policy.name.clone(),
-            mode: policy.mode.name().into(),
-            action: if denies(policy) && !self.only_audits { Action::Deny } else { Action::Audit }
-                .name()
-                .into(),
-            rules: policy.rules.len() + policy.allowed.len(),
-            denied: 0,
-            audited: 0,
-        };
-        let summary = Summary {
-            policies: loaded.policies.iter().map(status).collect(),
-            denier: loaded.policies.iter().find(|it| denies(it)).map(|it| it.name.clone()),
-            digest: loaded.digest,
-        };
-        Ok(Prepared { compiled: compile::compile(&loaded.policies, &circumstances)?, summary })
-    }
-
-    /// Warns of the policies that don't reach a command which stays in the agent's cgroup.
-    pub fn warn_of_strangers(&self, loaded: &Loaded) {
-        for policy in
-            loaded.policies.iter().filter(|it| !compile::selects(&it.select, &self.own_cgroup))
-        {
-            log::warn!(
-                "policy {} doesn't select the command where it starts; use `select: command` to hold all of it",
-                policy.name
-            );
-        }
-    }
 }
 
 pub struct Setting<'a> {
@@ -367,10 +289,13 @@ impl Enforcer {
             unattached.attach(settings.asked, &sensor.lsm, &mut || listener.catch_up())?;
         self.passes = Some(unattached.passes);
 
-        // A refused hook is told by its name.
-        if hooks.iter().all(|state| {
-            state.refusals.is_empty() || (sensor.lsm.is_err() && state.attached.is_some())
-        }) {
+        // A refused hook is told by its name, rather than as a failed self-test.
+        let is_tested =
+            |state: &&HookState| matches!(state.hook, Hook::EnforceSocket | Hook::EnforceOpen);
+        let works = |it: &HookState| {
+            it.attached.is_some() && (it.refusals.is_empty() || sensor.lsm.is_err())
+        };
+        if hooks.iter().filter(is_tested).all(works) {
             let own_cgroup = PathKey::of(&self.preparer.own_cgroup).exactly();
             self.binder.bind(generation, own_cgroup, &[SELF_TEST_POLICY])?;
             let before = listener.own_violations();
