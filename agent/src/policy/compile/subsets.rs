@@ -37,7 +37,10 @@ impl<'a> Trie<'a> {
         let mut trie = Self { nodes: vec![Node::default()], children: HashMap::default() };
         for pattern in patterns {
             let end = trie.add(0, &pattern.tokens);
-            trie.node(end).outcomes.push(pattern.outcome);
+            let outcomes = &mut trie.node(end).outcomes;
+            if !outcomes.contains(&pattern.outcome) {
+                outcomes.push(pattern.outcome);
+            }
             if let Some(path) = pattern.first_path().filter(|_| pattern.unless_both_fit) {
                 let between = trie.add(0, path);
                 let anywhere = trie.add(between, &pattern.tokens[path.len()..][..2]);
@@ -179,6 +182,8 @@ impl<'a> Subsets<'a> {
                 Outcome::Group(group) => findings.groups.push(group),
             }
         }
+        findings.groups.sort_unstable();
+        findings.groups.dedup();
         self.state(members, Some(findings))
     }
 
