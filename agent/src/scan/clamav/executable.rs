@@ -1,0 +1,60 @@
+//! Where an executable's entry point and sections are in its file.
+
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
+use object::read::pe::{ImageNtHeaders, ImageOptionalHeader};
+use object::{Endianness, FileKind, LittleEndian, elf, pe};
+
+use super::patterns::Target;
+
+#[derive(Default)]
+pub struct Layout {
+    pub entry: Option<usize>,
+    /// The offset and the size of each.
+    pub sections: Vec<(usize, usize)>,
+}
+
+/// A file with damaged tables still has its format, but no positions.
+pub fn examine(content: &[u8]) -> Option<(Target, Layout)> {
+    let (target, layout) = match FileKind::parse(content) {
+        Ok(FileKind::Elf32) => (Target::Elf, of_elf::<elf::FileHeader32<Endianness>>(content)),
+        Ok(FileKind::Elf64) => (Target::Elf, of_elf::<elf::FileHeader64<Endianness>>(content)),
+        Ok(FileKind::Pe32) => (Target::Pe, of_pe::<pe::ImageNtHeaders32>(content)),
+        Ok(FileKind::Pe64) => (Target::Pe, of_pe::<pe::ImageNtHeaders64>(content)),
+        _ if content.starts_with(b"\x7fELF") => (Target::Elf, None),
+        _ if content.starts_with(b"MZ") => (Target::Pe, None),
+        _ => return None,
+    };
+    Some((target, layout.unwrap_or_default()))
+}
+
+fn of_elf<Header: FileHeader<Endian = Endianness>>(content: &[u8]) -> Option<Layout> {
+    let header = Header::parse(content).ok()?;
+    let endian = header.endian().ok()?;
+    let address: u64 = header.e_entry(endian).into();
+    let entry =
+        header.program_headers(endian, content).unwrap_or_default().iter().find_map(|segment| {
+            let within = address.checked_sub(segment.p_vaddr(endian).into())?;
+            let offset = within.checked_add(segment.p_offset(endian).into())?;
+            (within < segment.p_memsz(endian).into()).then_some(offset as usize)
+        });
+    let sections = header.section_headers(endian, content).unwrap_or_default().iter();
+    let sections = sections
+        .map(|it| (it.sh_offset(endian).into() as usize, it.sh_size(endian).into() as usize));
+    Some(Layout { entry, sections: sections.collect() })
+}
+
+fn of_pe<Headers: ImageNtHeaders>(content: &[u8]) -> Option<Layout> {
+    let mut offset = pe::ImageDosHeader::parse(content).ok()?.nt_headers_offset().into();
+    let (headers, _) = Headers::parse(content, &mut offset).ok()?;
+    let (table, optional) = (headers.sections(content, offset).ok()?, headers.optional_header());
+    let address = optional.address_of_entry_point();
+    let entry = table.pe_file_range_at(address).map(|(offset, _)| offset);
+    let entry = entry.or((address < optional.size_of_headers()).then_some(address));
+    let sections = table.iter().map(|it| {
+        (
+            it.pointer_to_raw_data.get(LittleEndian) as usize,
+            it.size_of_raw_data.get(LittleEndian) as usize,
+        )
+    });
+    Some(Layout { entry: entry.map(|entry| entry as usize), sections: sections.collect() })
+}

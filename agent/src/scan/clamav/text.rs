@@ -1,0 +1,23 @@
+//! ClamAV also searches a plain copy of a text, so that case and layout hide nothing.
+
+/// How much of a file decides whether it is text.
+const SAMPLE_BYTES: usize = 1024;
+
+/// In lower case, with one space for each run of white space, and only printable ASCII.
+/// None unless the content is text.
+pub fn normalised(content: &[u8]) -> Option<Vec<u8>> {
+    let is_binary = |byte: &u8| matches!(byte, 0..=6 | 0x0e..=0x1a | 0x1c..=0x1f | 0x7f);
+    let is_utf16 = matches!(content, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
+    if !is_utf16 && content.iter().take(SAMPLE_BYTES).any(is_binary) {
+        return None;
+    }
+    let mut text = Vec::with_capacity(content.len());
+    for byte in content {
+        match byte {
+            b'\t'..=b'\r' | b' ' if text.last() != Some(&b' ') => text.push(b' '),
+            b'!'..=0x7f => text.push(byte.to_ascii_lowercase()),
+            _ => {}
+        }
+    }
+    Some(text)
+}
