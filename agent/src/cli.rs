@@ -17,7 +17,7 @@ use crate::diagnostics::{self, reason};
 use crate::enforcer::unload;
 use crate::latency::{Report, render, trace};
 use crate::rules::commands;
-use crate::{doctor, policy, rootkit};
+use crate::{doctor, policy, rootkit, scan};
 
 const FAILURE: u8 = 1;
 const BAD_INPUT: u8 = 2;
@@ -59,6 +59,11 @@ enum Command {
         #[command(flatten)]
         which: Which,
     },
+    /// Scan files and programs for malware. Exits 0 if clean, 1 on a find, 2 on an error
+    Scan(scan::commands::Scan),
+    /// List and restore the files that a scan moved away
+    #[command(subcommand)]
+    Quarantine(scan::commands::QuarantineCommand),
     /// Show the running agent's hooks, counters and losses. Exits 0 only when it is ready
     Status(Listing),
     /// Show what each hook costs
@@ -158,6 +163,8 @@ enum Error {
     #[error(transparent)]
     Unload(#[from] unload::Error),
     #[error(transparent)]
+    Scan(#[from] scan::commands::Error),
+    #[error(transparent)]
     Ask(#[from] client::Error),
     #[error(transparent)]
     Hook(#[from] hook::Error),
@@ -181,7 +188,7 @@ pub fn main() -> ExitCode {
         log::error!("{error}");
         match error {
             Error::Rules(commands::Error::Output(_)) => FAILURE,
-            Error::Config(_) | Error::Trace(_) | Error::Rules(_) => BAD_INPUT,
+            Error::Config(_) | Error::Trace(_) | Error::Rules(_) | Error::Scan(_) => BAD_INPUT,
             Error::Run(error) => error.exit_code(),
             Error::Policy(error) => error.exit_code(),
             Error::Ask(_)
@@ -222,6 +229,8 @@ fn execute(command: Command) -> Result<u8, Error> {
             let state_dir = if all { None } else { Some(which.state_dir()?) };
             print(&unload::run(state_dir.as_deref())?).map(|()| 0)
         }
+        Command::Scan(scan) => Ok(scan.run(&mut io::stdout().lock())?),
+        Command::Quarantine(command) => Ok(command.run(&mut io::stdout().lock())?),
         Command::Status(Listing { json, which }) => {
             let status: Status = client::ask(&which.state_dir()?, Question::Status)?;
             print_listing(&status, json, status.ready)

@@ -26,6 +26,7 @@ mod redact;
 mod remarks;
 mod rootkit;
 mod rules;
+mod scan;
 mod sensor;
 mod sink;
 mod table;

@@ -23,6 +23,7 @@ pub fn cache() -> PathBuf {
 pub fn everything(with_guests: bool) -> Result<()> {
     build_tools()?;
     if with_guests {
+        scanners()?;
         guest_tools()?;
         Boot::ALL.iter().try_for_each(|boot| Kernel::get(boot.series()).map(drop))?;
     }
@@ -54,6 +55,29 @@ pub fn guest_tools() -> Result<PathBuf> {
         .map(|bin| folder.join(bin).join("busybox"))
         .find(|path| path.exists());
     busybox.context("the busybox-static package has no busybox")
+}
+
+/// `yara` and `clamscan`, for the tests that compare findings. Installing ClamAV would start a
+/// service that downloads its database, so they are only unpacked.
+pub fn scanners() -> Result<()> {
+    if ["yara", "clamscan", "sigtool"].iter().all(|program| find(program).is_some()) {
+        return Ok(());
+    }
+    // For libcurl, which needs too many other libraries to unpack.
+    programs(&[("curl", "curl")])?;
+    let packages = [
+        "clamav",
+        "libclamav12",
+        "libicu72",
+        "libjansson4",
+        "libjson-c5",
+        "libmagic1",
+        "libmspack0",
+        "libxml2",
+        "libyara9",
+        "yara",
+    ];
+    unpacked("scanners", || Ok(packages.map(String::from).into())).map(drop)
 }
 
 fn rust_src() -> Result<()> {

@@ -18,6 +18,7 @@ pub fn run(filter: Option<&str>, boots: &[Boot]) -> Result<()> {
     setup::build_tools()?;
     if filter.is_none() && boots.is_empty() {
         lint()?;
+        setup::scanners()?;
         step("Running the unit tests");
         cargo().args(["test", "--locked", "--workspace", "--exclude", "guest-tests"]).run()?;
     }

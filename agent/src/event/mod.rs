@@ -24,6 +24,7 @@ use agent_common::kind::Kind;
 
 pub use self::alert::{Alert, Level, Response, RuleInfo};
 pub use self::detail::{Detail, Ends, ExecContext, Finding, Found, Stream};
+pub use self::escape::terminal_word;
 pub use self::process::{Actor, Ancestors, Args, Cgroup, Container, Host, Process, Program};
 pub use self::violation::Violation;
 
