@@ -1,0 +1,27 @@
+//! Decides whether a trusted key vouches for a file, and signs files so that one does.
+//!
+//! [`load_visiting`] makes a [`Store`] once. Its `verify` then gives a [`Verdict`] on an open file,
+//! from any thread.
+
+mod certificate;
+pub mod commands;
+mod content;
+mod error;
+mod keys;
+mod lists;
+mod load;
+mod pem;
+mod replace;
+mod signature;
+mod signer;
+mod store;
+#[cfg(test)]
+mod tests;
+mod text_section;
+mod trailer;
+mod verdict;
+
+pub use self::error::Error;
+pub use self::load::{Loaded, Options, load_visiting};
+pub use self::store::Store;
+pub use self::verdict::Verdict;
