@@ -17,7 +17,7 @@ use crate::diagnostics::{self, reason};
 use crate::enforcer::unload;
 use crate::latency::{Report, render, trace};
 use crate::rules::commands;
-use crate::{doctor, policy, rootkit, scan};
+use crate::{doctor, policy, rootkit, scan, trust};
 
 const FAILURE: u8 = 1;
 const BAD_INPUT: u8 = 2;
@@ -90,6 +90,8 @@ enum Command {
         #[command(flatten)]
         listing: Listing,
     },
+    #[command(flatten)]
+    Trust(trust::commands::Command),
     /// As an OCI createRuntime hook, hold a container until its policy is in place
     Hook {
         /// Fail the container if the agent doesn't confirm that, instead of warning
@@ -267,6 +269,7 @@ fn execute(command: Command) -> Result<u8, Error> {
                 Ok(0)
             })
         }
+        Command::Trust(command) => Ok(command.run(&mut io::stdout().lock())),
         Command::DryRun(dry_run) => print(&format!("{}\n", dry_run.run()?)).map(|()| 0),
         Command::Canary { folder } => {
             canary::act(&folder);

@@ -31,6 +31,7 @@ mod sensor;
 mod sink;
 mod table;
 mod text_file;
+mod trust;
 mod yaml;
 mod yaml_files;
 
