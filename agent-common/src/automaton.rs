@@ -123,6 +123,22 @@ impl Finding {
             if is_listed { Self::IS_LISTED } else { 0 } | if is_last { Self::IS_LAST } else { 0 };
         Self(verdict.0 << 10 | flags | OTHER as u32)
     }
+
+    #[inline(always)]
+    pub const fn verdict(self) -> Verdict {
+        Verdict(self.0 >> 10)
+    }
+
+    #[inline(always)]
+    pub const fn is_listed(self) -> bool {
+        self.0 & Self::IS_LISTED != 0
+    }
+
+    /// Nothing more can be found.
+    #[inline(always)]
+    pub const fn is_last(self) -> bool {
+        self.0 & Self::IS_LAST != 0
+    }
 }
 
 /// What a question's automata have found so far.
@@ -139,13 +155,13 @@ impl Found {
     /// Takes in a state that a step [finds](Step::finds). True if the automaton is done.
     #[inline(always)]
     pub fn note(&mut self, state: &[u32; STATE_WORDS]) -> bool {
-        let (finding, then) = (state[FINDING], Step(state[THEN]));
-        self.verdict = Verdict(self.verdict.0.max(finding >> 10));
-        self.is_listed |= finding & Finding::IS_LISTED;
+        let (finding, then) = (Finding(state[FINDING]), Step(state[THEN]));
+        self.verdict = Verdict(self.verdict.0.max(finding.verdict().0));
+        self.is_listed |= u32::from(finding.is_listed());
         if !then.is_nowhere() {
             self.then = then;
         }
-        finding & Finding::IS_LAST != 0
+        finding.is_last()
     }
 
     #[inline(always)]

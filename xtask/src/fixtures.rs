@@ -120,7 +120,7 @@ pub fn sigma_rules() -> Result<Option<PathBuf>> {
 }
 
 /// The headers that all of Debian's flavours share, and this kernel's own.
-fn headers(kernel: &Kernel) -> Result<(PathBuf, PathBuf)> {
+pub fn headers(kernel: &Kernel) -> Result<(PathBuf, PathBuf)> {
     let name = format!("linux-headers-{}", kernel.release);
     let packages = || {
         let dependencies = command("apt-cache").args(["depends", &name]).read();

@@ -19,6 +19,9 @@ pub fn run(filter: Option<&str>, boots: &[Boot]) -> Result<()> {
     if filter.is_none() && boots.is_empty() {
         lint()?;
         setup::scanners()?;
+        // For `sign-file`, which the signatures are held against.
+        setup::guest_tools()?;
+        fixtures::headers(&Kernel::get(Boot::Linux6_1.series())?)?;
         step("Running the unit tests");
         cargo().args(["test", "--locked", "--workspace", "--exclude", "guest-tests"]).run()?;
     }

@@ -4,7 +4,7 @@ use agent_common::automaton::{Found, Step};
 
 use super::Place;
 use super::table::Table;
-use crate::kernel::{FIRST_ERROR, Members, Untyped, Window, as_number, can_cast, cast, opaque};
+use crate::kernel::{FIRST_ERROR, Members, Untyped, Window, as_number, can_cast, cast};
 use crate::settings::fact;
 use crate::task::Task;
 
@@ -55,35 +55,32 @@ impl Climb {
 
     /// A step takes a mount, or up to eight bytes of a name.
     #[inline(always)]
-    pub fn advance(&mut self, table: Table, found: &mut Found, steps: usize) -> Progress {
+    pub fn advance(&mut self, table: Table, found: &mut Found) -> Progress {
         let scratch = &mut Scratch::starting_at(0);
-        let mut root = root_of(self.mount, scratch);
-        for _ in 0..opaque(steps) {
-            if self.dentry == root {
-                let (parent, point): (u64, u64) = with_members!(self.mount, MountStruct from MountParent in scratch,
-                    |it| (it.member(fact!(MountParent)), it.member(fact!(MountPoint))));
-                if parent == self.mount {
-                    return Progress::AtTop;
-                }
-                (self.mount, self.dentry, root) = (parent, point, root_of(parent, scratch));
-                continue;
-            }
-            let (parent, word) = parent_and_name(self.dentry, self.name_offset.into(), scratch);
-            self.state = read_word(table, self.state, word);
-            if !self.state.ends_name() {
-                self.name_offset += 8;
-                continue;
-            }
-            self.name_offset = 0;
-            if self.state.finds() && found.note(table.state(self.state)) {
-                return Progress::Done;
-            }
-            // A memfd, or a file that has been moved out from under its mount.
-            if parent == self.dentry {
+        if self.dentry == root_of(self.mount, scratch) {
+            let (parent, point): (u64, u64) = with_members!(self.mount, MountStruct from MountParent in scratch,
+                |it| (it.member(fact!(MountParent)), it.member(fact!(MountPoint))));
+            if parent == self.mount {
                 return Progress::AtTop;
             }
-            self.dentry = parent;
+            (self.mount, self.dentry) = (parent, point);
+            return Progress::Reading;
         }
+        let (parent, word) = parent_and_name(self.dentry, self.name_offset.into(), scratch);
+        self.state = read_word(table, self.state, word);
+        if !self.state.ends_name() {
+            self.name_offset += 8;
+            return Progress::Reading;
+        }
+        self.name_offset = 0;
+        if self.state.finds() && found.note(table.state(self.state)) {
+            return Progress::Done;
+        }
+        // A memfd, or a file that has been moved out from under its mount.
+        if parent == self.dentry {
+            return Progress::AtTop;
+        }
+        self.dentry = parent;
         Progress::Reading
     }
 
@@ -91,12 +88,7 @@ impl Climb {
     /// like a memfd. A detached mount hides what lay above it.
     #[inline(always)]
     pub fn is_whole(&self, task: Task) -> bool {
-        // Every namespace is built on the same first folder.
-        let first = || {
-            let namespace = task.follow(fact!(TaskNamespaces))?.follow(fact!(MountNamespace))?;
-            Some(as_number(namespace.follow(fact!(NamespaceRootMount))?.get(fact!(MountRoot))))
-        };
-        first() == Some(self.dentry)
+        first_folder(task) == self.dentry
             || Untyped::new(self.mount)
                 .is_some_and(|it| it.get::<u64>(fact!(MountOwner)) >= FIRST_ERROR)
     }
@@ -125,7 +117,7 @@ fn parent_and_name(dentry: u64, offset: u64, scratch: &mut Scratch) -> (u64, u64
 
 /// Stops where the rest of the name doesn't matter, which is usually after a byte or two.
 #[inline(always)]
-fn read_word(table: Table, mut step: Step, word: u64) -> Step {
+pub fn read_word(table: Table, mut step: Step, word: u64) -> Step {
     macro_rules! bytes {
         ($($index:literal)*) => {$(
             step = Step::next(table.state(step), (word >> ($index * 8)) as u8);
@@ -136,4 +128,14 @@ fn read_word(table: Table, mut step: Step, word: u64) -> Step {
     }
     bytes!(0 1 2 3 4 5 6 7);
     step
+}
+
+/// The address of the dentry that every mount namespace is built on.
+#[inline(always)]
+pub fn first_folder(task: Task) -> u64 {
+    let find = || {
+        let namespace = task.follow(fact!(TaskNamespaces))?.follow(fact!(MountNamespace))?;
+        Some(as_number(namespace.follow(fact!(NamespaceRootMount))?.get(fact!(MountRoot))))
+    };
+    find().unwrap_or(0)
 }

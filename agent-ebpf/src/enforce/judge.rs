@@ -17,8 +17,6 @@ use crate::walk::Location;
 const MAX_AUTOMATA: u32 = 1 << 16;
 /// With this many names and mounts behind it, a path counts as unresolved.
 const MAX_ROUNDS: u32 = 1 << 16;
-/// The verifier follows each of these.
-const QUICK_STEPS: usize = 20;
 
 const fn questions_with(part: u8) -> u64 {
     let (mut set, mut index) = (0, 0);
@@ -191,34 +189,6 @@ extern "C" fn read_path(inquiry: *mut Inquiry, mount: u64, dentry: u64) -> u32 {
 
 extern "C" fn climb(_: u64, inquiry: &mut &mut Inquiry) -> i64 {
     let Some(table) = Table::get() else { return STOP };
-    inquiry.progress = inquiry.climb.advance(table, &mut inquiry.found, 1);
+    inquiry.progress = inquiry.climb.advance(table, &mut inquiry.found);
     if inquiry.progress == Progress::Reading { CONTINUE } else { STOP }
-}
-
-/// Settles the usual open in registers and a plain loop, at two thirds of the cost. False if a
-/// policy objects, or if it can't tell: then the inquiry decides.
-#[inline(never)]
-pub fn surely_consents(policy: u16, question: u64, mount: u64, dentry: u64) -> bool {
-    let Some(table) = Table::get() else { return false };
-    let Some(entry) = table.header(policy).entries.get(opaque(question as usize)) else {
-        return false;
-    };
-    let mut found = Found::default();
-    if !entry.start.is_nowhere() {
-        if entry.start.finds() {
-            return false;
-        }
-        let mut climb = Climb::new(entry.start, Place { mount, dentry });
-        let is_done = match climb.advance(table, &mut found, QUICK_STEPS) {
-            Progress::AtTop if Task::current().is_some_and(|task| climb.is_whole(task)) => {
-                let end = Step(table.state(climb.state)[AT_END]);
-                end.finds() && found.note(table.state(end))
-            }
-            progress => progress == Progress::Done,
-        };
-        if !is_done || !found.then.is_nowhere() {
-            return false;
-        }
-    }
-    found.conclude(entry, false).0 == 0
 }

@@ -11,6 +11,7 @@ mod judge;
 mod report;
 mod runtime;
 mod selection;
+mod shortcut;
 mod table;
 
 use agent_common::automaton::{Found, Verdict};

@@ -8,7 +8,7 @@ use agent_common::questions::Question::{
 
 use crate::arch::{CallName, SystemCall};
 use crate::call::{Call, programs};
-use crate::enforce::{Asks, Inquiry, Objection, Place, flag, judge};
+use crate::enforce::{Asks, Inquiry, Objection, Place, flag, shortcut};
 use crate::inode::{self, FMODE_CREATED, FMODE_READ, FMODE_WRITE};
 use crate::kernel::{Ptr, as_number, can_cast};
 use crate::settings::fact;
@@ -84,8 +84,13 @@ fn is_plainly_allowed<const TYPED: bool>(call: Call<TYPED>, policy: u16) -> Opti
     if device_asks(file)?.0 != 0 {
         return None;
     }
-    let Place { mount, dentry } = Place::of(Location::of_file(file)?);
-    Some(judge::surely_consents(policy, question as u64, mount, dentry))
+    let location = Location::of_file(file)?;
+    Some(shortcut::surely_consents(
+        policy,
+        question as u64,
+        location.whole_mount(),
+        location.dentry.address(),
+    ))
 }
 
 #[inline(always)]
