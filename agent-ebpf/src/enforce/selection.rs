@@ -185,11 +185,13 @@ extern "C" fn search_and_remember(search: *mut Search, set: u64, key: u64, index
         search.cgroup = legacy.address();
         descend(search);
     }
-    // By chance, so that two cgroups come to share the pair.
-    let which = (crate::timing::now() >> 10 & 1) as usize;
-    if let Some(place) = element(&POLICY_CACHE, index as u32).and_then(|pair| pair.get_mut(which)) {
-        (0..4).for_each(|word| store(&mut place.words[word], search.selection.0[word]));
-        store(&mut place.seal, seal(key, search.selection.0));
+    if let Some([newer, older]) = element(&POLICY_CACHE, index as u32) {
+        for word in 0..4 {
+            store(&mut older.words[word], load(&newer.words[word]));
+            store(&mut newer.words[word], search.selection.0[word]);
+        }
+        store(&mut older.seal, load(&newer.seal));
+        store(&mut newer.seal, seal(key, search.selection.0));
     }
     0
 }

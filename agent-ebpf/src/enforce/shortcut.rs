@@ -17,7 +17,7 @@ const MAX_STEPS: usize = 16;
 
 /// Takes the addresses of a `struct mount` and a dentry.
 #[inline(never)]
-pub fn surely_consents(policy: u16, question: u64, mount: u64, dentry: u64) -> bool {
+pub fn surely_consents(policy: u16, question: u64, mount: u64, dentry: u64, task: Task) -> bool {
     let Some(table) = Table::get() else { return false };
     let Some(entry) = table.header(policy).entries.get(opaque(question as usize)) else {
         return false;
@@ -37,7 +37,7 @@ pub fn surely_consents(policy: u16, question: u64, mount: u64, dentry: u64) -> b
             let parent = mount.follow_untrusted(fact!(MountParent));
             if parent.address() == mount.address() {
                 let (top, end) = (as_number(root.address()), Step(table.state(step)[AT_END]));
-                if Task::current().is_some_and(|task| first_folder(task) == top) {
+                if first_folder(task) == top {
                     return end.finds()
                         && settles(table.state(end), &mut lacks_listing) == Some(true);
                 }

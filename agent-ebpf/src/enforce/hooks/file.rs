@@ -46,11 +46,12 @@ const MAY_READ: u64 = 4;
 /// `file_open(struct file *file)`
 #[inline(always)]
 fn open<const TYPED: bool>(call: Call<TYPED>) -> Objection {
+    let task = Task::current()?;
     Inquiry::unless::<TYPED>(
         call.hook,
-        Task::current()?,
+        task,
         #[inline(always)]
-        |policy| TYPED && can_cast() && is_plainly_allowed(call, policy).unwrap_or(false),
+        |policy| TYPED && can_cast() && is_plainly_allowed(call, task, policy).unwrap_or(false),
         #[inline(always)]
         |inquiry| {
             let file = call.pointer(0)?;
@@ -73,7 +74,11 @@ fn open<const TYPED: bool>(call: Call<TYPED>) -> Objection {
 
 /// For an open that only reads, or only overwrites.
 #[inline(always)]
-fn is_plainly_allowed<const TYPED: bool>(call: Call<TYPED>, policy: u16) -> Option<bool> {
+fn is_plainly_allowed<const TYPED: bool>(
+    call: Call<TYPED>,
+    task: Task,
+    policy: u16,
+) -> Option<bool> {
     let file = call.pointer(0)?;
     let (mode, flags): (u32, u32) = (file.get(fact!(FileMode)), file.get(fact!(FileFlags)));
     let question = match mode & (FMODE_READ | FMODE_WRITE) {
@@ -90,6 +95,7 @@ fn is_plainly_allowed<const TYPED: bool>(call: Call<TYPED>, policy: u16) -> Opti
         question as u64,
         location.whole_mount(),
         location.dentry.address(),
+        task,
     ))
 }
 
