@@ -109,12 +109,14 @@ impl Selection {
         // SAFETY: the sizes are equal, and the kernel aligns a map's values.
         Self(bound.map_or([0; 4], |bound| unsafe { *core::ptr::from_ref(bound).cast() }))
     }
+}
 
+impl Remembered {
     #[inline(always)]
-    fn recall(&mut self, key: u64, entry: &Remembered) -> bool {
-        let [first, second, third, last] = &entry.words;
-        self.0 = [load(first), load(second), load(third), load(last)];
-        load(&entry.seal) == seal(key, self.0)
+    fn recall(&self, key: u64) -> Option<[u64; 4]> {
+        let [first, second, third, last] = &self.words;
+        let words = [load(first), load(second), load(third), load(last)];
+        (load(&self.seal) == seal(key, words)).then_some(words)
     }
 }
 
@@ -144,29 +146,33 @@ impl Search {
     #[inline(always)]
     pub unsafe fn run_at(room: *mut Self, task: Task) -> &'static Selection {
         // SAFETY: the caller vouches for the room, which is written before it is read.
-        let selection = unsafe {
+        let none = || unsafe {
             zero_words!(room, 0 1 2 3);
-            &mut (*room).selection
+            &(*room).selection
         };
         let Some(set) = task.follow(fact!(TaskCgroups)).filter(|_| task.kernel_thread_flag() == 0)
         else {
-            return selection;
+            return none();
         };
         let key = cgroup_serial(set).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let index = key >> (u64::BITS - agent_common::selection::CACHE_BITS);
         let (Some(epoch), Some([first, second])) =
             (element(&POLICY_EPOCH, 0), element(&POLICY_CACHE, index as u32))
         else {
-            return selection;
+            return none();
         };
         let key = key ^ load(epoch).wrapping_mul(0xc2b2_ae3d_27d4_eb4f);
-        if selection.recall(key, first) || selection.recall(key, second) {
-            return selection;
+        if let Some(words) = first.recall(key).or_else(|| second.recall(key)) {
+            // SAFETY: as above.
+            return unsafe {
+                (&raw mut (*room).selection).write(Selection(words));
+                &(*room).selection
+            };
         }
         const { assert!(size_of::<Self>() == 15 * 8) };
         // SAFETY: as above.
         unsafe {
-            zero_words!(room, 4 5 6 7 8 9 10 11 12 13 14);
+            zero_words!(room, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14);
             search_and_remember(room, as_number(set.address()), key, index);
             &(*room).selection
         }
