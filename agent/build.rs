@@ -2,9 +2,13 @@
 //!
 //! aya-build would do this, but it can't pass `-Ctarget-cpu=v3`, which atomic exchange needs.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
-use std::{env, fs};
+use std::{env, fs, io};
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
 
 include!("../agent-ebpf/cargo_command.rs");
 
@@ -25,13 +29,20 @@ fn build() -> Result<(), String> {
             .into());
     }
     let object = target_dir.join("bpfel-unknown-none/ebpf/libagent_ebpf.so");
-    let embedded = out_dir.join("agent.bpf.o");
-    if !copy_without_dwarf(&object, &embedded) {
+    let mut smallest = out_dir.join("agent.bpf.o");
+    if !copy_without_dwarf(&object, &smallest) {
         println!("cargo::warning=llvm-objcopy is missing or failed, so the binary is larger");
-        fs::copy(&object, embedded)
-            .map_err(|error| format!("cannot copy {}: {error}", object.display()))?;
+        smallest = object;
     }
-    Ok(())
+    compress(&smallest, &out_dir.join("agent.bpf.o.gz"))
+        .map_err(|error| format!("cannot compress {}: {error}", smallest.display()))
+}
+
+/// Each hook is in the object once for every mechanism, so it shrinks to a seventh.
+fn compress(from: &Path, to: &Path) -> io::Result<()> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+    encoder.write_all(&fs::read(from)?)?;
+    fs::write(to, encoder.finish()?)
 }
 
 /// DWARF is most of the object, and only the linker needed it, to derive BTF. Symbols and BTF stay.
@@ -47,6 +58,7 @@ fn main() -> ExitCode {
     for input in ["../agent-ebpf", "../agent-common", "../Cargo.toml"] {
         println!("cargo::rerun-if-changed={input}");
     }
+    println!("cargo::rustc-check-cfg=cfg(fuzzing)");
     match build() {
         Ok(()) => ExitCode::SUCCESS,
         Err(reason) => {

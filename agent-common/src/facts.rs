@@ -238,6 +238,13 @@ table! {
         MessageFlags => member("msghdr.msg_flags", 4),
         NameText => pointer("qstr.name"),
 
+        InodeWriters => member("inode.i_writecount.counter", 4),
+        InodeReaders => member("inode.i_readcount.counter", 4),
+        FileMapping => pointer("file.f_mapping"),
+        MappingHost => pointer("address_space.host"),
+        AttributesValid => member("iattr.ia_valid", 4),
+        MountId => member("mount.mnt_id", 4),
+
         ModuleName => member("module.name", 56),
         ReadingModule => enumerator("kernel_read_file_id", "READING_MODULE"),
         ReadingCompressedModule => enumerator("kernel_read_file_id", "READING_MODULE_COMPRESSED"),

@@ -37,6 +37,8 @@ pub enum Role {
     Enforcing(u64),
     /// Those answers, on a code path that only some kernels have.
     EnforcingIfPresent(u64),
+    /// The file gate.
+    Gate,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -75,7 +77,7 @@ const fn enforcing(
 
 use Question as Q;
 use Role::{
-    Detail, DetailIfPresent, Enforcing, EnforcingIfPresent, Source, SourceIfPresent, Tracking,
+    Detail, DetailIfPresent, Enforcing, EnforcingIfPresent, Gate, Source, SourceIfPresent, Tracking,
 };
 use Site::{Entry, Return, Tracepoint};
 
@@ -171,7 +173,8 @@ table! {
         EnforceFtruncate => hook("enforce_ftruncate", security("file_truncate", "security_file_truncate"), &["file"], EnforcingIfPresent(Q::Write.bit()), &[]),
         EnforceChmod => enforcing("enforce_chmod", security("path_chmod", "security_path_chmod"), &["path", "mode"], &[Q::Write, Q::ChmodExecutable, Q::ChmodSetId]),
         EnforceChown => enforcing("enforce_chown", security("path_chown", "security_path_chown"), &["path"], &[Q::Write]),
-        EnforceMap => enforcing("enforce_map", security("mmap_file", "security_mmap_file"), &["file", "prot", "flags"], &[Q::Write, Q::MapExecutable]),
+        EnforceMap => enforcing("enforce_map", security("mmap_file", "security_mmap_file"), &["file", "prot", "flags"], &[Q::Write, Q::MapExecutable, Q::Unsigned]),
+        EnforceProtect => enforcing("enforce_protect", security("file_mprotect", "security_file_mprotect"), &["vma", "prot"], &[Q::Unsigned]),
         EnforceFcntl => enforcing("enforce_fcntl", security("file_fcntl", "security_file_fcntl"), &["file", "cmd", "arg"], &[Q::StopAppending]),
         EnforceExec => enforcing("enforce_exec", security("bprm_check_security", "security_bprm_check"), &["bprm"], &[]),
         EnforceSocket => enforcing("enforce_socket", security("socket_create", "security_socket_create"), &["family", "type", "protocol", "kern"], &[Q::Socket]),
@@ -193,6 +196,15 @@ table! {
         EnforceSocketOption => enforcing("enforce_socket_option", security("socket_setsockopt", "security_socket_setsockopt"), &["level", "optname"], &[Q::SocketFilter]),
         EnforceUserfaultfd => enforcing("enforce_userfaultfd", security("inode_init_security_anon", "security_inode_init_security_anon"), &["name"], &[Q::Userfaultfd]),
         EnforceSplice => enforcing("enforce_splice", security("file_permission", "security_file_permission"), &["mask"], &[Q::Splice]),
+
+        GateOpen => hook("gate_open", security("file_open", "security_file_open"), &["file"], Gate, &[]),
+        GateTruncate => hook("gate_truncate", security("inode_setattr", "security_inode_setattr"), &["dentry", "attr"], Gate, &[]),
+        GateCopyUp => hook("gate_copy_up", security("inode_copy_up", "security_inode_copy_up"), &["src"], Gate, &[]),
+        GateFree => hook("gate_free", security("inode_free_security", "security_inode_free"), &["inode"], Gate, &[]),
+        GateUnmounted => hook("gate_unmounted", security("sb_delete", "security_sb_delete"), &["sb"], Gate, &[]),
+        GateMount => hook("gate_mount", Return("path_mount"), &[], Gate, &[]),
+        GateMoveMount => hook("gate_move_mount", Return("do_move_mount"), &[], Gate, &[]),
+        GateUmount => hook("gate_umount", Return("path_umount"), &[], Gate, &[]),
     }
 }
 
@@ -228,8 +240,12 @@ impl Hook {
             Tracking => self.name() == kind.name(),
             // A module load only prompts a rootkit check.
             Source | SourceIfPresent => kind != Kind::Rootkit && self.spec().serves.contains(kind),
-            Detail | DetailIfPresent | Enforcing(_) | EnforcingIfPresent(_) => false,
+            Detail | DetailIfPresent | Enforcing(_) | EnforcingIfPresent(_) | Gate => false,
         }
+    }
+
+    pub const fn clears_verdicts(self) -> bool {
+        matches!(self, Self::GateOpen | Self::GateTruncate | Self::GateCopyUp | Self::GateFree)
     }
 
     /// Whether policies that answer this set of questions need it.

@@ -9,6 +9,8 @@ pub enum Priority {
     Bulk,
     /// Seven eighths.
     Lifecycle,
+    /// Fifteen sixteenths.
+    Denial,
     /// All of it.
     Critical,
 }
@@ -33,7 +35,7 @@ const fn kind(name: &'static str, priority: Priority, shown: Shown) -> KindSpec 
     KindSpec { name, priority, shown }
 }
 
-use Priority::{Bulk, Critical, Lifecycle};
+use Priority::{Bulk, Critical, Denial, Lifecycle};
 use Shown::{ByDefault, Never, OnRequest};
 
 table! {
@@ -86,13 +88,19 @@ table! {
         ModuleName => kind("module_name", Critical, Never),
 
         // Only ever an alert. A flood of them must leave room for execs.
-        Violation => kind("violation", Lifecycle, Never),
+        Violation => kind("violation", Denial, Never),
+        // Likewise only an alert, and found by the agent.
+        Malware => kind("malware", Critical, Never),
     }
 }
 
 impl Kind {
     pub const fn name(self) -> &'static str {
         self.spec().name
+    }
+
+    pub const fn is_only_an_alert(self) -> bool {
+        matches!(self, Self::Violation | Self::Malware)
     }
 
     pub fn from_id(id: u16) -> Option<Self> {

@@ -5,6 +5,7 @@
 
 pub mod automaton;
 pub mod facts;
+pub mod gate;
 pub mod histogram;
 pub mod hooks;
 pub mod kind;
@@ -12,6 +13,7 @@ pub mod path_filter;
 pub mod payloads;
 pub mod questions;
 pub mod records;
+pub mod scope;
 pub mod selection;
 pub mod settings;
 

@@ -90,6 +90,8 @@ table! {
         ChmodSetId => shape("feature", false, false, 0),
         OpenBlockDevice => shape("feature", false, false, 0),
         MountBlockDevice => shape("feature", false, false, 0),
+        // Asked only of code that no key vouches for.
+        Unsigned => shape("exec", false, false, 1),
     }
 }
 
@@ -155,6 +157,12 @@ impl Key {
     #[inline(always)]
     pub const fn ptrace(is_outside: bool, other_pid: u32) -> Self {
         Self([is_outside as u64, other_pid as u64, 0])
+    }
+
+    /// The code of a `gate::Signature`, and the inode that it is of. No automaton reads it.
+    #[inline(always)]
+    pub const fn code(signature: u64, inode: u64) -> Self {
+        Self([signature, inode, 0])
     }
 
     #[inline(always)]

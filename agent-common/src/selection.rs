@@ -19,9 +19,11 @@ pub type Bound = [u16; MAX_PER_WORKLOAD];
 
 /// The key of every cgroup that is named after a container.
 pub const ANY_CONTAINER: u64 = 1;
+/// The only key of a cgroup outside the agent's scope. Nothing but the self-test is bound to it.
+pub const OUT_OF_SCOPE: u64 = 3;
 
 #[inline(always)]
-const fn mix(hash: u64, value: u64) -> u64 {
+pub const fn mix(hash: u64, value: u64) -> u64 {
     (hash.rotate_left(29) ^ value).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 

@@ -20,8 +20,8 @@ pub struct Settings {
     pub opens_report_creates: u32,
     /// Non-zero if the `exec` hook reports escalations too.
     pub execs_report_escalations: u32,
-    /// Non-zero to watch only the processes in the `FOLLOWED` map, and their descendants.
-    pub follow: u32,
+    /// A [`Reach`](crate::scope::Reach).
+    pub reach: u32,
 }
 
 /// What became of the records of one kind, on one CPU.

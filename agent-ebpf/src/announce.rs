@@ -6,6 +6,7 @@
 
 use agent_common::kind::{Kind, Priority};
 use agent_common::records::Announcement;
+use agent_common::selection::mix;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 
@@ -24,11 +25,6 @@ const TABLE_BITS: u32 = 10;
 /// The ids sent lately, each at the index that its top bits give.
 #[map]
 static ANNOUNCED: Array<u64> = Array::with_max_entries(1 << TABLE_BITS, 0);
-
-#[inline(always)]
-pub fn mix(hash: u64, value: u64) -> u64 {
-    (hash.rotate_left(29) ^ value).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-}
 
 #[inline(always)]
 fn second(now: u64) -> u64 {

@@ -2,7 +2,7 @@
 //! values need them.
 
 use core::intrinsics::AtomicOrdering::SeqCst;
-use core::intrinsics::{atomic_xadd, atomic_xchg};
+use core::intrinsics::{atomic_cxchg, atomic_or, atomic_xadd, atomic_xchg};
 
 #[inline(always)]
 pub fn add(counter: &mut u64, amount: u64) {
@@ -14,6 +14,19 @@ pub fn add(counter: &mut u64, amount: u64) {
 pub fn swap(place: &mut u64, value: u64) -> u64 {
     // SAFETY: the reference is valid and aligned.
     unsafe { atomic_xchg::<u64, { SeqCst }>(place, value) }
+}
+
+#[inline(always)]
+pub fn or(place: &mut u64, bits: u64) {
+    // SAFETY: the reference is valid and aligned.
+    unsafe { atomic_or::<u64, u64, { SeqCst }>(place, bits) };
+}
+
+/// Whether it held `old`, and now holds `new`.
+#[inline(always)]
+pub fn compare_swap(place: &mut u64, old: u64, new: u64) -> bool {
+    // SAFETY: the reference is valid and aligned.
+    unsafe { atomic_cxchg::<u64, { SeqCst }, { SeqCst }>(place, old, new) }.1
 }
 
 /// Reads again from memory, whatever the compiler believes to be there.

@@ -111,6 +111,9 @@ macro_rules! programs {
     (@enforcing $hook:ident $name:literal $logic:expr) => {
         $crate::call::programs!(@entry "lsm" "lsm" $hook $name |context, hook| {
             const EPERM: i32 = 1;
+            if $crate::enforce::has_nothing_to_judge($crate::call::Call::<true> { hook, context, now: 0 }) {
+                return 0;
+            }
             let mut is_denied = false;
             $crate::timing::timed(hook, #[inline(always)] |now| {
                 $logic($crate::call::Call::<true> { hook, context, now }).map(|denies| is_denied = denies)
@@ -119,6 +122,21 @@ macro_rules! programs {
             if $crate::kernel::opaque(is_denied.into()) != 0 { $crate::kernel::opaque(-EPERM as usize) as i32 } else { 0 }
         });
         $crate::call::programs!(@one "kprobe" "kprobe" false $hook $name |call| $logic(call).map(drop));
+    };
+    // The logic of these two times itself, and knows no scope.
+    (@guarding $hook:ident $name:literal $logic:expr) => {
+        $crate::call::programs!(@bare "lsm" "lsm" true $hook $name $logic);
+        $crate::call::programs!(@bare "kprobe" "kprobe" false $hook $name $logic);
+    };
+    (@noting $hook:ident $name:literal $logic:expr) => {
+        $crate::call::programs!(@bare "fexit" "fexit" true $hook $name $logic);
+        $crate::call::programs!(@bare "kretprobe" "kretprobe" false $hook $name $logic);
+    };
+    (@bare $section:literal $prefix:literal $typed:literal $hook:ident $name:literal $logic:expr) => {
+        $crate::call::programs!(@entry $section $prefix $hook $name |context, hook| {
+            let _: Option<()> = $logic($crate::call::Call::<$typed> { hook, context, now: 0 });
+            0
+        });
     };
     (@entering $hook:ident $name:literal $logic:expr) => {
         $crate::call::programs!(@one "fentry" "fentry" true $hook $name $logic);

@@ -64,7 +64,8 @@ impl Event {
 
     #[inline(always)]
     pub fn admitted(kind: Kind, task: Task, now: u64) -> Option<Self> {
-        admit::admit(kind, task, now).then(|| Self::tracking(kind, task, now))
+        // A closure may not be inlined, and then the verifier no longer knows the kind.
+        if admit::admit(kind, task, now) { Some(Self::tracking(kind, task, now)) } else { None }
     }
 
     #[inline(always)]

@@ -60,12 +60,9 @@ pub fn count_lost(kind: Kind, loss: Loss) {
 #[inline(always)]
 pub fn has_room(priority: Priority) -> bool {
     let size = settings::ring_bytes();
-    let limit = match priority {
-        Priority::Bulk => size - size / 4,
-        Priority::Lifecycle => size - size / 8,
-        Priority::Critical => return true,
-    };
-    EVENTS.query(BPF_RB_AVAIL_DATA.into()) < limit
+    // Each priority leaves half of what the one before does.
+    priority == Priority::Critical
+        || EVENTS.query(BPF_RB_AVAIL_DATA.into()) < size - ((size / 4) >> priority as u32)
 }
 
 #[inline(always)]

@@ -2,6 +2,7 @@
 
 use agent_common::facts::{Fact, MISSING, MISSING_FACT_HELPER};
 use agent_common::hooks::Hook;
+use agent_common::scope::Reach;
 use agent_common::selection::Enforcement;
 use agent_common::settings::Settings;
 
@@ -47,7 +48,17 @@ pub fn execs_report_escalations() -> bool {
 
 #[inline(always)]
 pub fn follows_command() -> bool {
-    read(&SETTINGS.follow) != 0
+    read(&SETTINGS.reach) == Reach::Command as u32
+}
+
+#[inline(always)]
+pub fn watches_cgroup() -> bool {
+    read(&SETTINGS.reach) == Reach::Cgroup as u32
+}
+
+#[inline(always)]
+pub fn watches_host() -> bool {
+    read(&SETTINGS.reach) == Reach::Host as u32
 }
 
 #[inline(always)]

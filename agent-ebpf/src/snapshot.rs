@@ -11,7 +11,8 @@ use crate::call::context_word;
 use crate::draft::{Draft, LARGE};
 use crate::kernel::{Typed, opaque};
 use crate::maps::LARGE_SLOTS;
-use crate::settings::fact;
+use crate::scope;
+use crate::settings::{self, fact};
 use crate::task::Task;
 use crate::walk::Location;
 
@@ -33,6 +34,12 @@ fn describe(context: *mut c_void) -> Option<()> {
     if !speaks && task.kernel_thread_flag() == 0 {
         return None;
     }
+    let is_reader = Task::current()?.pid() == task.pid();
+    if settings::watches_cgroup()
+        && !(if scope::is_unset() { is_reader } else { scope::holds(task) })
+    {
+        return None;
+    }
 
     let mut draft = Draft::claim(&LARGE_SLOTS)?;
     let record: &mut Snapshot = draft.begin();
@@ -42,7 +49,7 @@ fn describe(context: *mut c_void) -> Option<()> {
     record.comm = leader.comm();
     record.args_bytes = 0;
     leader.write_origin(leader.likely_forker(), &mut record.origin);
-    if Task::current()?.pid() == task.pid() {
+    if is_reader {
         record.header.flags |= flag::READER;
     }
     append_program(task, &mut draft);

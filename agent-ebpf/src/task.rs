@@ -177,6 +177,14 @@ impl Task {
         (hierarchy != 0).then_some((hierarchy, cgroup))
     }
 
+    /// Zero for a task that is exiting.
+    #[inline(never)]
+    pub fn mount_namespace(self) -> u32 {
+        let namespace =
+            self.follow(fact!(TaskNamespaces)).and_then(|it| it.follow(fact!(MountNamespace)));
+        namespace.map_or(0, |it| it.get(fact!(MountNamespaceId)))
+    }
+
     /// Writes every field of `context` but the announced places.
     #[inline(always)]
     pub fn write_context(self, context: &mut Context) {
@@ -241,4 +249,16 @@ impl Task {
         terminal.minor = driver.get::<u32>(fact!(TtyMinorStart)) + tty.get::<u32>(fact!(TtyIndex));
         Some(())
     }
+}
+
+/// Tells cgroups apart, for as long as the kernel runs.
+#[inline(always)]
+pub fn cgroup_serial(set: Typed) -> u64 {
+    let serial = |member, offset| set.follow(member).map_or(0, |it| it.get::<u64>(offset));
+    let legacy = if settings::has(Fact::PidsController) {
+        serial(fact!(CssSetControllers) + fact!(PidsController) * 8, fact!(CssSerial))
+    } else {
+        0
+    };
+    serial(fact!(CssSetUnified), fact!(CgroupSerial)) ^ legacy << 32
 }

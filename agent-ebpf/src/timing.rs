@@ -2,11 +2,11 @@
 
 use agent_common::histogram::{KERNEL_BUCKETS, bucket_of, row_of};
 use agent_common::hooks::Hook;
-use aya_ebpf::helpers::generated::{bpf_get_current_pid_tgid, bpf_ktime_get_ns};
+use aya_ebpf::helpers::generated::bpf_ktime_get_ns;
 
 use crate::kernel::opaque;
-use crate::maps::{FOLLOWED, HISTOGRAMS, local_element};
-use crate::{atomic, settings};
+use crate::maps::{HISTOGRAMS, local_element};
+use crate::{atomic, scope, settings};
 
 #[inline(always)]
 pub fn now() -> u64 {
@@ -15,13 +15,9 @@ pub fn now() -> u64 {
 }
 
 #[inline(always)]
-fn in_scope() -> bool {
-    if !settings::follows_command() {
-        return true;
-    }
-    // SAFETY: the helper takes no arguments.
-    let pid = (unsafe { bpf_get_current_pid_tgid() } >> 32) as u32;
-    FOLLOWED.get_ptr(pid).is_some()
+fn in_scope(hook: Hook) -> bool {
+    settings::watches_host()
+        || scope::admits_current(matches!(hook, Hook::EnforceFork | Hook::EnforceExec))
 }
 
 /// What a hook's logic returns when it has reported. It says whose latency row the call goes in.
@@ -47,11 +43,20 @@ impl Reported for Hook {
 #[inline(always)]
 pub fn timed<R: Reported>(hook: Hook, logic: impl FnOnce(u64) -> Option<R>) {
     let start = now();
-    let reported = if in_scope() { logic(start) } else { None };
+    let reported = if in_scope(hook) { logic(start) } else { None };
     record_since(
         start,
         reported.map_or(row_of(hook, false), |reported| row_of(reported.by(hook), true)),
     );
+}
+
+/// For logic that must run for every process. It returns what that did.
+#[inline(always)]
+pub fn timed_anywhere(hook: Hook, logic: impl FnOnce() -> Option<()>) -> Option<()> {
+    let start = now();
+    let done = logic();
+    record_since(start, row_of(hook, done.is_some()));
+    done
 }
 
 #[inline(always)]

@@ -4,6 +4,7 @@
 //! ourselves, up to the root of the mount namespace.
 
 use agent_common::facts::Fact;
+use agent_common::path_filter::SHORT_NAME;
 use agent_common::records::MAX_PATH;
 use aya_ebpf::helpers::generated::{bpf_probe_read_kernel, bpf_probe_read_kernel_str};
 
@@ -135,19 +136,11 @@ impl Cursor {
     #[inline(always)]
     fn enter(&mut self, mount: u64) {
         self.mount = mount;
-        if can_cast() {
-            return self.note_mount(&cast(mount, fact!(MountStruct)));
-        }
         let mut window = Window::<3>::starting_at(fact!(MountParent));
         window.fill(mount);
-        self.note_mount(&window);
-    }
-
-    #[inline(always)]
-    fn note_mount(&mut self, mount: &impl Members) {
-        store(&mut self.mount_parent, mount.member(fact!(MountParent)));
-        store(&mut self.mount_point, mount.member(fact!(MountPoint)));
-        store(&mut self.mount_root, mount.member(fact!(MountRoot)));
+        store(&mut self.mount_parent, window.member(fact!(MountParent)));
+        store(&mut self.mount_point, window.member(fact!(MountPoint)));
+        store(&mut self.mount_root, window.member(fact!(MountRoot)));
     }
 
     #[inline(always)]
@@ -163,14 +156,20 @@ impl<const SIZE: usize> Slot<SIZE> {
         self.append_path(location.whole_mount(), location.dentry);
     }
 
-    /// Only the first mount's dentries can be typed: the verifier allows no step back from a
-    /// `vfsmount` to the `mount` around it. So the walk goes on from there by helper calls.
+    /// Unless the kernel can cast, only the first mount's dentries can be typed: the verifier allows
+    /// no step back from a `vfsmount` to the `mount` around it. The walk then goes on by helper calls.
     #[inline(never)]
     fn append_path<const TYPED: bool>(&mut self, mount: u64, dentry: Ptr<TYPED>) {
         self.begin_walk(dentry.address());
+        if can_cast() {
+            self.cursor.mount = mount;
+            self.cursor.mount_root = cast(mount, fact!(MountStruct)).get(fact!(MountRoot));
+            repeat(MAX_STEPS, cast_step, &mut &mut *self);
+            return self.end_walk();
+        }
         self.cursor.enter(mount);
         if TYPED && load(&self.cursor.node) != self.cursor.mount_root {
-            repeat(MAX_STEPS, typed_step, &mut (&mut *self, dentry.untrusted(fact!(DentryStruct))));
+            repeat(MAX_STEPS, typed_step, &mut (&mut *self, dentry));
         }
         if load(&self.cursor.node) == self.cursor.mount_root && mount == top_mount() {
             self.cursor.finish();
@@ -217,20 +216,18 @@ impl<const SIZE: usize> Slot<SIZE> {
     #[inline(always)]
     fn append_name(&mut self, dentry: &impl Members) -> bool {
         let Some(place) = self.name_place() else { return false };
-        let full_length = dentry.member::<u32>(fact!(DentryNameLength)) as usize;
-        let length = opaque(full_length) & MAX_NAME;
-        if length == 0 || length != full_length {
+        let length = opaque(dentry.member::<u32>(fact!(DentryNameLength)) as usize);
+        if length == 0 || length > MAX_NAME {
             return false;
         }
-        let (name, short_name): (u64, _) =
-            (dentry.member(fact!(DentryName)), fact!(DentryShortName));
         let copy_word = |word: usize| {
             // SAFETY: `name_place` left room for more than 32 bytes; x86-64 needs no alignment.
             unsafe {
-                place.cast::<u64>().add(word).write_volatile(dentry.member(short_name + word * 8))
+                let text = dentry.member(fact!(DentryShortName) + word * 8);
+                place.cast::<u64>().add(word).write_volatile(text)
             }
         };
-        if name == self.cursor.node + short_name as u64 && length <= 32 {
+        if length <= SHORT_NAME as usize {
             copy_word(0);
             if length > 8 {
                 copy_word(1);
@@ -240,6 +237,7 @@ impl<const SIZE: usize> Slot<SIZE> {
                 copy_word(3);
             }
         } else {
+            let name: u64 = dentry.member(fact!(DentryName));
             // SAFETY: `name_place` left room for the longest name.
             unsafe {
                 bpf_probe_read_kernel(place.cast(), (opaque(length) & MAX_NAME) as u32, name as _)
@@ -249,6 +247,34 @@ impl<const SIZE: usize> Slot<SIZE> {
         let left_its_mount = length == 1 && unsafe { place.read() } == b'/';
         !left_its_mount && self.accept_name(place, length)
     }
+}
+
+/// Takes a name by plain loads, and then leaves the mount if that was its last.
+extern "C" fn cast_step<const SIZE: usize>(_: u64, slot: &mut &mut Slot<SIZE>) -> i64 {
+    let slot = &mut **slot;
+    if slot.cursor.node != slot.cursor.mount_root {
+        let dentry = cast(slot.cursor.node, fact!(DentryStruct));
+        if !slot.append_name(&dentry) {
+            return STOP;
+        }
+        let parent = as_number(dentry.get(fact!(DentryParent)));
+        if core::mem::replace(&mut slot.cursor.node, parent) == parent {
+            return slot.cursor.finish();
+        }
+        if parent != slot.cursor.mount_root {
+            return CONTINUE;
+        }
+    }
+    let cursor = &mut slot.cursor;
+    let mount = cast(cursor.mount, fact!(MountStruct));
+    let parent = mount.follow_untrusted(fact!(MountParent));
+    cursor.mount = as_number(parent.address());
+    cursor.mount_root = as_number(parent.get(fact!(MountRoot)));
+    cursor.node = as_number(mount.get(fact!(MountPoint)));
+    // The top mount is its own parent, and is mounted on its own root.
+    let is_at_top = cursor.node == cursor.mount_root
+        && as_number(parent.get(fact!(MountParent))) == cursor.mount;
+    if is_at_top { cursor.finish() } else { CONTINUE }
 }
 
 /// Climbs the first mount, and leaves anything unusual to [`untyped_step`].

@@ -11,7 +11,11 @@ detection:
   runtime:
     process.executable|expand: '%agent_runtime_copies%'
     process.parent.executable|expand: ['%agent_container_runtimes%', '%agent_image_tools%']
-  condition: selection and not runtime
+  runtime_out_of_scope:
+    process.executable|expand: '%agent_runtime_copies%'
+    process.parent.executable: null
+    container.id|exists: true
+  condition: selection and not 1 of runtime*
 ---
 title: Deleted program run
 name: deleted-program-run

@@ -55,14 +55,6 @@ impl FromStr for Executable {
                 "bad executable `{text}`, expected the resolved path that events show"
             ));
         }
-        if let Ok(real) = std::fs::canonicalize(text)
-            && real.as_os_str() != text
-        {
-            log::warn!(
-                "{text} goes through a symlink on this host, so it won't match there; allow {}",
-                real.display()
-            );
-        }
         let executable = Self(text.into());
         fitting(text, &executable.encoded()).map(|()| executable)
     }
@@ -106,6 +98,20 @@ impl Allowlist {
         Self {
             executables: BTreeSet::from_iter(executables),
             commands: BTreeSet::from_iter(commands),
+        }
+    }
+
+    /// Events have resolved paths, so such an entry can never match.
+    pub fn warn_of_symlinks(&self) {
+        for Executable(path) in &self.executables {
+            if let Ok(real) = std::fs::canonicalize(path)
+                && real.as_os_str() != path.as_str()
+            {
+                log::warn!(
+                    "{path} goes through a symlink on this host, so it won't match there; allow {}",
+                    real.display()
+                );
+            }
         }
     }
 

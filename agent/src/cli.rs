@@ -5,19 +5,20 @@ use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::allowlist::{Allowlist, CommandLine, Executable};
 use crate::config::{self, Interval, Options};
 use crate::containers::{hook, wrapper};
 use crate::control::status::Status;
 use crate::control::{Question, client};
-use crate::daemon::{self, canary, dry_run};
+use crate::daemon::{self, canary, churn, dry_run};
 use crate::diagnostics::{self, reason};
 use crate::enforcer::unload;
+use crate::gate::watchdog;
 use crate::latency::{Report, render, trace};
 use crate::rules::commands;
-use crate::{doctor, policy, rootkit, scan, trust};
+use crate::{doctor, manual, policy, rootkit, scan, top, trust};
 
 const FAILURE: u8 = 1;
 const BAD_INPUT: u8 = 2;
@@ -68,6 +69,8 @@ enum Command {
     Status(Listing),
     /// Show what each hook costs
     Latency(Latency),
+    /// Watch each hook's rate and cost, the losses, the noisiest processes and recent alerts
+    Top(Which),
     /// Try every feature on this host, and say how to fix those that don't work
     Doctor(Listing),
     /// Look for signs of a kernel rootkit. Exits 0 if clean, 1 on a find, 2 if a check couldn't run
@@ -100,10 +103,18 @@ enum Command {
         #[command(flatten)]
         which: Which,
     },
+    /// Print completions for a shell
+    Completions { shell: manual::Shell },
+    #[command(hide = true)]
+    ManPages { folder: PathBuf },
     #[command(hide = true)]
     DryRun(dry_run::DryRun),
+    #[command(hide = true)]
+    Churn(churn::Churn),
     #[command(name = canary::SUBCOMMAND, hide = true)]
     Canary { folder: PathBuf },
+    #[command(name = watchdog::SUBCOMMAND, hide = true)]
+    Watchdog,
 }
 
 /// Which agent to ask.
@@ -170,6 +181,10 @@ enum Error {
     Ask(#[from] client::Error),
     #[error(transparent)]
     Hook(#[from] hook::Error),
+    #[error(transparent)]
+    Top(#[from] top::Error),
+    #[error("cannot write the man pages: {}; name a folder that exists", reason(.0))]
+    ManPages(io::Error),
     #[error("the agent was restarted during the interval; measure again")]
     Restarted,
     #[error("cannot write to standard output: {}; check where it leads", reason(.0))]
@@ -189,13 +204,15 @@ pub fn main() -> ExitCode {
     let code = execute(Cli::parse().command).unwrap_or_else(|error| {
         log::error!("{error}");
         match error {
-            Error::Rules(commands::Error::Output(_)) => FAILURE,
+            Error::Rules(error) if error.is_of_output() => FAILURE,
             Error::Config(_) | Error::Trace(_) | Error::Rules(_) | Error::Scan(_) => BAD_INPUT,
             Error::Run(error) => error.exit_code(),
             Error::Policy(error) => error.exit_code(),
             Error::Ask(_)
             | Error::Unload(_)
             | Error::Hook(_)
+            | Error::Top(_)
+            | Error::ManPages(_)
             | Error::Restarted
             | Error::Output(_) => FAILURE,
         }
@@ -246,13 +263,16 @@ fn execute(command: Command) -> Result<u8, Error> {
                 if trace.is_empty() { ask_latency(which, interval)? } else { trace::read(&trace)? };
             print(&render::render(&report, format, wide)).map(|()| 0)
         }
+        Command::Top(which) => Ok(top::run(&which.state_dir()?).map(|()| 0)?),
         Command::Rootkit { json } => {
             let survey = rootkit::survey_once();
             print_listing(&survey, json, true)?;
             Ok(survey.exit_code())
         }
         Command::Allow { exe, command, remove, listing } => {
-            let question = Question::Allow { entries: Allowlist::new(exe, command), remove };
+            let entries = Allowlist::new(exe, command);
+            entries.warn_of_symlinks();
+            let question = Question::Allow { entries, remove };
             print_listing(
                 &client::ask::<Allowlist>(&listing.which.state_dir()?, question)?,
                 listing.json,
@@ -270,7 +290,15 @@ fn execute(command: Command) -> Result<u8, Error> {
             })
         }
         Command::Trust(command) => Ok(command.run(&mut io::stdout().lock())),
+        Command::Completions { shell } => {
+            print(&manual::completions(&Cli::command(), shell)).map(|()| 0)
+        }
+        Command::ManPages { folder } => {
+            manual::write_pages(&Cli::command(), &folder).map(|()| 0).map_err(Error::ManPages)
+        }
         Command::DryRun(dry_run) => print(&format!("{}\n", dry_run.run()?)).map(|()| 0),
+        Command::Churn(churn) => Ok(churn.run().map(|()| 0)?),
+        Command::Watchdog => Ok(watchdog::run().map_or(FAILURE, |()| 0)),
         Command::Canary { folder } => {
             canary::act(&folder);
             Ok(0)

@@ -127,6 +127,11 @@ fn checks_of(instance: &Instance) -> Vec<Check> {
         check("older processes", Need::Optional, older),
         check("BPF LSM", Need::Optional, lsm.map_err(Problem::from)),
         check("fexit", Need::Optional, fexit(instance)),
+        check(
+            "file gate",
+            Need::Optional,
+            crate::gate::probe().map(|()| "fanotify can hold opens".into()),
+        ),
     ];
     let unable = rootkit::Surveyor::new(instance.sensor.peeker.clone())
         .survey()

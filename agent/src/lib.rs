@@ -4,8 +4,11 @@
 // `println!` panics on a closed pipe, and nothing here may panic.
 #![warn(clippy::print_stdout, clippy::print_stderr)]
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+// `cargo xtask fuzz` links libFuzzer's `main` in place of the test runner's.
+#![cfg_attr(fuzzing, no_main)]
 
 mod allowlist;
+mod bounded_regex;
 mod cli;
 mod clock;
 mod config;
@@ -17,8 +20,14 @@ mod doctor;
 mod enforcer;
 mod enrich;
 mod event;
+#[cfg(test)]
+mod fuzz;
+mod gate;
 mod latency;
+mod locks;
 mod lookup;
+mod manual;
+mod metrics;
 mod pattern;
 mod policy;
 mod recording;
@@ -27,10 +36,12 @@ mod remarks;
 mod rootkit;
 mod rules;
 mod scan;
+mod scope;
 mod sensor;
 mod sink;
 mod table;
 mod text_file;
+mod top;
 mod trust;
 mod yaml;
 mod yaml_files;

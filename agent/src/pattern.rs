@@ -92,7 +92,9 @@ impl Pattern {
     }
 
     fn matches(&self, path: &[u8]) -> bool {
-        fast_glob::glob_match(&self.0, path)
+        // After a leading `**`, a `*` could take the nothing before the root for a name.
+        let names = path.strip_prefix(b"/").filter(|_| !self.0.starts_with('/'));
+        fast_glob::glob_match(&self.0, names.unwrap_or(path))
     }
 
     /// Paths are resolved before they are matched, so such a pattern can never match.
@@ -253,6 +255,7 @@ pub mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::fuzz::{Target, text, texts};
 
     fn passes(filter: &PathFilter, path: &str) -> bool {
         passes_from(filter, filter.opens, path)
@@ -268,6 +271,24 @@ pub mod tests {
         }
         filter.accepts(state)
     }
+
+    /// The input is a path, and then patterns, each on a line.
+    pub const FUZZ: Target = Target {
+        name: "watch",
+        seeds: || texts(["/home/a/.ssh/id\n**/.ssh/**\n/etc/shadow", "/srv/web/k1\n/srv/*/[a-k]?"]),
+        run: |input| {
+            let mut lines = text(input)?.lines();
+            let (path, opens) =
+                (lines.next()?, lines.map(str::parse).collect::<Result<_, _>>().ok()?);
+            let paths = Paths { opens, ..Paths::default() };
+            let is_resolved = path.strip_prefix('/')?.split('/').all(|name| !name.is_empty());
+            (is_resolved && paths.opens.iter().any(|it| it.matches(path.as_bytes())))
+                .then_some(())?;
+            assert!(passes(&Watches::default().filter(&paths), path), "missed when widened");
+            assert!(passes(&Watches(paths).filter(&Paths::default()), path), "missed");
+            Some(())
+        },
+    };
 
     fn watching(patterns: &[impl AsRef<str>]) -> Result<Watches, TooVaried> {
         Watches::new(
@@ -297,6 +318,14 @@ pub mod tests {
                 "{path}"
             );
         }
+    }
+
+    #[test]
+    fn the_root_is_not_a_name() {
+        let matches =
+            |text: &str, path: &str| text.parse::<Pattern>().unwrap().matches(path.as_bytes());
+        assert!(!matches("**/*/id", "/id") && matches("**/*/id", "/a/id"));
+        assert!(matches("**/id", "/id") && matches("**", "/"));
     }
 
     #[test]

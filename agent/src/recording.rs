@@ -24,14 +24,14 @@ type Take<'a> = &'a mut dyn FnMut(Value) -> Result<bool, String>;
 /// `-` is standard input.
 pub fn read(path: &Path, remarks: &mut Remarks, take: Take) {
     remarks.enter(&yaml_files::whole(path).file);
-    if let Err(error) = read_lines(path, remarks, take) {
+    if let Err(error) = open(path).and_then(|input| read_lines(input, remarks, take)) {
         let cause = format!("cannot read it: {}", reason(&error));
         remarks.error(0, cause, "check that it is a recording");
     }
 }
 
-fn read_lines(path: &Path, remarks: &mut Remarks, take: Take) -> io::Result<()> {
-    let (mut input, mut line) = (open(path)?, Vec::new());
+pub fn read_lines(input: impl BufRead, remarks: &mut Remarks, take: Take) -> io::Result<()> {
+    let (mut input, mut line) = (as_utf8(input)?, Vec::new());
     for number in 1.. {
         line.clear();
         match (&mut input).take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? as u64 {
@@ -55,10 +55,13 @@ fn read_lines(path: &Path, remarks: &mut Remarks, take: Take) -> io::Result<()> 
 }
 
 fn open(path: &Path) -> io::Result<Box<dyn BufRead>> {
-    let mut input: Box<dyn BufRead> = match path.as_os_str() == "-" {
+    Ok(match path.as_os_str() == "-" {
         true => Box::new(io::stdin().lock()),
         false => Box::new(BufReader::new(File::open(path)?)),
-    };
+    })
+}
+
+fn as_utf8<'a>(mut input: impl BufRead + 'a) -> io::Result<Box<dyn BufRead + 'a>> {
     if text_file::is_utf16(input.fill_buf()?) {
         let mut bytes = Vec::new();
         let is_whole =
@@ -68,7 +71,7 @@ fn open(path: &Path) -> io::Result<Box<dyn BufRead>> {
             text.ok_or_else(|| io::Error::other("it is UTF-16 that is damaged or over 256 MiB"))?;
         return Ok(Box::new(io::Cursor::new(text)));
     }
-    Ok(input)
+    Ok(Box::new(input))
 }
 
 /// The error is a cause and a fix.

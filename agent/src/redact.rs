@@ -5,13 +5,12 @@ use std::rc::Rc;
 use std::str::FromStr;
 
 use regex_automata::meta::{Config, Regex};
-use regex_automata::util::syntax;
 
+use crate::bounded_regex;
 use crate::event::{Actor, Args, Detail, Event, Process, Program, Text};
 
 const MARK: &[u8] = b"[redacted]";
 const PRESET: &str = "secrets";
-const MAX_REGEX_MEMORY: usize = 1 << 20;
 const CACHED_ACTORS: usize = 64;
 
 /// The ends of names whose values are secret.
@@ -52,21 +51,13 @@ impl FromStr for Redaction {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let compile = |pattern: &String| {
-            let syntax = syntax::Config::new().utf8(false).unicode(!pattern.is_ascii());
-            let config = Config::new()
-                .utf8_empty(false)
-                .nfa_size_limit(Some(MAX_REGEX_MEMORY))
-                .hybrid_cache_capacity(64 << 10);
-            Regex::builder().syntax(syntax).configure(config).build(pattern).map_err(|error| {
-                let cause =
-                    error.syntax_error().map_or("it is too large".into(), ToString::to_string);
-                let cause = cause.rsplit("error: ").next().unwrap_or_default();
-                format!(
-                    "bad redaction `{text:.80}`: {cause}, expected {PRESET} or a regular expression"
-                )
-            })
-        };
+        let compile =
+            |pattern: &String| {
+                let config = Config::new().hybrid_cache_capacity(64 << 10);
+                bounded_regex::compile(pattern, "", config).map_err(|cause| {
+format!("bad redaction `{text:.80}`: {cause}, expected {PRESET} or a regular expression")
+})
+            };
         let patterns = if text == PRESET { usual_secrets() } else { vec![text.into()] };
         Ok(Self {
             text: text.into(),
@@ -115,7 +106,7 @@ impl Redactor {
         event
     }
 
-    fn actor(&mut self, actor: &Actor) -> Rc<Actor> {
+    pub fn actor(&mut self, actor: &Actor) -> Rc<Actor> {
         let slot = actor.serial as usize % CACHED_ACTORS;
         if let Some(known) = self.actors[slot].as_ref().filter(|known| known.serial == actor.serial)
         {

@@ -227,7 +227,7 @@ fn bad_input_is_named_and_changes_nothing(it: &Folder) {
     for (line, message) in [
         ("keygen --key a.key --cert new.crt", "a.key: it exists already"),
         ("keygen --key new --cert new", "new: it exists already"),
-        ("keygen --cert gone/new.crt", "gone/new.crt: cannot write it"),
+        ("keygen --cert gone/new.crt", "gone/new.crt: cannot write it: its folder doesn't exist"),
         (
             "sign --key a.key --cert b.crt file",
             "b.crt: it isn't the certificate of the key in a.key",

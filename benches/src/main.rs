@@ -1,103 +1,110 @@
-//! The benchmark: what the agent adds to each operation, and what each hook costs.
-//! `cargo xtask bench` runs it, and `docs/performance.md` has the method.
+//! The benchmark. `cargo xtask bench` runs it, and `docs/performance.md` has the method.
 
-mod driver;
+mod apache;
+mod cgroup;
+mod child;
+mod daemon;
+mod hooks;
+mod load;
 mod meter;
-mod pipeline;
+mod monitor;
 mod policy;
 mod report;
-mod subject;
+mod run;
+mod scan;
+mod signed;
+mod stage;
 mod workload;
 
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{self, ExitCode};
-use std::{env, fs};
+use std::process::ExitCode;
 
-use anyhow::Result;
-use clap::builder::PossibleValuesParser;
-use clap::{Parser, ValueEnum};
+use anyhow::{Result, bail, ensure};
+use bench_plan::Part;
+use clap::Parser;
 
-use crate::workload::{OPERATIONS, Operation};
-
-/// What the clock counts.
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Unit {
-    Nanoseconds,
-    /// In a guest whose clock advances by one for each instruction.
-    Instructions,
-}
-
-impl Unit {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Nanoseconds => "nanoseconds",
-            Self::Instructions => "instructions",
-        }
-    }
-}
+use crate::report::compare::compare;
+use crate::report::{Report, Section, Table};
+use crate::run::Run;
 
 #[derive(Parser)]
-struct Options {
-    #[arg(long)]
-    agent: PathBuf,
-    /// `guest` or `host`, for the report's heading
-    #[arg(long)]
-    place: String,
-    #[arg(long)]
-    unit: Unit,
-    #[arg(long)]
-    rounds: usize,
-    /// Measure only these operations
-    #[arg(long, value_parser = PossibleValuesParser::new(OPERATIONS.iter().map(|operation| operation.key).chain([pipeline::KEY, policy::operations::KEY, policy::loads::KEY])))]
-    only: Vec<String>,
-    /// A folder of SigmaHQ's rules, for the pipeline's rows with them
-    #[arg(long)]
-    sigma: Option<PathBuf>,
-    /// A folder of unpacked applications, for the policy's loads
-    #[arg(long)]
-    loads: Option<PathBuf>,
-    /// For `agent run`
-    #[arg(last = true, default_values = subject::DEFAULT_FLAGS)]
-    flags: Vec<String>,
+enum Task {
+    /// Measure one part, and write it as a report of its own
+    Measure { request: PathBuf, result: PathBuf },
+    /// Check that a file is a report
+    Check { report: PathBuf },
+    /// Join reports, and write them to a folder as JSON, Markdown and HTML
+    Publish {
+        folder: PathBuf,
+        reports: Vec<PathBuf>,
+        #[arg(long)]
+        compare: Option<PathBuf>,
+    },
 }
 
-impl Options {
-    fn chooses(&self, key: &str) -> bool {
-        self.only.is_empty() || self.names(key)
-    }
-
-    fn names(&self, key: &str) -> bool {
-        self.only.iter().any(|only| only == key)
-    }
-
-    fn operations(&self) -> impl Iterator<Item = &'static Operation> {
-        OPERATIONS.iter().filter(|operation| self.chooses(operation.key))
+fn tables(run: &Run, has_bpf_lsm: bool) -> Result<Vec<Table>> {
+    match run.part {
+        Part::Latency => hooks::latency::measure(run, has_bpf_lsm),
+        Part::Operations => hooks::operations::measure(run),
+        Part::Rules | Part::Pipeline => hooks::pipeline::measure(run),
+        Part::Load => load::measure(run),
+        Part::OnAccess => scan::on_access::measure(run),
+        Part::OnDemand => scan::on_demand::measure(run),
+        _ if !has_bpf_lsm => {
+            run.note(
+                "Not measured: it needs the BPF LSM, and `agent doctor` says how to get that.",
+            );
+            Ok(Vec::new())
+        }
+        Part::PolicyOperations => policy::operations::measure(run),
+        Part::PolicyLoads => policy::loads::measure(run),
+        Part::Signed => signed::measure(run),
     }
 }
 
-fn measure(options: &Options, folder: &Path) -> Result<()> {
-    if options.operations().next().is_some() {
-        print!("{}", report::markdown(options, &driver::measure(options, folder)?));
+/// A failure goes in the result, so that the other parts are still published.
+fn measure(request: &Path, result: &Path) -> Result<()> {
+    let run = Run::new(serde_json::from_slice(&fs::read(request)?)?)?;
+    let setting = run.setting()?;
+    let (tables, failure) = match tables(&run, setting.bpf_lsm) {
+        Ok(tables) => (tables, None),
+        Err(error) => (Vec::new(), Some(format!("{error:#}"))),
+    };
+    run.step(&failure.as_ref().map_or("done".into(), |cause| format!("FAILED: {cause}")))?;
+    let notes = run.take_notes();
+    Report::new(vec![Section { part: run.part, setting, failure, tables, notes }]).save(result)
+}
+
+fn publish(folder: &Path, reports: &[PathBuf], earlier: Option<&Path>) -> Result<()> {
+    let reports = reports.iter().map(|file| Report::read(file)).collect::<Result<Vec<_>>>()?;
+    let report = Report::new(reports.into_iter().flat_map(|report| report.sections).collect());
+    let comparison = earlier.map(Report::read).transpose()?.map(|it| compare(&it, &report));
+    println!("\n{}", report.publish(comparison.as_ref(), folder)?);
+    eprintln!("Wrote results.json, results.md and results.html in {}", folder.display());
+    if let Some(failure) = report.sections.iter().find_map(|section| section.failure.as_ref()) {
+        bail!("a part failed: {failure}");
     }
-    if options.chooses(pipeline::KEY) {
-        print!("{}", pipeline::measure(options, folder)?);
-    }
-    if options.names(policy::operations::KEY) {
-        print!("{}", policy::operations::measure(options, folder)?);
-    }
-    if options.names(policy::loads::KEY) {
-        print!("{}", policy::loads::measure(options, folder)?);
+    if let Some((comparison, earlier)) = comparison.zip(earlier) {
+        let (worse, earlier) = (comparison.regressions.rows.len(), earlier.display());
+        ensure!(
+            comparison.compared > 0,
+            "{earlier} has none of these figures; compare runs of the same parts, place and clock"
+        );
+        ensure!(worse == 0, "figures that are worse than in {earlier}: {worse}");
     }
     Ok(())
 }
 
 fn main() -> ExitCode {
-    let (options, folder) =
-        (Options::parse(), env::temp_dir().join(format!("agent-bench-{}", process::id())));
-    let measured =
-        fs::create_dir(&folder).map_err(Into::into).and_then(|()| measure(&options, &folder));
-    let removed = fs::remove_dir_all(&folder).map_err(Into::into);
-    match measured.and(removed) {
+    let result = match Task::parse() {
+        Task::Measure { request, result } => measure(&request, &result),
+        Task::Check { report } => Report::read(&report).map(drop),
+        Task::Publish { folder, reports, compare } => {
+            publish(&folder, &reports, compare.as_deref())
+        }
+    };
+    match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("bench: error: {error:#}");

@@ -1,10 +1,9 @@
 //! The operations that are measured. They use only loopback and a folder of their own.
 
 use std::ffi::CString;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -17,32 +16,86 @@ use rustix::net::{self, AddressFamily, SocketType};
 use rustix::process;
 use rustix::thread::UnshareFlags;
 
+use crate::child::fix_addresses_of;
+use crate::meter::{self, Cost};
+use crate::run::Run;
+
+/// Addresses of loopback that stand out in any monitor's output, as do the two names.
+pub const SERVER: &str = "127.77.0.1";
+const BOUND: &str = "127.77.0.2";
+const NEW_FILE: &str = "short-lived";
+pub const SPAWNER: &str = "spawner";
+/// The agent hashes a program the first time that it runs, and the kernel fills its caches.
+const WARM_UP_RUNS: u64 = 100;
+/// Real time is noisier than a count.
+const REAL_TIME_FACTOR: u64 = 4;
+
 pub struct Operation {
     /// What `--only` takes.
     pub key: &'static str,
     pub name: &'static str,
-    pub repeats: u64,
+    repeats: u64,
     /// The events that one run of it must produce.
     pub events: &'static [&'static str],
+    /// What a line about it holds, whoever writes it.
+    pub marker: &'static str,
     /// Instructions that the agent may add: in the calling processes, then on the whole CPU.
-    pub budget: &'static [u64],
+    pub budget: &'static [f64],
     /// Runs it that many times.
-    pub run: fn(&Workload, u64) -> Result<()>,
+    run: fn(&Workload, u64) -> Result<()>,
 }
 
 #[rustfmt::skip]
 pub static OPERATIONS: [Operation; 8] = [
-    Operation { key: "getpid", name: "getpid", repeats: 100_000, events: &[], budget: &[0], run: |work, times| repeat(times, || work.getpid()) },
-    Operation { key: "open", name: "open + close", repeats: 10_000, events: &[], budget: &[900], run: |work, times| repeat(times, || open(&work.existing_file)) },
-    Operation { key: "mounted-open", name: "the same, two mounts down", repeats: 10_000, events: &[], budget: &[1700], run: |work, times| repeat(times, || open(&work.mounted_file)) },
-    Operation { key: "bind", name: "bind", repeats: 2000, events: &["bind"], budget: &[2000, 15_000], run: |work, times| repeat(times, || work.bind()) },
-    Operation { key: "connect", name: "connect", repeats: 2000, events: &["connect"], budget: &[2500, 16_000], run: |work, times| repeat(times, || work.connect()) },
-    Operation { key: "exchange", name: "TCP send + receive", repeats: 2000, events: &[], budget: &[], run: |work, times| repeat(times, || work.exchange()) },
-    Operation { key: "create", name: "create + unlink", repeats: 2000, events: &["file_create", "file_unlink"], budget: &[7000, 35_000], run: |work, times| repeat(times, || work.create()) },
-    Operation { key: "exec", name: "fork + exec + exit", repeats: 2000, events: &["exec", "exit"], budget: &[12_000, 60_000], run: Workload::exec },
+    Operation { key: "getpid", name: "getpid", repeats: 100_000, events: &[], marker: "", budget: &[0.0], run: |work, times| repeat(times, || work.getpid()) },
+    Operation { key: "open", name: "open + close", repeats: 10_000, events: &[], marker: "", budget: &[900.0], run: |work, times| repeat(times, || open(&work.existing_file)) },
+    Operation { key: "mounted-open", name: "open + close, two mounts down", repeats: 10_000, events: &[], marker: "", budget: &[1700.0], run: |work, times| repeat(times, || open(&work.mounted_file)) },
+    Operation { key: "bind", name: "bind", repeats: 2000, events: &["bind"], marker: BOUND, budget: &[2000.0, 15_000.0], run: |work, times| repeat(times, || work.bind()) },
+    Operation { key: "connect", name: "connect", repeats: 2000, events: &["connect"], marker: SERVER, budget: &[2500.0, 16_000.0], run: |work, times| repeat(times, || work.connect()) },
+    Operation { key: "exchange", name: "TCP send + receive", repeats: 2000, events: &[], marker: "", budget: &[], run: |work, times| repeat(times, || work.exchange()) },
+    Operation { key: "create", name: "create + unlink", repeats: 2000, events: &["file_create", "file_unlink"], marker: NEW_FILE, budget: &[7000.0, 35_000.0], run: |work, times| repeat(times, || work.create()) },
+    Operation { key: "exec", name: "fork + exec + exit", repeats: 1000, events: &["exec", "exit"], marker: SPAWNER, budget: &[12_000.0, 60_000.0], run: |work, times| spawn(&work.spawner, times) },
 ];
 
-fn repeat(times: u64, run: impl Fn() -> Result<()>) -> Result<()> {
+impl Operation {
+    pub fn times(&self, run: &Run) -> u64 {
+        self.repeats * if run.counts_instructions() { 1 } else { REAL_TIME_FACTOR }
+    }
+
+    pub fn warm_up(&self, workload: &Workload) -> Result<()> {
+        (self.run)(workload, WARM_UP_RUNS).context(self.name)
+    }
+
+    pub fn cost(&self, run: &Run, workload: &Workload, idle: f64, times: u64) -> Result<Cost> {
+        meter::cost(run, idle, times, || (self.run)(workload, times).context(self.name))
+    }
+}
+
+pub fn free_address(ip: &str) -> Result<SocketAddr> {
+    Ok(TcpListener::bind((ip, 0))?.local_addr()?)
+}
+
+/// A program that is built beside the benchmark.
+pub fn sibling(name: &str) -> Result<PathBuf> {
+    Ok(env::current_exe()?.with_file_name(name))
+}
+
+/// The spawner's own run is the first of them.
+pub fn spawn(spawner: &Path, times: u64) -> Result<()> {
+    let status = fix_addresses_of(&mut Command::new(spawner)).arg((times - 1).to_string()).status();
+    let status = status.with_context(|| format!("cannot start {}", spawner.display()))?;
+    ensure!(status.success(), "the spawner or one of its children failed");
+    Ok(())
+}
+
+/// So that the machine never sees our mounts.
+pub fn make_mounts_private() -> Result<()> {
+    // SAFETY: the benchmark has one thread.
+    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }?;
+    Ok(mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?)
+}
+
+pub fn repeat(times: u64, mut run: impl FnMut() -> Result<()>) -> Result<()> {
     (0..times).try_for_each(|_| run())
 }
 
@@ -74,14 +127,11 @@ impl Workload {
         fs::create_dir_all(&deep)?;
         fs::write(deep.join("data"), "data\n")?;
         let c_path = |path: PathBuf| CString::new(path.into_os_string().into_vec());
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        let listener = TcpListener::bind((SERVER, 0))?;
         let sender = TcpStream::connect(listener.local_addr()?)?;
         sender.set_nodelay(true)?;
 
-        // In a mount namespace of our own, so that the machine never sees these mounts.
-        // SAFETY: this process has one thread.
-        unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }?;
-        mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+        make_mounts_private()?;
         let (outer_mount, inner_mount) = (folder.join("m"), folder.join("m/n"));
         for point in [&outer_mount, &inner_mount] {
             fs::create_dir_all(point)?;
@@ -94,11 +144,11 @@ impl Workload {
             mounted_file: c_path(inner_mount.join("data"))?,
             connection: (out_of_the_way(sender)?, out_of_the_way(listener.accept()?.0)?),
             outer_mount,
-            new_file: c_path(deep.join("new"))?,
+            new_file: c_path(deep.join(NEW_FILE))?,
             listening_at: listener.local_addr()?,
-            free_address: TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?,
+            free_address: free_address(BOUND)?,
             listener,
-            spawner: env::current_exe()?.with_file_name("spawner"),
+            spawner: sibling(SPAWNER)?,
         })
     }
 
@@ -139,29 +189,19 @@ impl Workload {
         drop((socket, accepted));
         Ok(())
     }
-
-    /// The spawner's own run is the first of them.
-    fn exec(&self, times: u64) -> Result<()> {
-        let mut spawner = Command::new(&self.spawner);
-        // SAFETY: the closure makes one system call, which takes no pointers.
-        unsafe { spawner.pre_exec(fix_addresses) };
-        let status = spawner.arg((times - 1).to_string()).status();
-        let status = status.with_context(|| format!("cannot start {}", self.spawner.display()))?;
-        ensure!(status.success(), "the spawner or one of its children failed");
-        Ok(())
-    }
-}
-
-/// Where a process is mapped decides how many page tables and faults each of its forks costs.
-pub fn fix_addresses() -> io::Result<()> {
-    // SAFETY: the call takes no pointers.
-    let failed = unsafe { libc::personality(libc::ADDR_NO_RANDOMIZE as _) } == -1;
-    if failed { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
 impl Drop for Workload {
     fn drop(&mut self) {
         // If this fails, so does removing the folder, which is reported.
         let _ = mount::unmount(&self.outer_mount, UnmountFlags::DETACH);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_takes_each_operation() {
+        assert_eq!(super::OPERATIONS.each_ref().map(|it| it.key), bench_plan::OPERATIONS);
     }
 }

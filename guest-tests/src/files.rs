@@ -22,7 +22,7 @@ crate::tests! {
         paths_are_whole_up_to_the_limit_and_flagged_past_it,
     ]
     alone: [
-        fault_15_preemption_mixes_no_paths,
+        fault_15_preemption_mixes_no_paths in LINUX_6_12,
     ]
 }
 

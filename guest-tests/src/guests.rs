@@ -7,6 +7,10 @@ pub const LINUX_6_12: &[&str] = &["6.12"];
 pub const NO_LSM: &[&str] = &["no-lsm"];
 /// Both kernels, one with the BPF LSM and one without.
 pub const EACH_KERNEL: &[&str] = &["6.1", "no-lsm"];
+/// The newer kernel, with the BPF LSM and without.
+pub const EACH_MECHANISM: &[&str] = &["6.12", "no-lsm"];
+/// Too long for a whole run. It runs only in a guest that is chosen with `--boot`.
+pub const ON_REQUEST: &[&str] = &[];
 
 /// A guest is told its name only when all three run. Otherwise it runs everything.
 pub fn include_this_one(guests: &[&str]) -> bool {

@@ -11,24 +11,33 @@ mod exec_context;
 mod file_changes;
 mod files;
 mod filters;
+mod full_hook;
+mod gate;
 mod guests;
 mod identity;
 mod kernels;
 mod latency;
 mod losses;
 mod modules;
+mod monitoring;
 mod network;
 mod operating;
 mod other_ways_in;
+mod packages;
 mod policies;
+mod privileges;
 mod processes;
 mod quiet;
 mod reloading;
 mod rootkit;
 mod rules;
+mod scopes;
 mod sigmahq;
+mod sinks;
+mod soak;
 mod support;
 mod system;
+mod top;
 
 use std::fs;
 use std::io::{self, Write};
@@ -52,8 +61,8 @@ struct Test {
 
 /// Lists a module's tests. One that is left out is reported as dead code.
 macro_rules! tests {
-    (sharing an agent: [$($sharing:ident,)*] alone: [$($alone:ident $(needs $file:ident)? $(in $guests:ident)?,)*]) => {
-        pub const TESTS: &[$crate::Test] = &[$($crate::tests!($sharing, false),)* $($crate::tests!($alone, true $(, $file)? $(; $guests)?),)*];
+    (sharing an agent: [$($sharing:ident $(in $these:ident)?,)*] alone: [$($alone:ident $(needs $file:ident)? $(in $guests:ident)?,)*]) => {
+        pub const TESTS: &[$crate::Test] = &[$($crate::tests!($sharing, false $(; $these)?),)* $($crate::tests!($alone, true $(, $file)? $(; $guests)?),)*];
     };
     ($test:ident, $is_alone:literal $(, $file:ident)? $(; $guests:ident)?) => {
         $crate::Test { name: concat!(module_path!(), "::", stringify!($test)), body: $test, is_alone: $is_alone, needs: &[$($file)?], guests: &[$($crate::guests::$guests)?], bpf_lsm: None }
@@ -72,9 +81,11 @@ fn main() {
     support::imitate::act_if_told();
     let in_guest =
         support::boot_parameters().split_whitespace().any(|parameter| parameter == "agent.guest");
+    soak::run_if_told(in_guest);
     if !in_guest {
         eprintln!("These tests need a guest; run `cargo xtask test`.");
     }
+    let [of_image, of_pods] = containers::slow_tests();
     let all = [
         processes::TESTS,
         identity::TESTS,
@@ -89,17 +100,28 @@ fn main() {
         modules::TESTS,
         filters::TESTS,
         losses::TESTS,
+        sinks::TESTS,
         latency::TESTS,
+        top::TESTS,
         kernels::TESTS,
         operating::TESTS,
         rules::TESTS,
         reloading::TESTS,
         builtin_rules::TESTS,
         &containers::tests(),
+        // Before a policy's test takes the pids controller to cgroup v1.
+        &of_image,
         sigmahq::TESTS,
         quiet::TESTS,
         // After the tests that need a guest without bpffs.
         &policies::tests(),
+        monitoring::TESTS,
+        packages::TESTS,
+        &gate::tests(),
+        scopes::TESTS,
+        privileges::TESTS,
+        &full_hook::tests(),
+        &of_pods,
         // Last, since a lockdown can't be lifted.
         rootkit::TESTS,
     ];

@@ -20,6 +20,7 @@ crate::tests! {
     sharing an agent: [
         fault_10_a_32_bit_program_is_seen,
         fault_11_io_uring_is_seen_in_every_mode,
+        a_bind_in_io_uring_has_its_result in LINUX_6_12,
         fault_12_an_overlay_gives_one_event_for_each_action,
     ]
     alone: []
@@ -58,15 +59,19 @@ fn fault_10_a_32_bit_program_is_seen() {
     own[8].has(json!({ "process.args": ["/bin/true", "argument"] }));
 }
 
-fn fault_11_io_uring_is_seen_in_every_mode() {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let port = listener.local_addr().unwrap().port();
-    let server = libc::sockaddr_in {
+fn loopback(port: u16) -> libc::sockaddr_in {
+    libc::sockaddr_in {
         sin_family: libc::AF_INET as u16,
         sin_port: port.to_be(),
         sin_addr: libc::in_addr { s_addr: u32::from_ne_bytes([127, 0, 0, 1]) },
         sin_zero: [0; 8],
-    };
+    }
+}
+
+fn fault_11_io_uring_is_seen_in_every_mode() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let server = loopback(port);
     for (flags, polled) in [(Flags::empty(), false), (Flags::ASYNC, false), (Flags::empty(), true)]
     {
         let folder = watched_folder();
@@ -115,6 +120,26 @@ fn fault_11_io_uring_is_seen_in_every_mode() {
         own[3].has(json!({ "file.path": folder.join("second"), "event.outcome": "success" }));
         own[4].has(json!({ "destination.port": port, "source.port": own[5].at("source.port") }));
     }
+}
+
+fn a_bind_in_io_uring_has_its_result() {
+    let act = || {
+        let (mut ring, address) = (IoUring::new(1).unwrap(), loopback(7411));
+        let socket = || rustix::net::socket(AddressFamily::INET, SocketType::STREAM, None).unwrap();
+        for (socket, result) in &[(socket(), 0), (socket(), -libc::EADDRINUSE)] {
+            let size = size_of_val(&address) as u32;
+            let bind = opcode::Bind::new(Fd(socket.as_raw_fd()), (&raw const address).cast(), size);
+            // SAFETY: the address outlives the wait.
+            unsafe { ring.submission().push(&bind.build()) }.unwrap();
+            ring.submit_and_wait(1).unwrap();
+            assert_eq!(ring.completion().next().unwrap().result(), *result);
+        }
+    };
+    let (events, pid) = events_of(|| in_child(act));
+    let own = events.with("process.pid", pid);
+    assert_eq!(own.column("event.action"), ["bind", "bind", "exit"]);
+    own[0].has(json!({ "source.port": 7411, "event.outcome": "success" }));
+    own[1].has(json!({ "source.port": 7411, "error.code": "EADDRINUSE" }));
 }
 
 fn fault_12_an_overlay_gives_one_event_for_each_action() {

@@ -15,7 +15,7 @@ crate::tests! {
     sharing an agent: []
     alone: [
         faults_34_35_a_reload_is_atomic_and_a_failed_one_keeps_the_old_rules in NO_LSM,
-        a_watched_command_loses_no_event_to_a_reloads_self_test,
+        a_watched_command_loses_no_event_to_a_reloads_self_test in NO_LSM,
     ]
 }
 

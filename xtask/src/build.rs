@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::process::Command;
 
 use anyhow::{Context, Result};
 
@@ -13,22 +14,30 @@ const TARGET: &str = "x86_64-unknown-linux-gnu";
 
 pub fn package(name: &str) -> Result<PathBuf> {
     step(&format!("Building {name}"));
-    let target_dir = workspace().join("target");
-    cargo()
-        .args([
-            "build",
-            "--release",
-            "--locked",
-            "--target",
-            TARGET,
-            "--package",
-            name,
-            "--target-dir",
-        ])
-        .arg(&target_dir)
-        .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static")
-        .run()?;
-    Ok(target_dir.join(TARGET).join("release").join(name))
+    release("build", name).arg("--release").run()?;
+    Ok(built(name))
+}
+
+/// Choosing the agent's package too gives their dependencies its features, so they are built once.
+pub fn guest_tests() -> Result<PathBuf> {
+    const NAME: &str = "guest-tests";
+    step(&format!("Building {NAME}"));
+    release("build", NAME).args(["--release", "--package", "agent", "--bin", NAME]).run()?;
+    Ok(built(NAME))
+}
+
+fn built(name: &str) -> PathBuf {
+    workspace().join("target").join(TARGET).join("release").join(name)
+}
+
+/// `cargo SUBCOMMAND` with the flags of the product, so that all share its built dependencies.
+pub fn release(subcommand: &str, package: &str) -> Command {
+    let mut cargo = cargo();
+    cargo
+        .args([subcommand, "--locked", "--target", TARGET, "--package", package, "--target-dir"])
+        .arg(workspace().join("target"))
+        .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static");
+    cargo
 }
 
 /// Leaves the product at `target/dist/agent`.

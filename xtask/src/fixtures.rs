@@ -5,12 +5,14 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 
+use crate::dist::image;
+use crate::guest::Boot;
 use crate::kernel::Kernel;
 use crate::setup;
 use crate::shell::{Run, command, step, workspace};
 
-/// A 32-bit program, and an inert module for this kernel. Warnings are errors.
-pub fn build(kernel: &Kernel) -> Result<[PathBuf; 2]> {
+/// A 32-bit program, code to sign, and an inert module for this kernel. Warnings are errors.
+pub fn build(kernel: &Kernel) -> Result<[PathBuf; 5]> {
     step("Building the fixtures");
     setup::programs(&[("gcc-12", "gcc-12"), ("make", "make")])?;
     let sources = workspace().join("guest-tests/fixtures");
@@ -42,7 +44,26 @@ pub fn build(kernel: &Kernel) -> Result<[PathBuf; 2]> {
     make.arg(format!("M={}", folder.display()))
         .args(["CONFIG_DEBUG_INFO_BTF_MODULES=", "modules"])
         .run()?;
-    Ok([legacy, folder.join("imitation.ko")])
+    let [tiny, library, linked] = code_to_sign(&sources, &folder)?;
+    Ok([legacy, folder.join("imitation.ko"), tiny, library, linked])
+}
+
+/// A static program, an empty library, and a program that takes that library and its ELF
+/// interpreter from the working directory.
+fn code_to_sign(sources: &Path, folder: &Path) -> Result<[PathBuf; 3]> {
+    let gcc = |output: &str| {
+        let mut gcc = command("gcc-12");
+        gcc.args(["-O1", "-s", "-Wall", "-Wextra", "-Werror", "-o", output]).current_dir(folder);
+        gcc
+    };
+    gcc("tiny")
+        .args(["-static", "-nostdlib", "-fno-stack-protector"])
+        .arg(sources.join("tiny.c"))
+        .run()?;
+    gcc("libempty.so").args(["-shared", "-x", "c", "/dev/null"]).run()?;
+    let linking = ["-Wl,--no-as-needed,-rpath=.,--dynamic-linker=./ld.so", "-L.", "-lempty"];
+    gcc("linked").arg(sources.join("linked.c")).args(linking).run()?;
+    Ok(["tiny", "libempty.so", "linked"].map(|name| folder.join(name)))
 }
 
 fn archive(folder: &Path, members: &[&str], name: &str) -> Result<PathBuf> {
@@ -100,13 +121,17 @@ pub fn runtimes() -> Result<PathBuf> {
     archive(&folder, &wanted, "runtimes.tar")
 }
 
-/// What the benchmark runs under a policy, and AppArmor's parser to compare with.
-pub fn applications() -> Result<PathBuf> {
-    let packages = "apache2-bin apache2-utils apparmor libaio1 libapr1 libaprutil1 libatomic1 \
-                    libjemalloc2 libluajit2-5.1-2 liblzf1 libmariadb3 libpq5 redis-server redis-tools \
-                    sysbench";
-    let folder = setup::unpacked("loads", || Ok(packages.split(' ').map(String::from).collect()))?;
-    archive(&folder, &["."], "loads.tar")
+/// The image, and what starts it from the shipped files: a kubelet in one guest, Compose in another.
+pub fn deployments(boot: Boot, agent: &Path) -> Result<Vec<PathBuf>> {
+    let from_conda =
+        |package, program| anyhow::Ok(setup::conda(package)?.join("bin").join(program));
+    let mut files = match boot {
+        Boot::Linux6_1 => vec![from_conda("kubernetes-node=1.34", "kubelet")?, runtimes()?],
+        Boot::Linux6_12 => vec![from_conda("docker-compose=5", "docker-compose")?],
+        Boot::NoLsm => return Ok(Vec::new()),
+    };
+    files.push(image::write(agent)?);
+    Ok(files)
 }
 
 /// SigmaHQ's rules, if `AGENT_TEST_DATA` says where they are.

@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, IsTerminal, Read, stdout};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 use std::{fs, process, thread};
 
@@ -11,7 +12,7 @@ use clap::ValueEnum;
 
 use crate::kernel::{Kernel, LINUX_6_1, LINUX_6_12, Series};
 use crate::setup;
-use crate::shell::{command, step};
+use crate::shell::{command, quoted, step};
 
 const TIME_LIMIT: Duration = Duration::from_secs(60 * 60);
 /// While one emulated CPU patches the kernel's code, as attaching a hook does, QEMU before 8.1
@@ -70,6 +71,15 @@ pub struct Job<'a> {
     pub script: &'a str,
 }
 
+/// What few jobs need.
+pub struct Surroundings<'a> {
+    /// Folders of this machine, which the guest can read at the same paths.
+    pub shares: &'a [PathBuf],
+    /// Where to put the file that the script leaves as `/job/result`.
+    pub result: Option<&'a Path>,
+    pub time_limit: Duration,
+}
+
 #[derive(PartialEq)]
 enum Ending {
     Done,
@@ -99,18 +109,28 @@ pub fn has_kvm() -> bool {
 impl Job<'_> {
     /// Fails if the script does.
     pub fn run(&self) -> Result<()> {
+        self.run_in(&Surroundings { shares: &[], result: None, time_limit: TIME_LIMIT })
+    }
+
+    pub fn run_in(&self, surroundings: &Surroundings) -> Result<()> {
+        static JOBS: AtomicUsize = AtomicUsize::new(0);
         let busybox = setup::guest_tools()?;
         let kernel = Kernel::get(self.boot.series())?;
-        let folder = setup::cache().join(format!("job-{}-{}", process::id(), self.boot.name()));
-        let result = self
-            .prepare(&folder)
-            .and_then(|()| kernel.write_initramfs(&busybox, &folder.join("initramfs")));
-        let result = result.and_then(|()| self.boot_until_done(&kernel, &folder));
+        let number = JOBS.fetch_add(1, Ordering::Relaxed);
+        let folder = setup::cache().join(format!("job-{}-{number}", process::id()));
+        let run = || {
+            self.prepare(&folder, surroundings.shares)?;
+            kernel.write_initramfs(&busybox, &folder.join("initramfs"))?;
+            self.boot_until_done(&kernel, &folder, surroundings)?;
+            surroundings.result.map(|to| fs::copy(folder.join("result"), to)).transpose()?;
+            Ok(())
+        };
+        let result = run();
         setup::remove_folder(&folder)?;
         result
     }
 
-    fn prepare(&self, folder: &Path) -> Result<()> {
+    fn prepare(&self, folder: &Path, shares: &[PathBuf]) -> Result<()> {
         setup::remove_folder(folder)?;
         fs::create_dir_all(folder.join("bin"))?;
         for program in self.programs {
@@ -122,10 +142,18 @@ impl Job<'_> {
         // The script writes to a terminal, the serial port, wherever our own output goes.
         let newlines = if self.mode == Mode::Interactive { "" } else { "busybox stty -onlcr\n" };
         let colour = if stdout().is_terminal() { "" } else { "export NO_COLOR=1\n" };
-        Ok(fs::write(folder.join("script"), format!("{newlines}{colour}{}\n", self.script))?)
+        let mounts = String::from_iter(shares.iter().enumerate().map(|(number, path)| {
+            let path = quoted(&[path.display().to_string()]);
+            let options = "trans=virtio,version=9p2000.L,msize=512000,ro,cache=loose";
+            format!("mkdir -p {path} && mount -t 9p -o {options} share{number} {path} || exit\n")
+        }));
+        Ok(fs::write(
+            folder.join("script"),
+            format!("{newlines}{colour}{mounts}{}\n", self.script),
+        )?)
     }
 
-    fn qemu(&self, kernel: &Kernel, folder: &Path) -> Command {
+    fn qemu(&self, kernel: &Kernel, folder: &Path, shares: &[PathBuf]) -> Command {
         let mut parameters =
             "console=ttyS0 quiet loglevel=1 panic=-1 mitigations=off agent.guest".to_owned();
         if matches!(self.boot, Boot::NoLsm) {
@@ -147,7 +175,8 @@ impl Job<'_> {
         } else if has_kvm() {
             qemu.args(["-accel", "kvm", "-cpu", "host", "-smp", "2"]);
         } else {
-            qemu.args(["-accel", "tcg,thread=multi", "-cpu", "max", "-smp", "2"]);
+            // Five levels of page tables, and copying byte by byte, are slow to emulate.
+            qemu.args(["-accel", "tcg,thread=multi", "-cpu", "max,la57=off,erms=off", "-smp", "2"]);
         }
         qemu.args(["-nodefaults", "-nic", "none", "-m", "2G", "-display", "none", "-no-reboot"]);
         let signals = if self.mode == Mode::Interactive { "off" } else { "on" };
@@ -162,11 +191,10 @@ impl Job<'_> {
             .arg("-initrd")
             .arg(folder.join("initramfs"))
             .args(["-append", &parameters]);
-        for (tag, path, read_only) in [
-            ("usr", Path::new("/usr"), "on"),
-            ("kernel", &kernel.root, "on"),
-            ("job", folder, "off"),
-        ] {
+        let own = [("usr", Path::new("/usr")), ("kernel", &kernel.root), ("job", folder)];
+        let shares = shares.iter().enumerate().map(|(at, path)| (format!("share{at}"), &**path));
+        for (tag, path) in own.into_iter().map(|(tag, path)| (tag.into(), path)).chain(shares) {
+            let read_only = if tag == "job" { "off" } else { "on" };
             let path = path.to_string_lossy().replace(',', ",,");
             qemu.args(["-virtfs", &format!("local,mount_tag={tag},path={path},readonly={read_only},security_model=none,multidevs=remap")]);
         }
@@ -180,9 +208,14 @@ impl Job<'_> {
     }
 
     /// The job's folder outlasts a boot, so a script can note there how far it has come.
-    fn boot_until_done(&self, kernel: &Kernel, folder: &Path) -> Result<()> {
+    fn boot_until_done(
+        &self,
+        kernel: &Kernel,
+        folder: &Path,
+        surroundings: &Surroundings,
+    ) -> Result<()> {
         for _ in 0..MAX_BOOTS {
-            if self.boot(kernel, folder)? == Ending::Done {
+            if self.boot(kernel, folder, surroundings)? == Ending::Done {
                 return Ok(());
             }
             step(&format!(
@@ -193,18 +226,19 @@ impl Job<'_> {
         bail!("the guest ({}) crashed {MAX_BOOTS} times", self.boot.describe())
     }
 
-    fn boot(&self, kernel: &Kernel, folder: &Path) -> Result<Ending> {
+    fn boot(&self, kernel: &Kernel, folder: &Path, surroundings: &Surroundings) -> Result<Ending> {
+        let &Surroundings { shares, time_limit, .. } = surroundings;
         step(&format!("Booting a guest: {}", self.boot.describe()));
         let mut qemu =
-            self.qemu(kernel, folder).spawn().context("cannot start qemu-system-x86_64")?;
+            self.qemu(kernel, folder, shares).spawn().context("cannot start qemu-system-x86_64")?;
         let name = self.boot.name();
         let relay = qemu.stdout.take().map(|output| thread::spawn(move || relay(output, &name)));
         let started = Instant::now();
         while qemu.try_wait()?.is_none() {
-            if self.mode != Mode::Interactive && started.elapsed() > TIME_LIMIT {
+            if self.mode != Mode::Interactive && started.elapsed() > time_limit {
                 qemu.kill()?;
                 qemu.wait()?;
-                bail!("the guest was still running after {} minutes", TIME_LIMIT.as_secs() / 60);
+                bail!("the guest was still running after {} minutes", time_limit.as_secs() / 60);
             }
             thread::sleep(Duration::from_millis(100));
         }

@@ -1,12 +1,17 @@
 //! `cargo xtask`: sets up, builds, runs, tests and measures the agent.
 
+mod bench;
 mod build;
+mod dist;
 mod fixtures;
+mod fuzz;
 mod guest;
 mod kernel;
+mod receivers;
 mod run;
 mod setup;
 mod shell;
+mod soak;
 mod test;
 
 use std::process::ExitCode;
@@ -26,6 +31,8 @@ enum Task {
     },
     /// Build the static binary, target/dist/agent
     Build,
+    /// Build the packages, in target/dist
+    Dist,
     /// Build, and run `sudo agent run`
     Run {
         /// Run in a guest with some sample activity, print the latency table, and end
@@ -42,7 +49,14 @@ enum Task {
         /// Run only the guest tests, in this guest. Repeat it for several
         #[arg(long, value_name = "GUEST")]
         boot: Vec<Boot>,
+        /// Also the tests that take minutes, and download large programs
+        #[arg(long)]
+        slow: bool,
     },
+    /// Fuzz the parsers, on one core
+    Fuzz(fuzz::Plan),
+    /// Check that memory stays level, and that every loss is counted, under a long and heavy load
+    Soak(soak::Plan),
     /// Open a root shell in a guest that has the agent, or run a command there
     Vm {
         #[arg(long, value_name = "GUEST", default_value = "6.12")]
@@ -50,32 +64,22 @@ enum Task {
         #[arg(last = true)]
         command: Vec<String>,
     },
-    /// Measure what each hook and each operation costs
-    Bench {
-        /// Measure on this machine, with sudo, instead of in a guest
-        #[arg(long, conflicts_with = "boot")]
-        native: bool,
-        /// Repeat it for several
-        #[arg(long, value_name = "GUEST", default_value = "6.12")]
-        boot: Vec<Boot>,
-        #[command(flatten)]
-        plan: run::BenchPlan,
-    },
+    /// Measure the agent beside its peers, in five suites: hooks, load, policy, signed and scan
+    Bench(bench::Options),
 }
 
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Setup { guests } => setup::everything(guests),
         Task::Build => build::agent().map(|path| shell::step(&format!("Built {}", path.display()))),
+        Task::Dist => dist::run(),
         Task::Run { vm: false, args } => run::on_this_machine(&args),
         Task::Run { vm: true, args } => run::demo(&args),
-        Task::Test { filter, boot } => test::run(filter.as_deref(), &boot),
+        Task::Test { filter, boot, slow } => test::run(filter.as_deref(), &boot, slow),
+        Task::Fuzz(plan) => fuzz::run(&plan),
+        Task::Soak(plan) => plan.run(),
         Task::Vm { boot, command } => run::shell(boot, &command),
-        Task::Bench { native: true, plan, .. } => run::bench_natively(&plan),
-        Task::Bench { boot, plan, .. } => boot
-            .iter()
-            .try_for_each(|&boot| run::bench(boot, &plan))
-            .and_then(|()| run::bench_pipeline_natively(&plan)),
+        Task::Bench(options) => bench::run(&options),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -9,11 +9,12 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::guest::Boot;
 use crate::kernel::Kernel;
+use crate::receivers;
 use crate::shell::{Run, as_root, cargo, command, find, step, workspace};
 
 const BPF_LINKER_VERSION: &str = "0.13.0";
 /// It must be the major version of the LLVM in the toolchain's rustc.
-const LLVM: &str = "22";
+pub const LLVM: &str = "22";
 
 /// Where downloads are unpacked.
 pub fn cache() -> PathBuf {
@@ -24,6 +25,9 @@ pub fn everything(with_guests: bool) -> Result<()> {
     build_tools()?;
     if with_guests {
         scanners()?;
+        receivers::debian()?;
+        receivers::kafka()?;
+        promtool()?;
         guest_tools()?;
         Boot::ALL.iter().try_for_each(|boot| Kernel::get(boot.series()).map(drop))?;
     }
@@ -80,6 +84,11 @@ pub fn scanners() -> Result<()> {
     unpacked("scanners", || Ok(packages.map(String::from).into())).map(drop)
 }
 
+/// Installing Prometheus would start it, so it is only unpacked.
+pub fn promtool() -> Result<PathBuf> {
+    Ok(unpacked("prometheus", || Ok(vec!["prometheus".into()]))?.join("usr/bin/promtool"))
+}
+
 fn rust_src() -> Result<()> {
     let sysroot = PathBuf::from(
         command("rustc").args(["--print", "sysroot"]).current_dir(workspace()).read()?,
@@ -99,13 +108,36 @@ fn rust_src() -> Result<()> {
     let version = version.split(' ').nth(1).context("rustc gave no version")?;
     let prefix = workspace().join("target/rust-src");
     remove_folder(&prefix)?;
-    let mut micromamba = command("micromamba");
-    micromamba
-        .args(["create", "--yes", "--no-deps", "--channel", "conda-forge", "--prefix"])
-        .arg(&prefix);
-    micromamba.arg(format!("rust-src={version}")).run()?;
+    conda_create(&prefix, &format!("rust-src={version}"))?;
     command("cp").arg("-r").arg(prefix.join("lib/rustlib/src")).arg(&rustlib).run()?;
     remove_folder(&prefix)
+}
+
+/// A folder of the cache that holds a package of conda-forge, without its dependencies.
+pub fn conda(package: &str) -> Result<PathBuf> {
+    let folder = cache().join(package.replace('=', "-"));
+    if folder.exists() {
+        return Ok(folder);
+    }
+    ensure!(
+        find("micromamba").is_some(),
+        "Debian has no {package}; install micromamba, or put its programs in {}/bin",
+        folder.display()
+    );
+    step(&format!("Downloading {package} from conda-forge into {}", folder.display()));
+    let partial = folder.with_added_extension("partial");
+    remove_folder(&partial)?;
+    conda_create(&partial, package)?;
+    fs::rename(&partial, &folder)?;
+    Ok(folder)
+}
+
+fn conda_create(prefix: &Path, package: &str) -> Result<()> {
+    command("micromamba")
+        .args(["create", "--yes", "--no-deps", "--channel", "conda-forge", "--prefix"])
+        .arg(prefix)
+        .arg(package)
+        .run()
 }
 
 fn bpf_linker() -> Result<()> {

@@ -20,12 +20,13 @@ use agent_common::questions::{Key, Question};
 use agent_common::selection::MAX_PER_WORKLOAD;
 
 use self::climb::{Climb, Progress};
+pub use self::hooks::has_nothing_to_judge;
 use self::selection::{Search, Selection};
 use crate::call::Call;
-use crate::kernel::{as_number, opaque};
-use crate::settings;
+use crate::kernel::{Ptr, as_number, opaque};
 use crate::task::Task;
 use crate::walk::Location;
+use crate::{gate, settings};
 
 /// Zeroing a whole struct would become a loop over its bytes.
 macro_rules! zero_words {
@@ -131,7 +132,9 @@ pub struct Inquiry {
     climb: Climb,
 }
 
-const _: () = assert!(Question::COUNT <= 32 && Hook::COUNT <= 256);
+// No allow-list answers `Unsigned` or a later question, so `unlisted` needs no bits for those.
+const _: () =
+    assert!(Question::Unsigned as usize <= 32 && Question::COUNT <= 64 && Hook::COUNT <= 256);
 
 impl Inquiry {
     /// For the current task, unless no policy selects it.
@@ -193,6 +196,14 @@ impl Inquiry {
             }
         }
         (answer != SILENT).then_some(answer & DENIED != 0)
+    }
+
+    #[inline(always)]
+    fn ask_if_unsigned<const TYPED: bool>(&mut self, file: Ptr<TYPED>) -> Asks {
+        let asks = Asks::one(Question::Unsigned);
+        let is_moot =
+            asks.0 == 0 || gate::is_trusted(&raw mut self.key, as_number(file.address())) != 0;
+        if is_moot { Asks::NONE } else { asks }
     }
 
     /// Sets a terminated text of at most `limit` bytes.

@@ -3,13 +3,15 @@
 use agent_common::automaton::{MAX_LABEL_BYTES, Verdict, policy_flag};
 use agent_common::kind::Kind;
 use agent_common::payloads::{Violation, violation};
-use agent_common::selection::Tally;
+use agent_common::questions::Question;
+use agent_common::selection::{Tally, mix};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 
 use super::argument;
 use super::table::Table;
 use super::{AUDITED, Asks, DENIED, Inquiry, SILENT, flag, runtime};
+use crate::admit;
 use crate::atomic::{self, load, swap};
 use crate::draft::{Draft, Memory, SMALL, Slot};
 use crate::event::Event;
@@ -20,7 +22,6 @@ use crate::settings::{self, fact};
 use crate::task::Task;
 use crate::timing::now;
 use crate::walk::Location;
-use crate::{admit, announce};
 
 #[map]
 static POLICY_TALLY: Array<Tally> = Array::with_max_entries(1, 0);
@@ -63,9 +64,13 @@ fn executable_of(task: Task) -> u64 {
 /// Whether root is running the agent, or about to.
 #[inline(always)]
 fn is_agent(task: Task, inquiry: &Inquiry) -> bool {
+    let is_exec = inquiry.flags & flag::IS_EXEC != 0;
+    // The command that it starts must be signed like any other.
+    let is_of_next_program =
+        is_exec && inquiry.answered & Asks::QUESTION as u8 == Question::Unsigned as u8;
     task.is_root()
-        && (is_agent_binary(executable_of(task))
-            || (inquiry.flags & flag::IS_EXEC != 0 && is_agent_binary(inquiry.path.dentry)))
+        && ((!is_of_next_program && is_agent_binary(executable_of(task)))
+            || (is_exec && is_agent_binary(inquiry.path.dentry)))
 }
 
 /// A model needs each action once. This second's repeats would only fill the ring.
@@ -76,9 +81,8 @@ fn is_news(task: Task, inquiry: &Inquiry, now: u64) -> bool {
     let [first, second, third] = inquiry.key.0;
     let what = (u64::from(inquiry.policy) << 52) ^ u64::from(inquiry.unlisted) << 20;
     let parts = [first, second, third, inquiry.path.dentry, inquiry.old_path.dentry, inquiry.text];
-    let start =
-        announce::mix(announce::mix(now >> 30, what ^ u64::from(name_hash)), executable_of(task));
-    let id = parts.into_iter().fold(start, announce::mix);
+    let start = mix(mix(now >> 30, what ^ u64::from(name_hash)), executable_of(task));
+    let id = parts.into_iter().fold(start, mix);
     let index = id >> (u64::BITS - agent_common::selection::CACHE_BITS);
     element(&POLICY_SEEN, index as u32).is_none_or(|seen| load(seen) != id && swap(seen, id) != id)
 }

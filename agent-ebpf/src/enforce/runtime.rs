@@ -9,12 +9,12 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::LruHashMap;
 
 use super::argument;
-use super::selection::{Search, Selection, cgroup_serial};
+use super::selection::{Search, Selection};
 use super::{Inquiry, flag};
 use crate::kernel::{Ptr, Untyped};
 use crate::maps::SET_BY_AGENT;
 use crate::settings::{self, fact};
-use crate::task::Task;
+use crate::task::{Task, cgroup_serial};
 use crate::timing::now;
 
 /// No set-up takes this long. A policy that comes later must not miss a child that never execs.
@@ -77,14 +77,6 @@ fn is_stage(name: u128) -> bool {
     matches!(name, RUNC | CRUN | YOUKI | RUNC_COPY | CRUN_COPY | EXECUTOR)
 }
 
-/// Zero for a task that is exiting.
-#[inline(never)]
-pub fn mount_namespace(task: Task) -> u32 {
-    let namespace =
-        task.follow(fact!(TaskNamespaces)).and_then(|it| it.follow(fact!(MountNamespace)));
-    namespace.map_or(0, |it| it.get(fact!(MountNamespaceId)))
-}
-
 #[inline(always)]
 fn pass_of(task: Task) -> Option<&'static mut Pass> {
     let key = task.key();
@@ -111,7 +103,7 @@ pub fn note_fork(forker: Task, child: Task) -> Option<()> {
         Pass {
             start_ns,
             exec_count,
-            mount_namespace: mount_namespace(forker),
+            mount_namespace: forker.mount_namespace(),
             made_ns: now(),
             cgroup: cgroup_serial(forker.follow(fact!(TaskCgroups))?),
             generation: settings::enforcement(|it| &it.generation),
@@ -126,7 +118,7 @@ pub fn note_fork(forker: Task, child: Task) -> Option<()> {
 #[inline(never)]
 pub fn note_exec<const TYPED: bool>(task: Task, file: Ptr<TYPED>) -> bool {
     let Some(pass) = pass_of(task) else { return false };
-    let goes_on = mount_namespace(task) == pass.mount_namespace && is_stage(name_of(file));
+    let goes_on = task.mount_namespace() == pass.mount_namespace && is_stage(name_of(file));
     pass.exec_count = task.key().exec_count + u32::from(goes_on);
     goes_on
 }
@@ -149,7 +141,7 @@ pub extern "C" fn pass_set_up(inquiry: *mut Inquiry) -> u32 {
         inquiry.selection = if pass.generation == settings::enforcement(|it| &it.generation) {
             pass.selection
         } else {
-            (!pass.selection.is_in_workload()).then(Selection::host_wide)?
+            pass.selection.renumbered()?
         };
         inquiry.position = 0;
         Some(())

@@ -2,9 +2,9 @@
 
 use core::mem::MaybeUninit;
 
-use agent_common::facts::Fact;
 use agent_common::selection::{
-    ANY_CONTAINER, Bound, MAX_DEPTH, MAX_PER_WORKLOAD, Name, PathKey, SELF_TEST_POLICY,
+    ANY_CONTAINER, Bound, MAX_DEPTH, MAX_PER_WORKLOAD, Name, OUT_OF_SCOPE, PathKey,
+    SELF_TEST_POLICY,
 };
 use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
 use aya_ebpf::macros::map;
@@ -13,11 +13,12 @@ use aya_ebpf::maps::{Array, HashMap};
 use super::report::tally;
 use super::{argument, zero_words};
 use crate::atomic::{self, load, store};
-use crate::kernel::{Typed, Untyped, as_number, opaque};
+use crate::kernel::{Untyped, as_number, opaque};
 use crate::maps::{SET_BY_AGENT, element};
 use crate::repeat::{CONTINUE, STOP, repeat};
+use crate::scope;
 use crate::settings::{self, fact};
-use crate::task::Task;
+use crate::task::{Task, cgroup_serial};
 
 #[map]
 static POLICY_BINDINGS: HashMap<u64, Bound> =
@@ -45,23 +46,12 @@ pub struct Selection(pub [u64; 4]);
 
 const NUMBER_BITS: u16 = 0x3fff;
 const IN_CONTAINER: u64 = 1 << 63;
+/// A policy selects it that doesn't select the whole host.
 const IN_WORKLOAD: u64 = 1 << 62;
 
 #[inline(always)]
 fn seal(key: u64, [first, second, third, last]: [u64; 4]) -> u64 {
     key.wrapping_add(first) ^ second.wrapping_add(third << 1) ^ last.wrapping_mul(3)
-}
-
-/// Tells cgroups apart, for as long as the kernel runs.
-#[inline(always)]
-pub fn cgroup_serial(set: Typed) -> u64 {
-    let serial = |member, offset| set.follow(member).map_or(0, |it| it.get::<u64>(offset));
-    let legacy = if settings::has(Fact::PidsController) {
-        serial(fact!(CssSetControllers) + fact!(PidsController) * 8, fact!(CssSerial))
-    } else {
-        0
-    };
-    serial(fact!(CssSetUnified), fact!(CgroupSerial)) ^ legacy << 32
 }
 
 impl Selection {
@@ -80,16 +70,19 @@ impl Selection {
         self.0[3] & IN_CONTAINER != 0
     }
 
-    /// Whether a policy selects it that doesn't select the whole host.
+    /// What another generation's selection is in this one, if that can be told without the task.
     #[inline(always)]
-    pub fn is_in_workload(&self) -> bool {
-        self.0[3] & IN_WORKLOAD != 0
+    pub fn renumbered(&self) -> Option<Self> {
+        if settings::watches_cgroup() && self.0[0] <= SELF_TEST_POLICY.into() {
+            return Some(Self([0; 4]));
+        }
+        (self.0[3] & IN_WORKLOAD == 0).then(Self::host_wide)
     }
 
     /// Differs between selections, but by a rare chance.
     #[inline(always)]
     pub fn fingerprint(&self) -> u64 {
-        self.0.into_iter().fold(0, crate::announce::mix)
+        self.0.into_iter().fold(0, agent_common::selection::mix)
     }
 
     #[inline(always)]
@@ -103,7 +96,7 @@ impl Selection {
     }
 
     #[inline(always)]
-    pub fn host_wide() -> Self {
+    fn host_wide() -> Self {
         // SAFETY: the entry is only read, and this one never changes.
         let bound = unsafe { POLICY_BINDINGS.get(PathKey::ROOT.0) };
         // SAFETY: the sizes are equal, and the kernel aligns a map's values.
@@ -184,12 +177,16 @@ impl Search {
 #[inline(never)]
 extern "C" fn search_and_remember(search: *mut Search, set: u64, key: u64, index: u64) -> u32 {
     let Some((search, set)) = argument(search).zip(Untyped::new(set)) else { return 0 };
-    search.selection = Selection::host_wide();
-    search.cgroup = set.get(fact!(CssSetUnified));
-    descend(search);
-    if let Some((_, legacy)) = Task::legacy_cgroup(set) {
-        search.cgroup = legacy.address();
+    if settings::watches_cgroup() && !scope::contains(set.address()) {
+        add_bound(&raw mut search.selection, OUT_OF_SCOPE);
+    } else {
+        search.selection = Selection::host_wide();
+        search.cgroup = set.get(fact!(CssSetUnified));
         descend(search);
+        if let Some((_, legacy)) = Task::legacy_cgroup(set) {
+            search.cgroup = legacy.address();
+            descend(search);
+        }
     }
     if let Some([newer, older]) = element(&POLICY_CACHE, index as u32) {
         for word in 0..4 {

@@ -57,7 +57,7 @@ fn completes_scan(source: [u64; 2], port: u16, now: u64) -> bool {
 /// `kfree_skb(struct sk_buff *skb, void *location, enum skb_drop_reason reason)`
 #[inline(always)]
 fn dropped(call: Call<true>) -> Option<()> {
-    if call.arg(1) as u32 as usize != fact!(DropNoSocket) || settings::follows_command() {
+    if call.arg(1) as u32 as usize != fact!(DropNoSocket) || !settings::watches_host() {
         return None;
     }
     let packet = call.pointer(0)?;

@@ -70,6 +70,11 @@ impl FromStr for Count {
 #[derive(Clone, Copy, Debug)]
 pub struct Interval(pub Duration);
 
+impl Interval {
+    /// 136 years. A far longer time would overflow the clock that it is added to.
+    const FOR_EVER: Duration = Duration::from_secs(u32::MAX as u64);
+}
+
 impl FromStr for Interval {
     type Err = String;
 
@@ -77,6 +82,7 @@ impl FromStr for Interval {
         let with_unit = text.parse::<jiff::SignedDuration>().ok().map(|time| time.as_secs_f64());
         let seconds = text.parse().ok().or(with_unit).filter(|&seconds| seconds > 0.0);
         let time = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let time = time.filter(|time| !time.is_zero()).map(|time| time.min(Self::FOR_EVER));
         time.map(Self).ok_or_else(|| format!("bad time `{text}`, expected one such as 10s or 5m"))
     }
 }
@@ -96,6 +102,33 @@ impl FromStr for FoldWindow {
     }
 }
 
+/// As in `65536`, `64K` and `1GiB`.
+pub fn size_in_bytes(text: &str) -> Option<u64> {
+    let (digits, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let scale = match unit.trim().to_ascii_lowercase().as_str() {
+        "" => 1,
+        "k" | "kb" | "ki" | "kib" => 1 << 10,
+        "m" | "mb" | "mi" | "mib" => 1 << 20,
+        "g" | "gb" | "gi" | "gib" => 1 << 30,
+        _ => return None,
+    };
+    digits.parse::<u64>().ok()?.checked_mul(scale)
+}
+
+/// Bytes, from 1.
+#[derive(Clone, Copy, Debug)]
+pub struct Size(pub u64);
+
+impl FromStr for Size {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let bytes = size_in_bytes(text).filter(|&bytes| bytes > 0).map(Self);
+        bytes.ok_or_else(|| format!("bad size `{text}`, expected a size such as 500K, 64M or 2G"))
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct RingSize(pub u32);
 
@@ -103,17 +136,8 @@ impl FromStr for RingSize {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (digits, unit) =
-            text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-        let scale = match unit.trim().to_ascii_lowercase().as_str() {
-            "" => Some(1),
-            "k" | "kb" | "ki" | "kib" => Some(1 << 10),
-            "m" | "mb" | "mi" | "mib" => Some(1 << 20),
-            "g" | "gb" | "gi" | "gib" => Some(1 << 30),
-            _ => None,
-        };
-        let bytes = scale.and_then(|scale| digits.parse::<u32>().ok()?.checked_mul(scale));
-        bytes
+        size_in_bytes(text)
+            .and_then(|bytes| u32::try_from(bytes).ok())
             .filter(|bytes| bytes.is_power_of_two() && (64 << 10..=1 << 30).contains(bytes))
             .map(Self)
             .ok_or_else(|| {
@@ -194,5 +218,12 @@ mod tests {
             [2000, 1500, 250, 300_000].map(Some)
         );
         assert_eq!(["0", "-1", "soon", "inf", "NaN"].map(milliseconds), [None; 5]);
+    }
+
+    #[test]
+    fn every_interval_fits_a_timer() {
+        assert!("1e-20".parse::<Interval>().is_err(), "it rounds to no time at all");
+        let Interval(long) = "1e19".parse().unwrap();
+        assert!(std::time::Instant::now().checked_add(long).is_some());
     }
 }

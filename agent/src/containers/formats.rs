@@ -52,24 +52,41 @@ impl From<Workload> for Description {
     }
 }
 
-pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
+fn read_bytes(path: &Path) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::new();
     // A FIFO in its place must not stop the thread.
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
     file.and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes))
         .map_err(|error| Error::Unreadable(path.into(), error))?;
-    serde_json::from_slice(&bytes).map_err(|error| Error::Malformed(path.into(), error.line()))
+    Ok(bytes)
+}
+
+fn json<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T, Error> {
+    serde_json::from_slice(bytes).map_err(|error| Error::Malformed(path.into(), error.line()))
+}
+
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
+    json(path, &read_bytes(path)?)
 }
 
 /// `file` is one of [`Root::files`].
 pub fn read(root: &Root, file: &Path) -> Result<Vec<Description>, Error> {
+    describe(root, file, || read_bytes(file))
+}
+
+/// `content` is called only if the file is of interest.
+pub fn describe(
+    root: &Root,
+    file: &Path,
+    content: impl FnOnce() -> Result<Vec<u8>, Error>,
+) -> Result<Vec<Description>, Error> {
     let folder = |up| file.ancestors().nth(up).and_then(|it| it.file_name()?.to_str());
     let folder = |up| folder(up).unwrap_or_default();
     Ok(match root.runtime {
-        Runtime::Docker => vec![read_json::<Docker>(file)?.describe(folder(1)).into()],
+        Runtime::Docker => vec![json::<Docker>(file, &content()?)?.describe(folder(1)).into()],
         Runtime::Containerd if folder(2) == DOCKER_NAMESPACE => Vec::new(),
         Runtime::Containerd => {
-            let (spec, id, namespace) = (read_json::<Spec>(file)?, folder(1), folder(2));
+            let (spec, id, namespace) = (json::<Spec>(file, &content()?)?, folder(1), folder(2));
             let cgroup = spec.cgroup().unwrap_or_else(|| format!("/{namespace}/{id}"));
             let workload = spec.describe(id, &cgroup);
             let image_query = (workload.image.is_none() && workload.pod.is_none()).then(|| {
@@ -81,12 +98,12 @@ pub fn read(root: &Root, file: &Path) -> Result<Vec<Description>, Error> {
             vec![Description { workload, image_query }]
         }
         Runtime::CriO => {
-            let workload = read_json::<Spec>(file)?.describe(folder(2), "");
+            let workload = json::<Spec>(file, &content()?)?.describe(folder(2), "");
             // Podman shares the store.
             Vec::from_iter(workload.pod.is_some().then(|| workload.into()))
         }
         Runtime::Podman => {
-            let stored = read_json::<Option<Vec<Stored>>>(file)?.unwrap_or_default();
+            let stored = json::<Option<Vec<Stored>>>(file, &content()?)?.unwrap_or_default();
             stored.into_iter().filter_map(Stored::describe).map(Description::from).collect()
         }
     })

@@ -32,6 +32,12 @@ pub struct Announcement {
     pub(super) cgroup_folder: Option<PathBuf>,
 }
 
+impl From<Workload> for Announcement {
+    fn from(workload: Workload) -> Self {
+        Self { workload, cgroup_folder: None }
+    }
+}
+
 #[derive(Deserialize)]
 struct State {
     id: String,

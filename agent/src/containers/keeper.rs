@@ -47,6 +47,9 @@ pub fn spawn(
     for root in &options.roots {
         shared.report(root.runtime.name(), &root.path.display(), Ok(State::Untried));
     }
+    if let Some(folder) = options.pod_info.as_ref().filter(|_| options.is_sidecar) {
+        remote::learn_own_pod(folder, &shared);
+    }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let (options, memory) = (Arc::new(options), state_dir.join(memory::FILE_NAME));
     let keeper = Keeper { options, memory, shared, follower: None, seeking: JoinSet::new() };
@@ -115,8 +118,18 @@ impl Keeper {
                     shared.view.publish(&key, Some(Workload { image, ..workload }.into()));
                 });
             }
-            found => shared.view.publish(&key, found.map(|it| it.workload.into())),
+            found => {
+                let workload = found.map(|it| it.workload).or_else(|| self.in_own_pod(&key));
+                shared.view.publish(&key, workload.map(Arc::new));
+            }
         }
+    }
+
+    /// What a sidecar knows of a container without any runtime, unless one has told more.
+    fn in_own_pod(&self, key: &Key) -> Option<Workload> {
+        let is_new = matches!(key, Key::Id(_)) && !self.shared.view.knows(key);
+        let pod = Some(self.shared.own_pod.get().filter(|_| is_new)?.clone());
+        Some(Workload { key: key.clone(), name: None, image: None, pod, is_sandbox: false })
     }
 
     fn find(&self, key: &Key) -> Option<Description> {

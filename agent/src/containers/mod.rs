@@ -5,6 +5,8 @@
 
 mod follower;
 mod formats;
+#[cfg(test)]
+pub mod fuzz;
 pub mod hook;
 mod keeper;
 mod ledger;
@@ -21,7 +23,7 @@ pub mod wrapper;
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -38,6 +40,7 @@ pub use self::sources::Status;
 pub use self::view::Peek;
 use self::view::View;
 use crate::control::Answer;
+use crate::locks::lock;
 
 /// Far more than reading every container's file takes, unless a filesystem hangs.
 const SUBSCRIBE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -105,7 +108,7 @@ pub trait Subscriber: Send + Sync {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("the containers weren't listed within {} s; check that no --runtime-root is on a stalled filesystem", SUBSCRIBE_TIMEOUT.as_secs())]
+#[error("the containers weren't listed within {} s", SUBSCRIBE_TIMEOUT.as_secs())]
 pub struct Stalled;
 
 /// What the keeper shows to other threads.
@@ -113,6 +116,8 @@ pub struct Stalled;
 struct Shared {
     view: View,
     sources: Sources,
+    /// A sidecar's. It keeps nothing of any other.
+    own_pod: OnceLock<Pod>,
 }
 
 /// A handle. The thread ends with the last one.
@@ -157,9 +162,4 @@ impl Catalog {
     pub fn status(&self) -> Status {
         self.shared.sources.status(self.shared.view.statistics())
     }
-}
-
-/// What these locks guard is valid after every statement.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

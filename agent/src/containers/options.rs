@@ -21,6 +21,8 @@ pub struct Options {
     pub cri_sockets: Vec<PathBuf>,
     pub kubelet: Option<KubeletUrl>,
     pub pod_info: Option<PathBuf>,
+    /// Every event is of the pod that `pod_info` describes.
+    pub is_sidecar: bool,
 }
 
 impl Options {

@@ -106,7 +106,11 @@ impl Shared {
         let read = formats::read(root, file);
         let outcome = read.as_ref().map(|_| State::Working).map_err(ToString::to_string);
         self.sources.note(root.runtime.name(), &root.path.display(), outcome);
-        read.ok()
+        let is_wanted = |it: &Description| {
+            let pod = it.workload.pod.as_ref();
+            self.own_pod.get().is_none_or(|own| pod.is_some_and(|pod| pod.is(own)))
+        };
+        Some(read.ok()?.into_iter().filter(is_wanted).collect())
     }
 }
 

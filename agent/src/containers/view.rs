@@ -1,16 +1,17 @@
 //! What events are told of containers. It outlasts a container, since its events can come later.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use foldhash::HashMap;
 use tokio::sync::Notify;
 
 use super::keeper::Command;
 use super::{Catalog, Key, Workload, lock};
 use crate::clock::SECOND_NS;
 
-const MAX_ENTRIES: usize = 8192;
+/// A full table takes about 2 MiB, which any host with short-lived containers comes to.
+const MAX_ENTRIES: usize = 4096;
 /// An event that comes this long after the last reading causes another, but doesn't wait for it.
 const REFRESH_NS: u64 = 5 * SECOND_NS;
 /// After a reading that found nothing. It doubles each time.
@@ -37,7 +38,8 @@ struct Entry {
 
 #[derive(Default)]
 struct Entries {
-    by_key: HashMap<Key, Entry>,
+    /// A hash table would one day double, to be rid of the tombstones that evictions leave.
+    by_key: BTreeMap<Key, Entry>,
     uses: u64,
     evictions: u64,
     sought: usize,
@@ -88,6 +90,10 @@ impl View {
         }
     }
 
+    pub fn knows(&self, key: &Key) -> bool {
+        lock(&self.entries).by_key.get(key).is_some_and(|it| it.workload.is_some())
+    }
+
     /// How many containers are known, and how many entries were evicted.
     pub fn statistics(&self) -> (usize, u64) {
         let entries = lock(&self.entries);
@@ -125,7 +131,7 @@ impl Catalog {
 
     /// Whether a container is known by that key. It asks nothing.
     pub fn knows(&self, key: &Key) -> bool {
-        lock(&self.shared.view.entries).by_key.get(key).is_some_and(|it| it.workload.is_some())
+        self.shared.view.knows(key)
     }
 
     /// It changes whenever what [`Self::peek`] would say does.

@@ -26,28 +26,51 @@ pub enum Error {
 }
 
 pub fn ask<T: DeserializeOwned>(state_dir: &Path, question: Question) -> Result<T, Error> {
-    let path = socket_path(state_dir);
-    let exchange = || -> io::Result<String> {
-        let mut agent = UnixStream::connect(&path)?;
-        agent.set_read_timeout(Some(TIMEOUT))?;
-        agent.write_all(
-            format!("{}\n", serde_json::json!(Request { version: PROTOCOL_VERSION, question }))
-                .as_bytes(),
-        )?;
+    Client::of(state_dir).ask(question)
+}
+
+/// Keeps its connection, since each new one is an event.
+pub struct Client {
+    path: PathBuf,
+    connection: Option<BufReader<UnixStream>>,
+}
+
+impl Client {
+    pub fn of(state_dir: &Path) -> Self {
+        Self { path: socket_path(state_dir), connection: None }
+    }
+
+    pub fn ask<T: DeserializeOwned>(&mut self, question: Question) -> Result<T, Error> {
+        let request = serde_json::json!(Request { version: PROTOCOL_VERSION, question });
+        let answer = self.exchange(&format!("{request}\n")).map_err(|error| {
+            let path = self.path.clone();
+            match error.kind() {
+                ErrorKind::NotFound | ErrorKind::ConnectionRefused | ErrorKind::ConnectionReset => {
+                    Error::NotRunning(path)
+                }
+                ErrorKind::PermissionDenied => Error::Forbidden(path),
+                ErrorKind::WouldBlock | ErrorKind::TimedOut => Error::Silent(path),
+                _ => Error::Io(path, error),
+            }
+        })?;
+        serde_json::from_str::<Result<T, String>>(&answer)?.map_err(Error::Refused)
+    }
+
+    fn exchange(&mut self, request: &str) -> io::Result<String> {
+        let send = |mut agent: BufReader<UnixStream>| {
+            agent.get_mut().write_all(request.as_bytes()).map(|()| agent)
+        };
+        // The agent closes one that was idle for long.
+        let mut agent = match self.connection.take().map(send) {
+            Some(Ok(agent)) => agent,
+            _ => send(BufReader::new(UnixStream::connect(&self.path)?))?,
+        };
+        agent.get_ref().set_read_timeout(Some(TIMEOUT))?;
         let mut answer = String::new();
-        if BufReader::new(agent).read_line(&mut answer)? == 0 {
-            Err(ErrorKind::ConnectionReset.into())
-        } else {
-            Ok(answer)
+        if agent.read_line(&mut answer)? == 0 {
+            return Err(ErrorKind::ConnectionReset.into());
         }
-    };
-    let answer = exchange().map_err(|error| match error.kind() {
-        ErrorKind::NotFound | ErrorKind::ConnectionRefused | ErrorKind::ConnectionReset => {
-            Error::NotRunning(path.clone())
-        }
-        ErrorKind::PermissionDenied => Error::Forbidden(path.clone()),
-        ErrorKind::WouldBlock | ErrorKind::TimedOut => Error::Silent(path.clone()),
-        _ => Error::Io(path.clone(), error),
-    })?;
-    serde_json::from_str::<Result<T, String>>(&answer)?.map_err(Error::Refused)
+        self.connection = Some(agent);
+        Ok(answer)
+    }
 }

@@ -1,7 +1,9 @@
-//! The root-only Unix socket that `agent status`, `latency`, `allow` and `hook` ask. For each line of JSON
+//! The root-only Unix socket that `agent status`, `latency`, `top`, `allow` and `hook` ask. For each line of JSON
 //! that a client sends, it gets one back.
 
 pub mod client;
+#[cfg(test)]
+pub mod fuzz;
 pub mod server;
 pub mod status;
 
@@ -20,6 +22,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 pub enum Question {
     Status,
     Latency,
+    Top,
     /// Adds or removes entries, and gets the lists as they are then.
     Allow {
         entries: Allowlist,

@@ -8,11 +8,12 @@ use serde::{Deserialize, Serialize};
 use crate::enrich::Statistics;
 use crate::sensor::{self, Refusal};
 use crate::table::Table;
-use crate::{containers, rules};
+use crate::{containers, gate, rules};
 
 pub const FORMAT_VERSION: u32 = 1;
 
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(Default))]
 pub struct Status {
     pub format_version: u32,
     /// Every event that was asked for, or that a rule needs, can be seen, and every policy holds.
@@ -31,6 +32,8 @@ pub struct Status {
     pub rules: RulesStatus,
     /// Null without `--policy`.
     pub policies: Option<PoliciesStatus>,
+    /// Null without `--trust`, `--on-access` or `--scan`.
+    pub gate: Option<gate::Status>,
     pub sinks: Vec<SinkStatus>,
     /// By kind: lost records that aren't reported as events, but that enrichment or rules need.
     pub lost_state_records: BTreeMap<String, u64>,
@@ -116,6 +119,7 @@ impl Drops {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(Default))]
 pub struct SinkStatus {
     pub sink: String,
     pub failure: Option<String>,
@@ -124,9 +128,28 @@ pub struct SinkStatus {
     pub dropped: BTreeMap<String, u64>,
     pub alerts_delivered: u64,
     pub alerts_dropped: u64,
+    /// Events and alerts of this run that wait in its queue or its spool.
+    #[serde(default)]
+    pub in_flight: u64,
+    /// Null unless it is a network sink.
+    pub spool: Option<SpoolStatus>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct SpoolStatus {
+    /// What waits to be sent, from earlier runs too.
+    pub bytes: u64,
+    pub max_bytes: u64,
+    /// Attempts to send that failed.
+    pub retries: u64,
+    /// Lines of earlier runs that this one has delivered.
+    pub recovered: u64,
+    /// Lines of earlier runs that were damaged, or that the receiver refused.
+    pub discarded: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(Default))]
 pub struct RulesStatus {
     /// SHA-256 over the text of the rules in force, as `agent rules list --json` gives it.
     pub hash: String,
@@ -146,6 +169,7 @@ pub struct RulesStatus {
 
 /// `produced = delivered + dropped + in_flight`, for violations on their way to becoming alerts.
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(Default))]
 pub struct PoliciesStatus {
     /// SHA-256 over the text of the policies in force.
     pub hash: String,
@@ -164,6 +188,7 @@ pub struct PoliciesStatus {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(Default))]
 pub struct PolicyStatus {
     pub name: String,
     pub mode: String,
@@ -274,7 +299,8 @@ impl fmt::Display for Status {
                 hook.missed.to_string(),
             ]);
         }
-        let mut sinks = Table::new(2, &["Sink", "State", "Delivered", "Dropped"]);
+        let mut sinks =
+            Table::new(2, &["Sink", "State", "Delivered", "Dropped", "In flight", "Spooled bytes"]);
         for sink in &self.sinks {
             let [delivered, dropped] = [&sink.delivered, &sink.dropped]
                 .map(|counts| counts.values().sum::<u64>().to_string());
@@ -283,10 +309,13 @@ impl fmt::Display for Status {
                 sink.failure.clone().unwrap_or("writing".into()),
                 delivered,
                 dropped,
+                sink.in_flight.to_string(),
+                sink.spool.as_ref().map_or("-".into(), |spool| spool.bytes.to_string()),
             ]);
         }
         write!(out, "\n{}\n{}\n{}", events.plain(), hooks.plain(), sinks.plain())?;
         self.policies.iter().try_for_each(|policies| write!(out, "\n{policies}"))?;
+        self.gate.iter().try_for_each(|gate| write!(out, "\n{gate}"))?;
         write!(out, "\n{}\n{}", self.containers, self.rules)?;
 
         let cache = &self.enrichment;

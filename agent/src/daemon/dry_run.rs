@@ -3,23 +3,19 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use agent_common::kind::Kind;
 use agent_common::records::ProcessKey;
 use serde_json::{Value, json};
 
-use super::outputs::Outputs;
-use super::router::Router;
-use super::{Error, check_rules};
+use super::{Error, offline};
 use crate::clock::cpu_ns;
 use crate::enrich::{Enricher, Users};
 use crate::event::Host;
 use crate::event::fixtures::{self as record, CGROUP_ID, DIRECTORY, DIRECTORY_ID, key};
 use crate::lookup::Lookups;
-use crate::pattern::Watches;
-use crate::rules::{self, DEFAULT_FOLD_WINDOW, Detector};
-use crate::sink::{Destination, Format, Sink};
+use crate::rules;
+use crate::sink::Pace;
 
 /// What a server and a build run all day. Some are programs that many rules are about.
 const COMMANDS: [&str; 16] = [
@@ -87,18 +83,9 @@ impl DryRun {
     /// Returns how many events were written, and the CPU time that all threads took for them.
     pub fn run(self) -> Result<Value, Error> {
         let (paths, without_builtin) = (self.rules.clone(), self.no_builtin_rules);
-        let loaded = rules::load(&rules::Options { paths, without_builtin, ..Default::default() });
-        check_rules(&loaded)?;
-        let (active, _) = loaded.set.counts();
-        let sink =
-            Sink::open(&Destination::File("/dev/null".into()), Some(Format::Json), Arc::default())?;
-        let mut router = Router::new(
-            Kind::events().collect(),
-            Watches::default(),
-            Lookups::none(),
-            Detector::new(Arc::new(loaded.set), DEFAULT_FOLD_WINDOW),
-            Outputs { sinks: vec![sink], ..Outputs::default() },
-        );
+        let rules = rules::Options { paths, without_builtin, ..Default::default() };
+        let mut router = offline::router(&rules, Lookups::none(), Pace::Alone)?;
+        let (active, _) = router.detector.rules().counts();
         let mut enricher = Enricher::new(Host { name: "bench".into(), boot_id: "0".repeat(32) });
         enricher.users = Users::parse("app:x:1000:1000\n");
 
@@ -123,7 +110,7 @@ impl DryRun {
             records
                 .iter()
                 .for_each(|bytes| _ = enricher.accept(bytes, &mut |event| router.route(event)));
-            router.outputs.sinks.iter_mut().for_each(Sink::finish);
+            router.outputs.finish();
             spent_ns += cpu_ns() - started_ns;
         }
         let tallies = router

@@ -24,6 +24,7 @@ use crate::control::status::Problem;
 use crate::control::{Answer, Question};
 use crate::enforcer::Prepared;
 use crate::event::Detail;
+use crate::metrics::Endpoint;
 use crate::rootkit::patrol::{Patrol, Round};
 use crate::rules::RuleSet;
 use crate::sink::Sink;
@@ -36,6 +37,7 @@ const RESULT_CHECK: Duration = Duration::from_millis(500);
 pub struct EventLoop {
     /// First, so that the socket goes before the slow detaching of hooks.
     pub server: Server,
+    pub metrics: Option<Endpoint>,
     pub instance: Instance,
     pub stop: StopSignals,
     pub sink_closed: Arc<Notify>,
@@ -52,11 +54,13 @@ impl EventLoop {
         let mut review = Review::new();
         let code = self.turn(&mut review).await;
         let instance = &mut self.instance;
+        instance.stop_gate();
         instance.stream.drain();
         // A closed pipe has had its one line.
         if !all_sinks_closed(instance) && review.tell_losses(instance) {
-            instance.stream.router.outputs.sinks.iter_mut().for_each(Sink::finish);
+            instance.stream.router.outputs.finish();
         }
+        instance.stream.router.outputs.sinks.iter().for_each(Sink::tell_leftovers);
         if instance.enforcer.as_ref().is_some_and(|enforcer| enforcer.pinned.is_some()) {
             log::info!("the policies stay in force until `agent unload`");
             // If this fails, the next start tells of the same losses again.
@@ -68,6 +72,7 @@ impl EventLoop {
     async fn turn(&mut self, review: &mut Review) -> io::Result<u8> {
         let Self {
             server,
+            metrics,
             instance,
             stop,
             sink_closed,
@@ -90,6 +95,7 @@ impl EventLoop {
                     read_at = Some(read_at.map_or(soon, |planned| planned.min(soon)));
                 }
                 () = at(read_at) => {
+                    instance.settle_unchecked();
                     read_at = if instance.stream.pump(u64::MAX) {
                         instance.stream.holds_events().then(|| Instant::now() + RESULT_CHECK)
                     } else {
@@ -120,12 +126,17 @@ impl EventLoop {
                     apply_policies(instance, outcome);
                     read_at = Some(Instant::now());
                 }
+                Some(news) = async { instance.gating.as_mut()?.next().await } => {
+                    instance.take_gate_news(news);
+                    read_at = Some(Instant::now());
+                }
                 () = at(review.due) => review.run(instance),
                 Some(repair) = review.repairs.recv() => {
                     Review::apply(instance, repair);
                     read_at = Some(Instant::now());
                 }
                 Some((question, reply)) = server.questions.recv() => answer(instance, question, reply),
+                Some(request) = async { metrics.as_mut()?.requests.recv().await } => instance.tell_metrics(request),
                 signal = stop.next() => match &command {
                     Some(command) => command.forward(signal),
                     None => return Ok(0),
@@ -152,13 +163,13 @@ fn instant_of(monotonic_ns: u64) -> Option<Instant> {
         .checked_add(Duration::from_nanos(monotonic_ns.saturating_sub(clock::monotonic_ns())))
 }
 
-/// The checks are of the host, not of a command.
+/// The checks are of the host, not of a command or a cgroup.
 fn keep_patrol(
     patrol: &mut Option<Patrol>,
     instance: &mut Instance,
     interval: Duration,
 ) -> io::Result<()> {
-    if instance.follows_command || !instance.stream.router.needed().contains(Kind::Rootkit) {
+    if !instance.watches_host() || !instance.stream.router.needed().contains(Kind::Rootkit) {
         (*patrol, instance.rootkit_problems) = (None, Vec::new());
     } else if patrol.is_none() {
         *patrol = Some(Patrol::start(instance.sensor.peeker.clone(), interval)?);
@@ -244,6 +255,7 @@ fn answer(instance: &mut Instance, question: Question, reply: oneshot::Sender<An
             };
             instance.set_allowlist(changed).map(|()| serde_json::json!(instance.allowlist))
         }
+        Question::Top => instance.top().map(|reading| serde_json::json!(reading)),
         Question::Latency => instance.latency().map(|report| serde_json::json!(report)),
     };
     drop(reply.send(answer.map_err(|error| Problem::from(error).to_string())));

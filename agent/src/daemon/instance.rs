@@ -6,14 +6,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use agent_common::records::ProcessKey;
+use agent_common::scope::Reach;
 use aya::maps::{MapData, RingBuf};
 
-use super::canary;
 use super::coverage::{self, Verdict};
+use super::gating::Gating;
 use super::memory;
 use super::outputs::Outputs;
 use super::router::Router;
 use super::stream::Stream;
+use super::{Error, canary};
 use crate::allowlist::Allowlist;
 use crate::clock::{self, Offsets};
 use crate::containers::Catalog;
@@ -27,6 +30,7 @@ use crate::event::decode::{self, Running};
 use crate::lookup::Lookups;
 use crate::pattern::Watches;
 use crate::rules::{Detector, RuleSet};
+use crate::scope::Scope;
 use crate::sensor::{self, HookState, Killer, Refusal, Request, Sensor};
 
 /// The inode number of the initial pid namespace, the same on every kernel.
@@ -35,11 +39,16 @@ const HOST_PID_NAMESPACE: u32 = 0xefff_fffc;
 const SELF_TEST_ATTEMPTS: usize = 3;
 
 pub struct Instance {
+    /// First, so that no open is held while the hooks are detached.
+    pub gating: Option<Gating>,
     pub sensor: Sensor,
     pub stream: Stream,
     pub containers: Catalog,
     pub verdicts: Vec<Verdict>,
     pub follows_command: bool,
+    pub scope: Scope,
+    /// The capabilities and mounts that it does without.
+    pub lacks: Vec<Problem>,
     /// Whether a snapshot lists every process of the host.
     pub sees_all_processes: bool,
     pub allowlist: Allowlist,
@@ -66,14 +75,28 @@ impl Instance {
             detector,
             Outputs::default(),
         );
-        Self::start(request, router, state_dir)
+        Self::attach(request, router, state_dir).map(|(instance, _)| instance.tested())
     }
 
     pub fn start(
         request: &Request,
+        router: Router,
+        state_dir: &Path,
+        scope: &Scope,
+    ) -> Result<Self, Error> {
+        let (mut instance, own) = Self::attach(request, router, state_dir)?;
+        if request.reach == Reach::Cgroup {
+            instance.narrow_to(scope.clone(), own)?;
+        }
+        Ok(instance.tested())
+    }
+
+    /// Also returns the agent's own key.
+    fn attach(
+        request: &Request,
         mut router: Router,
         state_dir: &Path,
-    ) -> Result<Self, sensor::Error> {
+    ) -> Result<(Self, ProcessKey), sensor::Error> {
         let started_ns = clock::monotonic_ns();
         let (mut sensor, ring) = Sensor::start(request)?;
         // After attaching, so that no process falls between the snapshot and the hooks.
@@ -82,20 +105,24 @@ impl Instance {
         let own = own.ok_or_else(|| {
             sensor::Error::Snapshot(Refusal::Other("the agent isn't in the list".into()))
         })?;
-        let (own_pid, sees_all_processes) =
-            (own.key.pid, own.origin.pid_namespace == HOST_PID_NAMESPACE);
-        if request.follow {
-            sensor.follow(own_pid)?;
+        let (own_key, sees_all_processes) =
+            (own.key, own.origin.pid_namespace == HOST_PID_NAMESPACE);
+        let follows_command = request.reach == Reach::Command;
+        if follows_command {
+            sensor.follow(own_key.pid)?;
         }
         let own_namespace = (!sees_all_processes).then_some(own.origin.pid_namespace);
-        router.own_pid = own_pid;
+        router.own_pid = own_key.pid;
         router.outputs.killer = sensor.identify.take().map(|it| Killer::new(it, own_namespace));
-        let mut instance = Self {
+        let instance = Self {
+            gating: None,
             sensor,
             containers: router.lookups.catalog().clone(),
             stream: new_stream(ring, running, router),
             verdicts: Vec::new(),
-            follows_command: request.follow,
+            follows_command,
+            scope: Scope::Host,
+            lacks: Vec::new(),
             sees_all_processes,
             allowlist: Allowlist::default(),
             rootkit_problems: Vec::new(),
@@ -106,9 +133,17 @@ impl Instance {
             started_ns,
             state_dir: state_dir.into(),
         };
-        instance.test_self();
+        Ok((instance, own_key))
+    }
+
+    fn tested(mut self) -> Self {
+        self.test_self();
         memory::return_freed();
-        Ok(instance)
+        self
+    }
+
+    pub fn watches_host(&self) -> bool {
+        !self.follows_command && self.scope == Scope::Host
     }
 
     /// Every event is judged by the old rules or by the new ones. The kernel reports what either
@@ -163,13 +198,18 @@ impl Instance {
         Ok(())
     }
 
-    /// Those that observe, and those that enforce.
+    /// Those that observe, those of the gate, and those that enforce.
     pub fn hooks(&self) -> impl Iterator<Item = &HookState> {
-        self.sensor.hooks.iter().chain(self.enforcer.iter().flat_map(|it| &it.hooks))
+        self.sensor
+            .hooks
+            .iter()
+            .chain(&self.sensor.gate_hooks)
+            .chain(self.enforcer.iter().flat_map(|it| &it.hooks))
     }
 
     pub fn is_ready(&self) -> bool {
         self.enforcer.iter().flat_map(|it| &it.hooks).all(|state| state.attached.is_some())
+            && self.gate().is_none_or(|gate| gate.doubts().is_empty())
             && self.policy_doubts().is_ok_and(|doubts| doubts.is_empty())
             && self.verdicts.iter().all(|verdict| verdict.coverage != Coverage::Unavailable)
     }

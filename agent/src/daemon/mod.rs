@@ -1,12 +1,18 @@
 //! `agent run`: starts an instance, and turns its event loop until it is told to stop.
 
 pub mod canary;
+pub mod churn;
 mod command;
 pub mod coverage;
+mod databases;
 pub mod dry_run;
 mod event_loop;
+mod gating;
 mod instance;
+mod lacks;
 mod memory;
+mod narrow;
+mod offline;
 mod outputs;
 pub mod passwd;
 mod policies;
@@ -16,14 +22,17 @@ mod review;
 mod router;
 pub mod state_dir;
 mod stream;
+mod systemd;
 mod violations;
 mod watch;
 
 use std::ffi::OsString;
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use agent_common::kind::Kinds;
+use agent_common::scope::Reach;
 use tokio::sync::{Notify, mpsc};
 
 use self::command::Watched;
@@ -41,13 +50,15 @@ use crate::control::server::{self, Server};
 use crate::control::status::Problem;
 use crate::diagnostics::{counted, reason};
 use crate::enforcer::{self, Prepared};
+use crate::gate::{self, Groups};
 use crate::lookup::Lookups;
+use crate::metrics::{self, Endpoint};
 use crate::pattern::{self, Watches};
 use crate::policy::{self, compile};
-use crate::redact::Redactor;
 use crate::rules::{self, Detector, Loaded};
+use crate::scope::Scope;
 use crate::sensor::{self, Request};
-use crate::sink::{self, Sink};
+use crate::sink;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -60,6 +71,16 @@ pub enum Error {
     Rules(usize),
     #[error("{} in the policies", counted(*.0, "error"))]
     Policies(usize),
+    #[error("{} in the {}", counted(*.0, "error"), .1)]
+    Database(usize, &'static str),
+    #[error(transparent)]
+    GateOptions(#[from] gate::OptionError),
+    #[error(
+        "--trust and --on-access hold the opens of the whole host; leave out either those or --scope {0}"
+    )]
+    GateScope(Scope),
+    #[error(transparent)]
+    Gate(#[from] gate::Error),
     #[error(transparent)]
     Compile(#[from] compile::Error),
     #[error("{}", Problem::from(.0))]
@@ -74,6 +95,18 @@ pub enum Error {
     Control(#[from] server::Error),
     #[error(transparent)]
     Command(#[from] command::Error),
+    #[error(transparent)]
+    Metrics(#[from] metrics::Error),
+    #[error("`-- COMMAND` is a scope of its own; leave out either that or --scope {0}")]
+    TwoScopes(Scope),
+    #[error(
+        "cannot find the agent's own cgroup for --scope, since its canary failed: {0}; check that the agent may run its own binary"
+    )]
+    Unplaced(String),
+    #[error(
+        "--scope pod finds no pod above the agent's cgroup {0:?}; run it as a container of a pod, with the same cgroup driver in the kubelet and the runtime, or use --scope cgroup:PATH"
+    )]
+    NoPod(String),
     #[error("cannot run the event loop: {}; check the limits on open files and threads", reason(.0))]
     Runtime(#[from] io::Error),
 }
@@ -85,7 +118,11 @@ impl Error {
             Self::Patterns(_)
             | Self::Rules(_)
             | Self::Policies(_)
+            | Self::Database(..)
+            | Self::GateOptions(_)
+            | Self::GateScope(_)
             | Self::Compile(_)
+            | Self::TwoScopes(_)
             | Self::Allowlist(_) => 2,
             _ => 1,
         }
@@ -95,12 +132,24 @@ impl Error {
 /// Returns the exit code. With a command, watches only that and returns its code.
 pub fn run(config: &Config, command: &[OsString]) -> Result<u8, Error> {
     let huge_pages = HugePages::disable();
+    memory::keep_one_heap();
     let watches = Watches::new(config.events, &config.watch_open, &config.watch_write)?;
     config.allowlist.check_size()?;
     let (mut watch, mut policy_watch) = (Watch::default(), Watch::default());
     let follows_command = !command.is_empty();
-    let policies =
-        policies::load(&config.policies, follows_command, &mut |it| policy_watch.add(it));
+    let reach = match (&config.scope, follows_command) {
+        (Scope::Host, false) => Reach::Host,
+        (Scope::Host, true) => Reach::Command,
+        (_, false) => Reach::Cgroup,
+        (scope, true) => return Err(Error::TwoScopes(scope.clone())),
+    };
+    if config.gate.watches() && reach == Reach::Cgroup {
+        return Err(Error::GateScope(config.scope.clone()));
+    }
+    let gate = gating::Prepared::new(&config.gate)?;
+    let policies = policies::load(&config.policies, &config.gate, follows_command, &mut |it| {
+        policy_watch.add(it)
+    });
     if !policies.report() {
         return Err(Error::Policies(policies.errors().count()));
     }
@@ -115,31 +164,30 @@ pub fn run(config: &Config, command: &[OsString]) -> Result<u8, Error> {
     let rules = Arc::new(loaded.set);
     sensor::check_privileges()?;
     let _lock = state_dir::lock(&config.state_dir)?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let metrics = config.metrics.map(Endpoint::listen).transpose()?;
+    let groups = config.gate.watches().then(|| Groups::new(&config.gate)).transpose()?;
+    // A reload's thread ends with its work, and so gives up the memory that it has cached.
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = runtime.enable_all().thread_keep_alive(Duration::ZERO).build()?;
     runtime.block_on(async {
         let stop = StopSignals::listen()?;
         let reloads = reload::start(config.rules.clone(), (rules.digest.clone(), watch))?;
         let sink_closed = Arc::new(Notify::new());
-        let sinks = config
-            .outputs
-            .iter()
-            .map(|output| Sink::open(output, config.format, sink_closed.clone()));
         let request = Request {
-            events: config.events.union(rules.needs.kinds),
-            follow: follows_command,
+            events: config.events.union(rules.needs.kinds).union(config.alert_kinds()),
+            reach,
             ring_bytes: config.ring_bytes,
             rate_limit: config.rate_limit,
             filter: watches.filter(&rules.needs.paths),
             may_kill: !config.rules.kill.is_empty(),
+            gates_files: groups.is_some(),
             may_grow: !config.rules.paths.is_empty(),
         };
         // A reload may come to need any event.
         let foreseen = if request.may_grow { Kinds::ALL } else { request.events };
         let containers = Catalog::start(&config.containers, &config.state_dir)?;
         let lookups = Lookups::start(config.digests, foreseen, containers)?;
-        let (sinks, redactor) =
-            (sinks.collect::<Result<_, _>>()?, Redactor::new(&config.redactions));
-        let outputs = Outputs { sinks, redactor, killer: None };
+        let outputs = Outputs::open(config, sink_closed.clone())?;
         let router = Router::new(
             config.events,
             watches,
@@ -147,14 +195,19 @@ pub fn run(config: &Config, command: &[OsString]) -> Result<u8, Error> {
             Detector::new(rules, config.fold_window),
             outputs,
         );
-        let mut instance = Instance::start(&request, router, &config.state_dir)?;
+        let mut instance = Instance::start(&request, router, &config.state_dir, &config.scope)?;
+        instance.lacks = lacks::find(config, &instance);
+        instance.lacks.iter().for_each(|lack| log::warn!("{lack}"));
         instance.set_allowlist(config.allowlist.clone())?;
         if config.verbose {
             forward_debug_log(&mut instance)?;
         }
+        gate.map(|gate| instance.start_gate(gate, groups)).transpose()?;
         let policy_reloads = start_policies(&mut instance, config, policies, policy_watch)?;
         let server = Server::listen(&config.state_dir)?;
+        metrics.iter().for_each(Endpoint::note_started);
         announce(&instance);
+        systemd::note_started(instance.is_ready());
         let command = command
             .split_first()
             .map(|(program, args)| huge_pages.restored_during(|| Watched::spawn(program, args)))
@@ -164,6 +217,7 @@ pub fn run(config: &Config, command: &[OsString]) -> Result<u8, Error> {
         Ok(EventLoop {
             instance,
             server,
+            metrics,
             stop,
             sink_closed,
             command,
@@ -200,7 +254,12 @@ fn start_policies(
     }
     let digest = loaded.digest.clone();
     instance.switch_policies(preparer.prepare(loaded)?)?;
-    let files = policies::Files { options: config.policies.clone(), follows_command, preparer };
+    let files = policies::Files {
+        options: config.policies.clone(),
+        gate: config.gate.clone(),
+        follows_command,
+        preparer,
+    };
     Ok(Some(reload::start(files, (digest, watch))?))
 }
 
@@ -211,12 +270,19 @@ fn check_rules(loaded: &Loaded) -> Result<(), Error> {
 fn announce(instance: &Instance) {
     let state = if instance.is_ready() { "ready" } else { "running, but not ready" };
     let doubts = instance.policy_doubts().unwrap_or_default();
-    for problem in coverage::problems(&instance.verdicts).into_iter().chain(doubts) {
+    for problem in coverage::problems(&instance.verdicts)
+        .into_iter()
+        .chain(doubts)
+        .chain(instance.gate().map(gate::Gate::doubts).unwrap_or_default())
+    {
         log::warn!("{problem}");
     }
     let attached = instance.hooks().filter(|state| state.attached.is_some()).count();
     let policies = instance.describe_policies().map(|it| format!(", {it}")).unwrap_or_default();
-    let rules = format!("{}{policies}", instance.stream.router.detector.rules());
+    let scanning = instance.gate().and_then(|gate| gate.options().on_access_action());
+    let scanning =
+        scanning.map(|it| format!(", scanning on access ({})", it.name())).unwrap_or_default();
+    let rules = format!("{}{policies}{scanning}", instance.stream.router.detector.rules());
     match &instance.sensor.lsm {
         Ok(()) => log::info!("{state}: {rules}, {attached} hooks, through the BPF LSM"),
         Err(refusal) => {

@@ -10,22 +10,26 @@ use super::reports::Account;
 use super::stream::Stream;
 use crate::control::status::{PoliciesStatus, PolicyStatus, Problem};
 use crate::enforcer::{self, Enforcer, Listener, Prepared, Preparer, Setting};
+use crate::gate;
 use crate::policy::{self, Loaded};
 use crate::remarks::Remark;
 use crate::sensor::{Backlog, Error};
 
 pub fn load(
     options: &policy::Options,
+    gate: &gate::Options,
     follows_command: bool,
     before_reading: &mut dyn FnMut(&Path),
 ) -> Loaded {
     let mut loaded = policy::load_visiting(options, before_reading);
     enforcer::check_selectors(&mut loaded, follows_command);
+    enforcer::check_signing(&mut loaded, gate, follows_command);
     loaded
 }
 
 pub struct Files {
     pub options: policy::Options,
+    pub gate: gate::Options,
     pub follows_command: bool,
     pub preparer: Preparer,
 }
@@ -36,12 +40,12 @@ impl Source for Files {
     type Ready = Prepared;
 
     fn read(&self, before_reading: &mut dyn FnMut(&Path)) -> Reading<Loaded> {
-        let loaded = load(&self.options, self.follows_command, before_reading);
+        let loaded = load(&self.options, &self.gate, self.follows_command, before_reading);
         Reading { digest: loaded.digest.clone(), remarks: loaded.remarks.clone(), content: loaded }
     }
 
     fn finish(&self, loaded: Loaded) -> Result<Prepared, Remark> {
-        Ok(self.preparer.prepare(loaded)?)
+        Ok(self.preparer.load_ahead(self.preparer.prepare(loaded)?))
     }
 }
 
@@ -70,6 +74,7 @@ impl Instance {
             state_dir: &self.state_dir,
             degrade,
             follows_command: self.follows_command,
+            scope: &self.scope,
             sees_host_processes: self.sees_all_processes,
             own_exec: self.stream.router.own_exec.as_ref(),
         };
@@ -79,8 +84,12 @@ impl Instance {
     /// On failure, the earlier ones stay.
     pub fn switch_policies(&mut self, prepared: Prepared) -> Result<(), enforcer::Error> {
         let Some(enforcer) = &mut self.enforcer else { return Ok(()) };
+        // Both generations apply for a while.
+        let gate = self.gating.as_ref().map(|it| &it.gate);
+        gate.iter().for_each(|gate| gate.require_signatures(gate.signed().max(prepared.signed())));
         let switched =
             enforcer.switch_to(prepared, &self.sensor, &self.containers, &mut self.stream);
+        gate.iter().for_each(|gate| gate.require_signatures(enforcer.summary.signed));
         super::memory::return_freed();
         enforcer.shortfalls.iter().filter(|_| switched.is_ok()).for_each(|it| log::warn!("{it}"));
         let is_loaded = |name: &String| enforcer.summary.policies.iter().any(|it| it.name == *name);

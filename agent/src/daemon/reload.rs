@@ -1,4 +1,4 @@
-//! Loads the rules or the policies again when their files change or SIGHUP asks for it, off the event loop.
+//! Loads rules, policies, keys or signatures again when their files change or SIGHUP asks for it, off the event loop.
 
 use std::io;
 use std::path::Path;
@@ -35,6 +35,10 @@ pub trait Source: Send + Sync + 'static {
     const NOUN: &str;
     type Read;
     type Ready: Send;
+
+    fn new_watch() -> Watch {
+        Watch::default()
+    }
 
     /// Each file and folder is watched before it is read, so no change falls in between.
     fn read(&self, before_reading: &mut dyn FnMut(&Path)) -> Reading<Self::Read>;
@@ -83,7 +87,7 @@ pub fn start<S: Source>(
             };
             let (source, known) = (source.clone(), Some(last).filter(|_| !was_asked));
             let reread = move || {
-                let mut watch = Watch::default();
+                let mut watch = S::new_watch();
                 let reading = source.read(&mut |path| watch.add(path));
                 let has_errors = reading.remarks.iter().any(|it| it.is_error);
                 let state = if has_errors {

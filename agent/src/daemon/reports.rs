@@ -9,9 +9,12 @@ use crate::clock::{self, SECOND_NS};
 use crate::control::status::{
     self, Drops, EventStatus, HookStatus, RulesStatus, SinkStatus, Status,
 };
+use crate::gate::Gate;
 use crate::latency::{Distribution, HookTimes, KernelRuns, Report};
+use crate::metrics::{Request, Sample};
 use crate::sensor::{Error, HookState, host};
 use crate::sink::{ALERTS, Sink, Tally};
+use crate::top;
 
 /// What became of the records of one kind.
 #[derive(Clone, Copy)]
@@ -37,10 +40,15 @@ impl Instance {
             } else {
                 (0, 0)
             };
+            let withdrawn = if kind == Kind::Violation as usize {
+                self.stream.router.violations.withdrawn
+            } else {
+                0
+            };
             let worst = worst(sinks.iter().map(|tallies| tallies[kind]));
             Account {
                 produced: (produced + counts.made + inherited)
-                    .saturating_sub(counts.withheld + counts.allowlisted),
+                    .saturating_sub(counts.withheld + counts.allowlisted + withdrawn),
                 allowlisted: allowlisted + counts.allowlisted,
                 delivered: worst.delivered,
                 drops: Drops {
@@ -74,7 +82,7 @@ impl Instance {
         };
         let unreported = Kind::ALL
             .iter()
-            .filter(|&&kind| !router.reported.contains(kind) && kind != Kind::Violation);
+            .filter(|&&kind| !router.reported.contains(kind) && !kind.is_only_an_alert());
         let lost =
             unreported.map(|&kind| (kind.name().into(), accounts[kind as usize].drops.total()));
         Ok(Status {
@@ -84,18 +92,22 @@ impl Instance {
             pid: std::process::id(),
             uptime_seconds: self.uptime_ns() as f64 / SECOND_NS as f64,
             kernel: host::kernel_release(),
-            scope: if self.follows_command { "command" } else { "host" }.into(),
+            scope: if self.follows_command { "command".into() } else { self.scope.to_string() },
             bpf_lsm: self.sensor.lsm.is_ok(),
             problems: [
                 coverage::problems(&self.verdicts),
+                self.lacks.clone(),
                 self.rootkit_problems.clone(),
                 self.reload_problem.iter().chain(&self.policy_problem).cloned().collect(),
                 self.enforcer.iter().flat_map(|it| it.shortfalls.clone()).collect(),
                 self.policy_doubts()?,
+                self.gating.iter().flat_map(|it| it.reload_problems.clone()).flatten().collect(),
+                self.gate().map(Gate::doubts).unwrap_or_default(),
             ]
             .concat(),
             rules: self.rules_status(&accounts),
             policies: self.policies_status(&accounts),
+            gate: self.gate().map(Gate::status),
             containers: self.containers.status(),
             lookups_missed: router.lookups.missed,
             hooks: self.hooks().map(hook_status).collect(),
@@ -152,13 +164,30 @@ impl Instance {
                 .collect()
         };
         SinkStatus {
-            sink: sink.destination.to_string(),
+            sink: sink.name.clone(),
             delivered: by_event(|tally| tally.delivered),
             dropped: by_event(|tally| tally.dropped),
             alerts_delivered: reading.tallies[ALERTS].delivered,
             alerts_dropped: reading.tallies[ALERTS].dropped,
+            in_flight: reading.tallies.iter().map(|tally| tally.queued).sum(),
+            spool: reading.spool,
             failure: reading.failure,
         }
+    }
+
+    pub fn tell_metrics(&self, request: Request) {
+        let (status, alerts) = (self.status().ok(), self.stream.router.outputs.alert_counts);
+        let sample = |status| Some(Sample { status, latency: self.latency().ok()?, alerts });
+        match request {
+            Request::Status(reply) => drop(reply.send(status)),
+            Request::Sample(reply) => drop(reply.send(status.and_then(sample))),
+        }
+    }
+
+    pub fn top(&mut self) -> Result<top::Reading, Error> {
+        let outputs = &mut self.stream.router.outputs;
+        let activity = outputs.activity.summarize(clock::monotonic_ns(), outputs.redactor.as_mut());
+        Ok(top::Reading { status: self.status()?, latency: self.latency()?, activity })
     }
 
     pub fn latency(&self) -> Result<Report, Error> {
@@ -193,8 +222,9 @@ impl Instance {
     }
 }
 
+/// The last key passes over a sink whose filter takes none of them.
 fn worst(tallies: impl Iterator<Item = Tally>) -> Tally {
-    tallies.max_by_key(|tally| (tally.dropped, tally.queued)).unwrap_or_default()
+    tallies.max_by_key(|tally| (tally.dropped, tally.queued, tally.delivered)).unwrap_or_default()
 }
 
 fn hook_status(state: &HookState) -> HookStatus {

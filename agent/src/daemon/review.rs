@@ -12,6 +12,7 @@ use super::instance::{Instance, read_snapshot};
 use crate::clock;
 use crate::event::LossSummary;
 use crate::event::decode::Running;
+use crate::gate::Gate;
 use crate::sink::ROWS;
 
 /// From the first activity to the review.
@@ -54,6 +55,7 @@ impl Review {
 
     pub fn run(&mut self, instance: &mut Instance) {
         self.due = None;
+        instance.forget_the_departed();
         let told = self.tell_losses(instance);
         if self.start_repair(instance) || told {
             self.quiet_until = Instant::now() + INTERVAL;
@@ -70,7 +72,8 @@ impl Review {
         let mut summary = LossSummary { wall_ns: clock::wall_ns(), lost: Vec::new() };
         let of_events =
             Kind::ALL.iter().zip(accounts).map(|(kind, it)| (kind.name(), it.drops.total()));
-        let lost = of_events.chain([("alert", instance.alerts().dropped)]);
+        let alerts = instance.alerts().dropped + instance.gate().map_or(0, Gate::alerts_lost);
+        let lost = of_events.chain([("alert", alerts)]);
         for ((kind, total), told) in lost.zip(&mut self.losses_told) {
             let new = total.saturating_sub(*told);
             *told += new;
@@ -83,7 +86,7 @@ impl Review {
             "lost {}; raise --ring-size, report fewer --events, or speed up the output",
             summary.by_kind()
         );
-        instance.stream.router.outputs.sinks.iter_mut().for_each(|sink| sink.losses(&summary));
+        instance.stream.router.outputs.losses(&summary);
         true
     }
 
@@ -97,6 +100,8 @@ impl Review {
             return false;
         }
         self.damage_repaired = damage;
+        // An entry that is made after the mark outlasts the repair, though its exit is lost already.
+        instance.stream.catch_up();
         let (file, mark, sender) =
             (instance.sensor.snapshot(), instance.stream.enricher.mark(), self.sender.clone());
         let repair = move || match file.and_then(read_snapshot) {

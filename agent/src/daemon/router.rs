@@ -5,7 +5,7 @@ use agent_common::records::flag;
 
 use super::outputs::Outputs;
 use super::violations::Violations;
-use crate::event::{Event, Outcome};
+use crate::event::{Alert, Event, Outcome};
 use crate::lookup::Lookups;
 use crate::pattern::Watches;
 use crate::rules::Detector;
@@ -93,7 +93,7 @@ impl Router {
             counts.withheld += 1;
         } else if event.flags & flag::ALLOWLISTED != 0 {
             counts.allowlisted += 1;
-        } else if self.needed().contains(event.kind) || event.kind == Kind::Violation {
+        } else if self.needed().contains(event.kind) || event.kind.is_only_an_alert() {
             let (lookups, mut deliver) = self.after_lookups();
             lookups.pass(event, &mut deliver);
         }
@@ -108,8 +108,20 @@ impl Router {
     fn after_lookups(&mut self) -> (&mut Lookups, impl FnMut(&Event)) {
         let Self { reported, watches, lookups, detector, outputs, counts, violations, .. } = self;
         let deliver = |event: &Event| {
+            outputs.activity.note_event(event);
             if event.kind == Kind::Violation {
-                return violations.raise(event, detector, outputs);
+                return violations.take(event, detector, outputs);
+            }
+            if let Some(malware) = event.malware() {
+                // A find that was moved away is never a mere repeat.
+                let object =
+                    (malware.occasion, &malware.path, malware.is_denied, &malware.quarantined);
+                return detector.raise_own(
+                    Alert::once(malware.rule_info()),
+                    object,
+                    event,
+                    outputs,
+                );
             }
             if reported.contains(event.kind) && watches.admit(event) {
                 outputs.event(event);
@@ -127,12 +139,18 @@ impl Router {
         lookups.release(now_ns, &mut deliver);
     }
 
+    /// `is_final` if no signature's check is under way.
+    pub fn settle_unchecked(&mut self, is_final: bool) {
+        self.violations.settle(is_final, &mut self.detector, &mut self.outputs);
+    }
+
     /// Delivers whatever is held: events, and the counts of repeated alerts.
     pub fn finish(&mut self) {
         {
             let (lookups, mut deliver) = self.after_lookups();
             lookups.finish(&mut deliver);
         }
+        self.settle_unchecked(true);
         self.detector.end_repeats(u64::MAX, &mut self.outputs);
     }
 }

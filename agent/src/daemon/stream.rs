@@ -48,7 +48,10 @@ impl Stream {
 
     /// Whether events are waiting for something that may never come.
     pub fn holds_events(&self) -> bool {
-        self.enricher.awaits_results() || self.router.lookups.holds_events()
+        self.enricher.awaits_results()
+            || self.router.lookups.holds_events()
+            || self.router.violations.awaits_checks()
+            || self.router.violations.saw_unverified
     }
 
     /// Takes every record that is in the ring now, however fast more arrive.
@@ -69,6 +72,6 @@ impl Stream {
         self.catch_up();
         self.enricher.expire(u64::MAX, &mut |event| self.router.route(event));
         self.router.finish();
-        self.router.outputs.sinks.iter_mut().for_each(Sink::finish);
+        self.router.outputs.finish();
     }
 }

@@ -21,9 +21,15 @@ const MAX_SYMLINKS: usize = 40;
 pub struct Watch {
     inotify: Option<OwnedFd>,
     has_gaps: bool,
+    heeds_every_name: bool,
 }
 
 impl Watch {
+    /// For folders whose files needn't be named like rules.
+    pub fn of_every_name() -> Self {
+        Self { heeds_every_name: true, ..Self::default() }
+    }
+
     pub fn add(&mut self, path: &Path) {
         self.has_gaps |= self.follow(path, &mut 0).is_err();
     }
@@ -76,7 +82,7 @@ impl Watch {
         let readiness = readiness_of(inotify).ok()?;
         loop {
             readiness.readable().await.ok()?.clear_ready();
-            if has_news(inotify) {
+            if has_news(inotify, self.heeds_every_name) {
                 return Some(());
             }
         }
@@ -84,12 +90,13 @@ impl Watch {
 }
 
 /// Reads all that is queued.
-fn has_news(inotify: &OwnedFd) -> bool {
+fn has_news(inotify: &OwnedFd, heeds_every_name: bool) -> bool {
     let mut buffer = [MaybeUninit::uninit(); 4096];
     let (mut reader, mut has_news) = (inotify::Reader::new(inotify, &mut buffer), false);
     while let Ok(event) = reader.next() {
         // The agent's own output may be in the same folder.
-        has_news |= event.events().contains(ReadFlags::ISDIR)
+        has_news |= heeds_every_name
+            || event.events().contains(ReadFlags::ISDIR)
             || event.file_name().is_none_or(|name| may_hold_rules(name.to_bytes()));
     }
     has_news
@@ -107,7 +114,7 @@ mod tests {
         watch.add(watched);
         assert!(watch.is_complete());
         change().unwrap();
-        has_news(watch.inotify.as_ref().unwrap())
+        has_news(watch.inotify.as_ref().unwrap(), false)
     }
 
     #[test]

@@ -2,11 +2,12 @@
 //! generations are in force, and both are kept up to date.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use agent_common::selection::{ANY_CONTAINER, Bound, MAX_PER_WORKLOAD, Name, PathKey};
 
 use crate::containers::{Key, Subscriber, Workload};
+use crate::locks::lock;
 use crate::policy::compile::Bindings;
 use crate::policy::selector::Match;
 use crate::sensor::{self, BindingMaps};
@@ -59,18 +60,13 @@ impl Selectors {
 }
 
 impl Binder {
-    /// What it guards is valid after every statement.
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// The containers follow when the catalog tells of them again.
     pub fn add(&self, generation: u64, mut selectors: Selectors) -> Result<(), sensor::Error> {
         selectors
             .fixed
             .iter()
             .try_for_each(|(&key, policies)| selectors.maps.bind(key, bound(policies)))?;
-        let mut state = self.state();
+        let mut state = lock(&self.0);
         for (key, workload) in &state.workloads {
             // The catalog reports a failure when it repeats this.
             let _ = selectors.bind(key, Some(workload));
@@ -80,20 +76,26 @@ impl Binder {
     }
 
     pub fn keep_only(&self, generation: Option<u64>) {
-        self.state().generations.retain(|&number, _| Some(number) == generation);
+        lock(&self.0).generations.retain(|&number, _| Some(number) == generation);
     }
 
     pub fn bind(&self, generation: u64, key: u64, policies: &[u16]) -> Result<(), sensor::Error> {
-        let mut state = self.state();
+        let mut state = lock(&self.0);
         let Some(Selectors { maps, .. }) = state.generations.get_mut(&generation) else {
             return Ok(());
         };
         maps.bind(key, bound(policies)).and_then(|()| maps.publish())
     }
 
+    /// Whether a policy selects by what runtimes tell, and none has told of any container.
+    pub fn knows_none(&self) -> bool {
+        let state = lock(&self.0);
+        state.workloads.is_empty() && state.generations.values().any(|it| !it.matches.is_empty())
+    }
+
     /// Containers that a label selector may be missing.
     pub fn unlabelled(&self) -> usize {
-        let state = self.state();
+        let state = lock(&self.0);
         let needs_labels =
             state.generations.values().flat_map(|it| &it.matches).any(|it| it.1.needs_labels());
         let pods = state.workloads.values().filter_map(|workload| workload.pod.as_ref());
@@ -103,7 +105,7 @@ impl Binder {
 
 impl Subscriber for Binder {
     fn set(&self, workload: &Arc<Workload>) -> Result<(), String> {
-        let mut state = self.state();
+        let mut state = lock(&self.0);
         state.workloads.insert(workload.key.clone(), workload.clone());
         let results =
             state.generations.values_mut().map(|it| it.bind(&workload.key, Some(workload)));
@@ -111,7 +113,7 @@ impl Subscriber for Binder {
     }
 
     fn remove(&self, key: &Key) {
-        let mut state = self.state();
+        let mut state = lock(&self.0);
         state.workloads.remove(key);
         for selectors in state.generations.values_mut() {
             if let Err(cause) = selectors.bind(key, None) {

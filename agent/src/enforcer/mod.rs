@@ -9,30 +9,30 @@ mod prepare;
 mod self_test;
 pub mod unload;
 
-use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{env, fs};
 
 use agent_common::hooks::Hook;
-use agent_common::questions::Question;
-use agent_common::selection::{ANY_CONTAINER, Enforcement, PathKey, SELF_TEST_POLICY};
+use agent_common::selection::{
+    ANY_CONTAINER, Enforcement, OUT_OF_SCOPE, PathKey, SELF_TEST_POLICY,
+};
 
 use self::binder::{Binder, Selectors};
 use self::pins::Pins;
 use self::prepare::Summary;
-pub use self::prepare::{Prepared, Preparer, check_selectors};
-use crate::clock;
+pub use self::prepare::{Prepared, Preparer, check_selectors, check_signing};
 use crate::containers::{self, Catalog};
 use crate::control::status::Problem;
 use crate::event::{Detail, Event};
 use crate::policy::compile::Compiled;
-use crate::sensor::{self, Backlog, HookState, Refusal, Sensor, host};
+use crate::policy::model::Action;
+use crate::scope::Scope;
+use crate::sensor::{self, Backlog, HookState, Refusal, Sensor, Unattached, host};
 
 /// On the kernel's command line, for a host that a policy keeps from booting.
 const BOOT_SWITCH: &str = "agent.enforce=0";
-const OR_DEGRADE: &str = "or pass --degrade to go on without that";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -46,28 +46,33 @@ pub enum Error {
     Pins(#[from] pins::Error),
     #[error(transparent)]
     Sensor(#[from] sensor::Error),
-    #[error("{}", .0.to_string().split(';').next().unwrap_or_default())]
+    #[error(transparent)]
     Containers(#[from] containers::Stalled),
+}
+
+impl Error {
+    fn fix(&self) -> String {
+        match self {
+            Self::NoLsm { refusal, .. } | Self::Hook { refusal, .. } => refusal.fix(),
+            Self::Pins(error) => error.fix(),
+            Self::Unproved(_) => {
+                "check that the agent may open sockets and write to its state folder".into()
+            }
+            Self::Sensor(error) => error.fix(),
+            Self::Containers(_) => "check that no --runtime-root is on a stalled filesystem".into(),
+        }
+    }
 }
 
 impl From<&Error> for Problem {
     fn from(error: &Error) -> Self {
-        let fix = match error {
-            Error::NoLsm { refusal, .. } => {
-                format!("{}, or pass --degrade to only audit", refusal.fix())
-            }
-            Error::Hook { refusal, .. } => format!("{}, {OR_DEGRADE}", refusal.fix()),
-            Error::Pins(error @ pins::Error::Held(_)) => error.fix(),
-            Error::Pins(error) => format!("{}, {OR_DEGRADE}", error.fix()),
-            Error::Unproved(_) => {
-                "check that the agent may open sockets and write to its state folder".into()
-            }
-            Error::Sensor(error) => error.fix(),
-            Error::Containers(_) => {
-                "check that no --runtime-root is on a stalled filesystem".into()
-            }
+        let otherwise = match error {
+            Error::NoLsm { .. } => ", or pass --degrade to only audit",
+            Error::Pins(pins::Error::Held(_)) => "",
+            Error::Hook { .. } | Error::Pins(_) => ", or pass --degrade to go on without that",
+            _ => "",
         };
-        Self { cause: error.to_string(), fix }
+        Self { cause: error.to_string(), fix: error.fix() + otherwise }
     }
 }
 
@@ -84,6 +89,7 @@ pub struct Setting<'a> {
     pub state_dir: &'a Path,
     pub degrade: bool,
     pub follows_command: bool,
+    pub scope: &'a Scope,
     pub sees_host_processes: bool,
     /// The exec of the agent's canary, which tells how the kernel sees the agent.
     pub own_exec: Option<&'a Event>,
@@ -98,12 +104,10 @@ pub struct Enforcer {
     /// What the operator has chosen to do without.
     pub shortfalls: Vec<Problem>,
     pub reloads: u64,
-    /// `None` for a command, whose policies end with it.
+    /// `None` for a command or a pod, whose policies end with it.
     pins: Option<Pins>,
     generation: Option<u64>,
-    passes: Option<OwnedFd>,
     binder: Arc<Binder>,
-    identity: Enforcement,
     state_dir: PathBuf,
     degrade: bool,
     is_switched_off: bool,
@@ -137,22 +141,24 @@ impl Enforcer {
         sensor.reset_tally()?;
         let is_switched_off = host::has_boot_parameter(BOOT_SWITCH);
         let own_cgroup = setting.own_exec.and_then(|it| it.actor.cgroup.as_ref());
-        let pins = (!setting.follows_command).then(|| Pins::of(setting.state_dir));
+        let outlasts_agent = !setting.follows_command && *setting.scope != Scope::Pod;
+        let pins = outlasts_agent.then(|| Pins::of(setting.state_dir));
         Ok(Self {
             preparer: Preparer {
                 own_cgroup: own_cgroup.map(|it| it.path.bytes.clone()).unwrap_or_default(),
                 only_audits: is_switched_off || sensor.lsm.is_err(),
+                scope: setting.scope.clone(),
+                identity: own_identity(setting.own_exec).unwrap_or_default(),
+                generator: sensor.generator(pins.as_ref().and_then(Pins::passes))?.into(),
             },
             summary: Summary::default(),
             hooks: Vec::new(),
             pinned: None,
             shortfalls: Vec::new(),
             reloads: 0,
-            passes: pins.as_ref().and_then(Pins::passes),
             pins,
             generation: None,
             binder: Arc::default(),
-            identity: own_identity(setting.own_exec).unwrap_or_default(),
             state_dir: setting.state_dir.into(),
             degrade: setting.degrade,
             is_switched_off,
@@ -178,7 +184,12 @@ impl Enforcer {
             cause: format!("the pod labels of {count} of the containers are unknown, so no label selects them"),
             fix: "name a source with --cri-socket, --kubelet-url or --pod-info".into(),
         });
-        unpinned.into_iter().chain(unlabelled).collect()
+        // In a pod, the agent's own container at least must be known.
+        let unnamed = (self.preparer.scope == Scope::Pod && self.binder.knows_none()).then(|| Problem {
+            cause: "no runtime has told of this pod's containers, so no name, image or pod selects them".into(),
+            fix: "mount the runtime's folder, or write `select: containers`".into(),
+        });
+        unpinned.into_iter().chain(unlabelled).chain(unnamed).collect()
     }
 
     pub fn switch_to(
@@ -198,15 +209,13 @@ impl Enforcer {
         if !self.degrade {
             return Err(error);
         }
-        let Problem { cause, fix } = (&error).into();
-        let fix = fix.split(", or pass --degrade").next().unwrap_or_default().into();
-        shortfalls.push(Problem { cause: format!("degraded: {cause}"), fix });
+        shortfalls.push(Problem { cause: format!("degraded: {error}"), fix: error.fix() });
         Ok(())
     }
 
     fn try_switch(
         &mut self,
-        Prepared { compiled, summary }: Prepared,
+        Prepared { compiled, summary, generation, programs }: Prepared,
         sensor: &Sensor,
         containers: &Catalog,
         listener: &mut dyn Listener,
@@ -231,15 +240,18 @@ impl Enforcer {
             pins = None;
         }
 
-        let generation = clock::monotonic_ns();
         let mut hooks = Vec::new();
         if compiled.asked != 0 {
-            hooks = self.attach(generation, compiled, sensor, containers, listener)?;
+            let programs = match programs {
+                Some(programs) => *programs,
+                None => self.preparer.generate(generation, &compiled)?,
+            };
+            hooks = self.attach(generation, programs, compiled, sensor, containers, listener)?;
         }
         for state in &hooks {
-            if let Some((_, refusal)) =
-                state.refusals.first().filter(|_| denies || state.attached.is_none())
-            {
+            // An audit can do with a kprobe, so it is that one's refusal that counts.
+            let first = state.refusals.first().map(|(_, refusal)| refusal);
+            if let Some(refusal) = if denies { first } else { state.failure() } {
                 self.tolerate(
                     Error::Hook { hook: state.hook.name(), refusal: refusal.clone() },
                     &mut shortfalls,
@@ -248,9 +260,14 @@ impl Enforcer {
         }
         let mut pinned = None;
         if let Some(((pins, [ring, tally]), passes)) =
-            pins.zip(sensor.legacy()).zip(self.passes.as_ref())
+            pins.zip(sensor.legacy()).zip(self.preparer.generator.passes())
         {
-            match pins.pin(generation, &mut hooks, [ring, tally, passes.as_fd()]) {
+            // While the agent is down, a write must still clear a verdict.
+            let is_needed = |state: &&HookState| {
+                summary.signed == Some(Action::Deny) && state.hook.clears_verdicts()
+            };
+            let shared = Vec::from_iter(sensor.gate_hooks.iter().filter(is_needed));
+            match pins.pin(generation, &mut hooks, &shared, [ring, tally, passes]) {
                 Ok(folder) => pinned = Some(folder),
                 Err(error) => self.tolerate(error.into(), &mut shortfalls)?,
             }
@@ -270,38 +287,38 @@ impl Enforcer {
     fn attach(
         &mut self,
         generation: u64,
-        Compiled { table, asked, bindings, matches }: Compiled,
+        programs: Unattached,
+        Compiled { asked, bindings, matches, .. }: Compiled,
         sensor: &Sensor,
         containers: &Catalog,
         listener: &mut dyn Listener,
     ) -> Result<Vec<HookState>, Error> {
-        let settings =
-            Enforcement { generation, asked: asked | Question::Socket.bit(), ..self.identity };
-        let (mut unattached, maps) =
-            sensor.new_generation(settings, &table, self.passes.as_ref().map(AsFd::as_fd))?;
+        let maps = programs.binding_maps()?;
         let needs_labels = matches.iter().any(|(_, it)| it.needs_labels());
         let follows_runtimes = !matches.is_empty() || bindings.contains_key(&ANY_CONTAINER);
         self.binder.add(generation, Selectors { maps, fixed: bindings, matches })?;
         if follows_runtimes {
             containers.subscribe(self.binder.clone(), needs_labels)?;
         }
-        let mut hooks =
-            unattached.attach(settings.asked, &sensor.lsm, &mut || listener.catch_up())?;
-        self.passes = Some(unattached.passes);
+        let mut hooks = programs.attach(&mut || listener.catch_up())?;
 
         // A refused hook is told by its name, rather than as a failed self-test.
-        let is_tested =
-            |state: &&HookState| matches!(state.hook, Hook::EnforceSocket | Hook::EnforceOpen);
+        let is_tested = |state: &&HookState| {
+            matches!(state.hook, Hook::EnforceSocket | Hook::EnforceOpen | Hook::EnforceMap)
+        };
         let works = |it: &HookState| {
             it.attached.is_some() && (it.refusals.is_empty() || sensor.lsm.is_err())
         };
         if hooks.iter().filter(is_tested).all(works) {
             let own_cgroup = PathKey::of(&self.preparer.own_cgroup).exactly();
-            self.binder.bind(generation, own_cgroup, &[SELF_TEST_POLICY])?;
+            let bind = |policies| {
+                let keys = [own_cgroup, OUT_OF_SCOPE];
+                keys.into_iter().try_for_each(|key| self.binder.bind(generation, key, policies))
+            };
+            bind(&[SELF_TEST_POLICY])?;
             let before = listener.own_violations();
-            let folder = Some(&*self.state_dir).filter(|_| asked & Question::Read.bit() != 0);
-            let denials = self_test::offend(folder);
-            self.binder.bind(generation, own_cgroup, &[])?;
+            let denials = self_test::offend(&self.state_dir, asked);
+            bind(&[])?;
             if !self.preparer.only_audits && denials.contains(&false) {
                 return Err(Error::Unproved("deny"));
             }

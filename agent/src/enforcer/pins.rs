@@ -40,7 +40,9 @@ pub enum Error {
 impl Error {
     pub fn fix(&self) -> String {
         match self {
-            Self::NoBpffs(_) => format!("run `mount -t bpf bpf {BPFFS}` on the host"),
+            Self::NoBpffs(_) => format!(
+                "run `mount -t bpf bpf {BPFFS}` on the host, and mount that folder into the agent's container if it has one"
+            ),
             Self::Io { .. } => format!("run as root, with {BPFFS} writable"),
             Self::Held(_) => "stop it; `bpftool link` names it".into(),
         }
@@ -153,6 +155,7 @@ impl Pins {
         &self,
         generation: u64,
         hooks: &mut [HookState],
+        shared: &[&HookState],
         maps: [BorrowedFd; 3],
     ) -> Result<PathBuf, Error> {
         let folder = self.0.join(format!("{VERSION_PREFIX}{generation}"));
@@ -161,6 +164,7 @@ impl Pins {
             MAPS.iter()
                 .zip(maps)
                 .try_for_each(|(name, map)| syscall::pin(map, &folder.join(name)))?;
+            shared.iter().try_for_each(|state| state.pin_again(&folder.join(state.hook.name())))?;
             hooks.iter_mut().try_for_each(|state| state.pin(&folder.join(state.hook.name())))
         };
         if let Err(source) = pin_all() {

@@ -1,8 +1,11 @@
 //! Proves that a generation denies, by binding a policy to the agent's own cgroup and breaking it.
 
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::path::Path;
 
+use agent_common::questions::Question;
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketType, socket};
 
@@ -13,6 +16,7 @@ use crate::remarks::Place;
 /// The kernel has no such type of socket, so the rule can hurt no other process.
 const ODD_TYPE: u8 = 9;
 const FILE_NAME: &str = "denied-by-the-agents-self-test";
+const CODE_NAME: &str = "unsigned-for-the-agents-self-test";
 
 pub fn policy() -> Policy {
     let socket = Target::Socket {
@@ -20,9 +24,9 @@ pub fn policy() -> Policy {
         types: vec![ODD_TYPE],
         protocols: Vec::new(),
     };
-    let file = format!("/*/**/{FILE_NAME}")
-        .parse()
-        .map(|path| Target::File { path, access: vec![Access::Read] });
+    let named = |name| format!("/*/**/{name}").parse().ok();
+    let file = named(FILE_NAME).map(|path| Target::File { path, access: vec![Access::Read] });
+    let code = named(CODE_NAME).map(|path| Target::Unsigned { path: Some(path) });
     let rule = |target| Rule {
         name: "canary".into(),
         action: Action::Deny,
@@ -35,23 +39,42 @@ pub fn policy() -> Policy {
         select: Selector::Command,
         mode: Mode::EnhanceProtect,
         action: Action::Deny,
-        rules: [socket].into_iter().chain(file).map(rule).collect(),
+        rules: [socket].into_iter().chain(file).chain(code).map(rule).collect(),
         allowed: Vec::new(),
         duration: None,
     }
 }
 
-/// Breaks a rule about sockets and, given a folder, one about paths. For each, whether it was denied.
-pub fn offend(folder: Option<&Path>) -> Vec<bool> {
+/// Breaks a rule about sockets, and those about paths and signatures if such questions are `asked`.
+/// For each, whether it was denied.
+pub fn offend(folder: &Path, asked: u64) -> Vec<bool> {
     let made = socket(AddressFamily::UNIX, SocketType::from_raw(ODD_TYPE.into()), None);
-    let open = |path: PathBuf| {
-        let opened = fs::write(&path, "").and_then(|()| File::open(&path));
+    let with_file = |name, act: fn(&Path) -> io::Result<()>| {
+        let path = folder.join(name);
+        let done = act(&path);
         // The next self-test writes over one that stays.
         let _ = fs::remove_file(&path);
-        opened.err().and_then(|error| error.raw_os_error()) == Some(libc::EPERM)
+        done.err().and_then(|error| error.raw_os_error()) == Some(libc::EPERM)
     };
+    let is_asked = |question: Question| asked & question.bit() != 0;
     [made.err() == Some(Errno::PERM)]
         .into_iter()
-        .chain(folder.map(|it| open(it.join(FILE_NAME))))
+        .chain(is_asked(Question::Read).then(|| with_file(FILE_NAME, create_and_read)))
+        .chain(is_asked(Question::Unsigned).then(|| with_file(CODE_NAME, map_as_code)))
         .collect()
+}
+
+/// In one open. A write that was allowed would reach the file gate, which reads the file.
+fn create_and_read(path: &Path) -> io::Result<()> {
+    File::options().read(true).write(true).create(true).truncate(false).open(path).map(drop)
+}
+
+/// The hook runs before the kernel finds that the flags name no type of mapping, so nothing is
+/// mapped, and a `noexec` mount adds no `EPERM` of its own.
+fn map_as_code(path: &Path) -> io::Result<()> {
+    fs::write(path, "#")?;
+    let file = File::open(path)?;
+    // SAFETY: the call asks for no address, and fails.
+    unsafe { libc::mmap(std::ptr::null_mut(), 1, libc::PROT_EXEC, 0, file.as_raw_fd(), 0) };
+    Err(io::Error::last_os_error())
 }

@@ -19,9 +19,12 @@ use self::processes::Processes;
 use self::recent::Recent;
 use self::resolved::Resolved;
 pub use self::users::Users;
-use crate::clock::Offsets;
+use crate::clock::{Offsets, SECOND_NS};
 use crate::event::decode::{self, Payload, Record, Running};
 use crate::event::{Actor, Cgroup, Detail, Event, Host, Process, Text};
+
+/// A place or a cgroup gets a new id each second. An old one is kept for at least this long.
+const ANNOUNCEMENT_LIFE_NS: u64 = 10 * SECOND_NS;
 
 /// What has gone wrong, or cost something, in this stage.
 #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -45,6 +48,8 @@ pub struct Enricher {
     processes: Processes,
     places: Recent<Rc<Text>>,
     cgroups: Recent<Rc<Cgroup>>,
+    /// When those two next forget their oldest, by the records' time.
+    ageing_due_ns: u64,
     /// By pid: the script that the process is about to exec.
     scripts: Recent<(ProcessKey, Text)>,
     resolved: Resolved,
@@ -65,6 +70,7 @@ impl Enricher {
             offsets: Offsets::default(),
             places: Recent::default(),
             cgroups: Recent::default(),
+            ageing_due_ns: 0,
             scripts: Recent::default(),
             resolved: Resolved::default(),
             pending: Pending::default(),
@@ -93,12 +99,16 @@ impl Enricher {
             self.unreadable_records += 1;
             return 0;
         };
+        if header.time_ns > self.ageing_due_ns {
+            self.age_announcements(header.time_ns);
+        }
         match decode::decode(kind, bytes) {
             None => self.malformed[kind as usize] += 1,
             Some(Record::Event(head, payload)) => self.event(kind, head, payload, emit),
             Some(Record::Exec(head, origin, mut program, mut context, directory)) => {
                 let id = head.context.directory;
-                if id != 0 && self.places.get(id).is_none_or(|known| **known != directory) {
+                let is_told = id != 0 && !directory.bytes.is_empty();
+                if is_told && self.places.get(id).is_none_or(|known| **known != directory) {
                     self.learn_place(id, directory);
                 }
                 if head.header.flags & flag::HAS_SCRIPT != 0 {
@@ -133,11 +143,19 @@ impl Enricher {
         header.time_ns
     }
 
+    #[cold]
+    fn age_announcements(&mut self, now_ns: u64) {
+        self.ageing_due_ns = now_ns.saturating_add(ANNOUNCEMENT_LIFE_NS);
+        self.places.age();
+        self.cgroups.age();
+    }
+
     fn learn_place(&mut self, id: u64, path: Text) {
         let bytes = path.bytes.len();
         self.places.insert(id, Rc::new(path), bytes);
     }
 
+    #[inline(always)]
     fn assemble(
         &mut self,
         kind: Kind,
@@ -174,7 +192,30 @@ impl Enricher {
     /// An event of the agent's own finding, which no process caused.
     pub fn own_event(&mut self, kind: Kind, time_ns: u64, detail: Detail) -> Event {
         let head = Head { header: Header { time_ns, ..Header::default() }, ..Head::default() };
-        self.assemble(kind, &head, detail.into())
+        self.event_of(kind, &head, detail)
+    }
+
+    /// The same for one that a process caused.
+    pub fn event_of(&mut self, kind: Kind, head: &Head, detail: Detail) -> Event {
+        self.assemble(kind, head, detail.into())
+    }
+
+    /// Keeps processes for a while after their exit or their next exec.
+    pub fn remember_the_past(&mut self) {
+        self.processes.past = Some(Recent::default());
+    }
+
+    /// Forgets those that had ended by the last call.
+    pub fn age_the_past(&mut self) {
+        self.processes.past.iter_mut().for_each(Recent::age);
+    }
+
+    /// For a process that can no longer be looked at, as its last event had it.
+    pub fn last_head(&self, pid: u32) -> Option<Head> {
+        let entry = self.processes.last_with(pid)?;
+        let header = Header { tid: pid, ..Header::default() };
+        let context = entry.actor.as_ref()?.context;
+        Some(Head { header, process: entry.process.key, comm: [0; 2], context })
     }
 
     fn event(

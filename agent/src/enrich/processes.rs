@@ -5,6 +5,7 @@ use std::rc::Rc;
 use agent_common::records::{Origin, ProcessKey};
 use foldhash::{HashMap, HashSet};
 
+use super::recent::Recent;
 use crate::event::decode::Running;
 use crate::event::{Actor, Ancestors, Process, Program};
 
@@ -57,6 +58,13 @@ pub struct Processes {
     /// Look-ups of a process that should have been known.
     pub misses: u64,
     pub evictions: u64,
+    /// Programs that have ended or been replaced lately, if an alert may come after that.
+    pub past: Option<Recent<Entry>>,
+}
+
+/// An exec count of `None` stands for the process's last program.
+fn past_id(pid: u32, exec_count: Option<u32>) -> u64 {
+    u64::from(pid) << 33 | exec_count.map_or(0, |count| 1 << 32 | u64::from(count))
 }
 
 impl Processes {
@@ -100,11 +108,27 @@ impl Processes {
         let entry = Entry { process, ancestors, actor: None, last_used: self.tick };
         self.bytes += entry.bytes();
         if let Some(replaced) = self.by_pid.insert(entry.process.key.pid, entry) {
-            self.bytes -= replaced.bytes();
+            self.retire(replaced, false);
         }
         if self.bytes > MAX_BYTES {
             self.evict();
         }
+    }
+
+    #[inline]
+    fn retire(&mut self, entry: Entry, has_exited: bool) {
+        let (key, bytes) = (entry.process.key, entry.bytes());
+        self.bytes -= bytes;
+        let Some(past) = &mut self.past else { return };
+        if has_exited {
+            past.insert(past_id(key.pid, None), entry.clone(), 0);
+        }
+        past.insert(past_id(key.pid, Some(key.exec_count)), entry, bytes);
+    }
+
+    /// The process that has this pid, or had it lately.
+    pub fn last_with(&self, pid: u32) -> Option<&Entry> {
+        self.by_pid.get(&pid).or_else(|| self.past.as_ref()?.get(past_id(pid, None)))
     }
 
     fn evict(&mut self) {
@@ -146,6 +170,10 @@ impl Processes {
             self.misses += u64::from(entry.process.program.is_none());
             return visit(entry);
         }
+        let past = self.past.as_ref().and_then(|it| it.get(past_id(key.pid, Some(key.exec_count))));
+        if let Some(entry) = past.filter(|entry| entry.process.key == key) {
+            return visit(&mut entry.clone());
+        }
         self.misses += 1;
         let known = self.same_process(key);
         let origin = known.map_or_else(Origin::default, |entry| Origin {
@@ -186,7 +214,7 @@ impl Processes {
         if self.same_process(key).is_some()
             && let Some(entry) = self.by_pid.remove(&key.pid)
         {
-            self.bytes -= entry.bytes();
+            self.retire(entry, true);
         }
     }
 

@@ -22,12 +22,17 @@ impl<T> Default for Recent<T> {
 impl<T> Recent<T> {
     pub fn insert(&mut self, id: u64, value: T, bytes: usize) {
         if self.young_bytes > GENERATION_BYTES {
-            std::mem::swap(&mut self.young, &mut self.old);
-            self.young.clear();
-            self.young_bytes = 0;
+            self.age();
         }
         self.young_bytes += bytes + ENTRY_OVERHEAD;
         self.young.insert(id, value);
+    }
+
+    /// Forgets what was told before the last call.
+    pub fn age(&mut self) {
+        std::mem::swap(&mut self.young, &mut self.old);
+        self.young.clear();
+        self.young_bytes = 0;
     }
 
     pub fn get(&self, id: u64) -> Option<&T> {

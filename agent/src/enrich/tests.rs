@@ -7,6 +7,7 @@ use zerocopy::IntoBytes;
 
 use super::*;
 use crate::clock::SECOND_NS;
+use crate::event::Id;
 use crate::event::fixtures::{self as record, CGROUP_ID, DIRECTORY_ID, key};
 use crate::event::json::JsonWriter;
 use crate::event::text::TextWriter;
@@ -45,7 +46,7 @@ impl Pipeline {
 
     fn collect(&mut self, run: impl FnOnce(&mut Enricher, &mut dyn FnMut(&Event))) -> Vec<Value> {
         let mut out = Vec::new();
-        run(&mut self.enricher, &mut |event| self.writer.event(&mut out, event));
+        run(&mut self.enricher, &mut |event| self.writer.event(&mut out, event, &Id::ZERO));
         String::from_utf8(out)
             .unwrap()
             .lines()
@@ -73,7 +74,7 @@ fn an_exec_becomes_this_json() {
     let events = Pipeline::new().feed(&spawn(20, key(10, 2), "/bin/ls"));
     let expected = json!({
         "@timestamp": "1970-01-01T00:00:00.005000Z",
-        "event": { "kind": "event", "action": "exec", "category": ["process"], "type": ["start"], "outcome": "success" },
+        "event": { "kind": "event", "action": "exec", "category": ["process"], "type": ["start"], "outcome": "success", "id": "0".repeat(32) },
         "user": { "id": "1000", "name": "web", "effective": { "id": "1000", "name": "web", "group": { "id": "0" } } },
         "group": { "id": "0" },
         "container": { "id": "a".repeat(64), "runtime": "docker", "metadata_unknown": true },
@@ -234,6 +235,32 @@ fn an_event_waits_for_its_result_but_not_for_ever() {
     );
     assert!(pipeline.feed(&[result(0)]).is_empty(), "a late result makes no second event");
     assert_eq!(pipeline.enricher.statistics().results_missing, 2);
+}
+
+#[test]
+fn a_place_outlasts_its_second_and_is_then_forgotten() {
+    let mut pipeline = Pipeline::new();
+    let mut directory_after = |seconds: u64| {
+        let process = key(100 + seconds as u32, 2);
+        let mut exit = record::exit(process, 0);
+        let time = std::mem::offset_of!(Header, time_ns);
+        exit[time..][..8].copy_from_slice((seconds * SECOND_NS).as_bytes());
+        pipeline.feed(&[exit])[0]["process"]["working_directory"].clone()
+    };
+    assert_eq!([1, 11, 20].map(&mut directory_after), [record::DIRECTORY; 3]);
+    assert_eq!(directory_after(22), Value::Null);
+}
+
+#[test]
+fn a_process_that_has_ended_is_remembered_through_one_ageing() {
+    let mut pipeline = Pipeline::new();
+    pipeline.enricher.remember_the_past();
+    pipeline.feed(&[record::exit(key(10, 2), 0)]);
+    let last_after_ageing = |_| {
+        pipeline.enricher.age_the_past();
+        pipeline.enricher.last_head(10).map(|head| head.process)
+    };
+    assert_eq!([1, 2].map(last_after_ageing), [Some(key(10, 2)), None]);
 }
 
 proptest! {

@@ -27,6 +27,21 @@ impl RuleInfo {
     /// The origin of the rules that come with the agent.
     pub const BUILTIN: &str = "builtin";
 
+    /// For an alert that is of no Sigma rule.
+    pub fn own(id: String, title: &str, level: Level, origin: &str) -> Self {
+        Self {
+            id,
+            title: title.into(),
+            author: None,
+            level,
+            description: None,
+            license: None,
+            references: Vec::new(),
+            tags: Vec::new(),
+            origin: origin.into(),
+        }
+    }
+
     pub fn is_builtin(&self) -> bool {
         &*self.origin == Self::BUILTIN
     }
@@ -91,6 +106,12 @@ pub struct Alert {
     /// What a correlation counted or worked out.
     pub measured: Option<f64>,
     pub response: Option<Response>,
+}
+
+impl Alert {
+    pub fn once(rule: RuleInfo) -> Self {
+        Self { rule: rule.into(), count: 1, is_repeat: false, measured: None, response: None }
+    }
 }
 
 /// For people, as in `HIGH Reverse shell (3 more times)`.

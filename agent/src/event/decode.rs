@@ -41,7 +41,7 @@ impl Payload {
 #[derive(Debug)]
 pub enum Record {
     Event(Head, Payload),
-    /// The text is the working directory.
+    /// The text is the working directory, or empty if the kernel couldn't tell it.
     Exec(Head, Origin, Program, Box<ExecContext>, Text),
     Fork(raw::Fork),
     Script(ProcessKey, Text),
@@ -108,6 +108,7 @@ pub fn peek(bytes: &[u8]) -> Option<(Header, Kind)> {
 }
 
 /// `None` if the bytes are malformed.
+#[inline(always)]
 pub fn decode(kind: Kind, bytes: &[u8]) -> Option<Record> {
     let reader = &mut Reader(bytes);
     let record = match kind {
@@ -133,6 +134,7 @@ pub fn decode(kind: Kind, bytes: &[u8]) -> Option<Record> {
     reader.0.is_empty().then_some(record)
 }
 
+#[inline(always)]
 fn payload(kind: Kind, reader: &mut Reader) -> Option<Payload> {
     let detail = match kind {
         Kind::ExecFailure => {
@@ -233,8 +235,9 @@ fn payload(kind: Kind, reader: &mut Reader) -> Option<Payload> {
             device: reader.text()?.bytes,
         },
         Kind::Violation => return violation(reader),
-        // The agent makes the first itself, and `decode` has taken the others.
+        // The agent makes the first two itself, and `decode` has taken the others.
         Kind::Rootkit
+        | Kind::Malware
         | Kind::Exec
         | Kind::Fork
         | Kind::Script

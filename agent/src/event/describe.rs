@@ -80,6 +80,7 @@ impl Line<'_> {
     fn violation(&mut self, violation: &Violation) -> &mut Self {
         self.say(if violation.is_denied { "denied by" } else { "audited by" });
         self.quote(violation.policy.as_bytes()).say(violation.question.spec().access);
+        violation.signature().map(|problem| self.say(problem.spec()));
         violation.feature().map(|name| self.say(name));
         violation.capability().map(|name| self.say(name));
         violation.mount().map(|(operation, _)| self.say(operation.spec()));
@@ -170,6 +171,15 @@ impl Line<'_> {
                 }
             }
             Detail::Violation(violation) => self.violation(violation),
+            Detail::Malware(malware) => {
+                self.path(&malware.path);
+                malware.findings.as_ref().err().map(|why| self.say(why));
+                match &malware.quarantined {
+                    Some(Ok(id)) => self.say("quarantined as").say(id),
+                    Some(Err(error)) => self.say("not quarantined:").quote(error.as_bytes()),
+                    None => self,
+                }
+            }
             Detail::Rootkit(finding) => finding
                 .address
                 .iter()

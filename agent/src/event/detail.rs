@@ -66,6 +66,7 @@ pub enum Detail {
     },
     Rootkit(Finding),
     Violation(Box<Violation>),
+    Malware(Box<super::Malware>),
 }
 
 #[derive(Clone, Debug)]

@@ -9,6 +9,7 @@ fn is_disruptive(character: char) -> bool {
 }
 
 /// Whether every byte is printable ASCII other than `"` and `\`. It tests eight at a time.
+#[inline(always)]
 fn is_plain(bytes: &[u8]) -> bool {
     const ONES: u64 = u64::MAX / 255;
     let is_special = |word: [u8; 8]| {
@@ -21,43 +22,71 @@ fn is_plain(bytes: &[u8]) -> bool {
             | (word ^ (ONES * b'\\' as u64)).wrapping_sub(ONES);
         marks & (ONES * 0x80) != 0
     };
-    match bytes.last_chunk() {
-        Some(&last) => {
-            !is_special(last) && !bytes.as_chunks().0.iter().any(|&word| is_special(word))
-        }
-        None => {
-            bytes.iter().all(|&byte| matches!(byte, b' '..=b'~') && byte != b'"' && byte != b'\\')
-        }
+    if let Some(&last) = bytes.last_chunk() {
+        !is_special(last) && !bytes.as_chunks().0.iter().any(|&word| is_special(word))
+    } else if let (Some(&first), Some(&last)) = (bytes.first_chunk::<4>(), bytes.last_chunk()) {
+        !is_special(zerocopy::transmute!([first, last]))
+    } else {
+        bytes.iter().all(|&byte| matches!(byte, b' '..=b'~') && byte != b'"' && byte != b'\\')
     }
 }
 
 /// Writes a JSON string. Returns false if bytes that aren't UTF-8 had to become U+FFFD.
+#[inline]
 pub fn json_string(out: &mut Vec<u8>, bytes: &[u8]) -> bool {
-    let mut exact = true;
     out.push(b'"');
-    if is_plain(bytes) {
-        out.extend_from_slice(bytes);
-    } else {
-        for chunk in bytes.utf8_chunks() {
-            for character in chunk.valid().chars() {
-                match character {
-                    '"' | '\\' => out.extend([b'\\', character as u8]),
-                    '\n' => out.extend(b"\\n"),
-                    '\t' => out.extend(b"\\t"),
-                    _ if is_disruptive(character) => {
-                        append(out, format_args!("\\u{:04x}", character as u32))
-                    }
-                    _ => push_char(out, character),
-                }
-            }
-            if !chunk.invalid().is_empty() {
-                push_char(out, char::REPLACEMENT_CHARACTER);
-                exact = false;
-            }
-        }
-    }
+    let exact = json_text(out, bytes);
     out.push(b'"');
     exact
+}
+
+/// As [`json_string`], without the quotes.
+pub fn json_text(out: &mut Vec<u8>, bytes: &[u8]) -> bool {
+    if !is_plain(bytes) {
+        return escaped(out, bytes);
+    }
+    out.extend_from_slice(bytes);
+    true
+}
+
+#[cold]
+#[inline(never)]
+fn escaped(out: &mut Vec<u8>, bytes: &[u8]) -> bool {
+    let mut exact = true;
+    for chunk in bytes.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            match character {
+                '"' | '\\' => out.extend([b'\\', character as u8]),
+                '\n' => out.extend(b"\\n"),
+                '\t' => out.extend(b"\\t"),
+                _ if is_disruptive(character) => {
+                    append(out, format_args!("\\u{:04x}", character as u32))
+                }
+                _ => push_char(out, character),
+            }
+        }
+        if !chunk.invalid().is_empty() {
+            push_char(out, char::REPLACEMENT_CHARACTER);
+            exact = false;
+        }
+    }
+    exact
+}
+
+/// Without a newline. serde_json alone would let some disruptive characters through.
+pub fn json_line(value: &serde_json::Value) -> Vec<u8> {
+    let text = value.to_string();
+    if !text.contains(is_disruptive) {
+        return text.into();
+    }
+    let mut out = Vec::new();
+    for character in text.chars() {
+        match is_disruptive(character) {
+            true => append(&mut out, format_args!("\\u{:04x}", character as u32)),
+            false => push_char(&mut out, character),
+        }
+    }
+    out
 }
 
 /// Writes one word for a terminal: bare if it is plain, else in quotes with escapes.
@@ -99,11 +128,11 @@ mod tests {
     #[test]
     fn the_fast_test_agrees_with_the_definition_for_every_byte_in_every_place() {
         for byte in 0..=255u8 {
-            for place in 0..19 {
-                let mut text = *b"!#[]~ plain 0123456";
+            let expected = matches!(byte, b' '..=b'~') && !b"\"\\".contains(&byte);
+            for (length, place) in (1..36).flat_map(|end| (0..end).map(move |it| (end, it))) {
+                let mut text = *b"!#[]~ plain 0123456789 abcdefghijklm";
                 text[place] = byte;
-                let expected = matches!(byte, b' '..=b'~') && !b"\"\\".contains(&byte);
-                assert_eq!(is_plain(&text), expected, "{byte:#x} at {place}");
+                assert_eq!(is_plain(&text[..length]), expected, "{byte:#x} at {place} of {length}");
             }
         }
     }

@@ -8,7 +8,9 @@ pub mod dns;
 mod escape;
 pub mod fields;
 pub mod fixtures;
+mod id;
 pub mod json;
+mod malware;
 pub mod names;
 mod process;
 #[cfg(test)]
@@ -24,7 +26,9 @@ use agent_common::kind::Kind;
 
 pub use self::alert::{Alert, Level, Response, RuleInfo};
 pub use self::detail::{Detail, Ends, ExecContext, Finding, Found, Stream};
-pub use self::escape::terminal_word;
+pub use self::escape::{append, json_line, terminal_word};
+pub use self::id::Id;
+pub use self::malware::{Malware, Occasion};
 pub use self::process::{Actor, Ancestors, Args, Cgroup, Container, Host, Process, Program};
 pub use self::violation::Violation;
 
@@ -101,13 +105,25 @@ impl Event {
         if let Detail::Violation(violation) = &self.detail { Some(violation) } else { None }
     }
 
+    pub fn malware(&self) -> Option<&Malware> {
+        if let Detail::Malware(malware) = &self.detail { Some(malware) } else { None }
+    }
+
     pub fn action(&self) -> &'static str {
-        self.violation().map_or(self.kind.name(), Violation::action)
+        match &self.detail {
+            Detail::Violation(violation) => violation.action(),
+            Detail::Malware(malware) => malware.action(),
+            _ => self.kind.name(),
+        }
     }
 
     /// ECS's `event.category` and `event.type`.
     pub fn classes(&self) -> (&'static [&'static str], &'static [&'static str]) {
-        self.violation().map_or(names::classes(self.kind), Violation::classes)
+        match &self.detail {
+            Detail::Violation(violation) => violation.classes(),
+            Detail::Malware(malware) => malware.classes(),
+            _ => names::classes(self.kind),
+        }
     }
 }
 

@@ -24,7 +24,7 @@ pub fn classes(kind: Kind) -> (&'static [&'static str], &'static [&'static str])
         Mount | Usb => (&["host"], &["change"]),
         ModuleLoad | BpfLoad => (&["driver"], &["start"]),
         PortScan | PrivilegeEscalation | Rootkit => (&["intrusion_detection"], &["info"]),
-        Fork | Script | Place | Cgroup | Result | ModuleName | Violation => (&[], &[]),
+        Fork | Script | Place | Cgroup | Result | ModuleName | Violation | Malware => (&[], &[]),
     }
 }
 

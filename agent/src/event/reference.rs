@@ -12,6 +12,8 @@ use super::fields::{ACTOR_FIELDS, ALERT_FIELDS, ANCESTOR_FIELDS, Field, Getter, 
 use super::json::{Content, Node, nest};
 
 const SEVERITY: &str = "The level as a number: 0, 21, 47, 73 or 99.";
+const ID: &str = "32 hexadecimal digits to [de-duplicate](outputs.md#duplicates) by. An alert has its own. Rules can't read it.";
+const SHORTENED: &str = "A network sink has [shortened](outputs.md#long-lines) this line.";
 
 fn type_name<S>(getter: &Getter<S>) -> &'static str {
     match getter {
@@ -45,7 +47,8 @@ fn markdown() -> String {
          Generated from `agent/src/event/fields`, as is the [JSON Schema](event.schema.json). \
          [Events](events.md) explains the types and the limits.\n\n\
          ## Every event\n\n\
-         `port_scan` and `rootkit` have no process, so they lack `process`, `user`, `group` and `container`.\n\n{COLUMNS}{}{}{}",
+         `port_scan` and `rootkit` have no process, so they lack `process`, `user`, `group` and `container`.\n\n{COLUMNS}\
+         | `event.id` | string | {ID} |\n{}{}{}| `agent.shortened` | flag | {SHORTENED} |\n",
         rows("", event_fields().filter(common)),
         rows("", ACTOR_FIELDS),
         rows("process.ancestors[].", ANCESTOR_FIELDS),
@@ -131,6 +134,10 @@ fn schema() -> String {
     add_members(&mut root, &nest(ALERT_FIELDS));
     root["properties"]["event"]["properties"]["severity"] =
         json!({ "type": "integer", "description": SEVERITY });
+    root["properties"]["event"]["properties"]["id"] =
+        json!({ "type": "string", "description": ID });
+    root["properties"]["agent"]["properties"]["shortened"] =
+        json!({ "const": true, "description": SHORTENED });
     root["properties"]["lost"] = json!({
         "type": "object",
         "additionalProperties": { "type": "integer" },

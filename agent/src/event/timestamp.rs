@@ -2,6 +2,18 @@
 
 use crate::clock::SECOND_NS;
 
+/// By number: its three digits, and a dot.
+pub static THREE_DIGITS: [[u8; 4]; 1000] = {
+    let (mut table, mut number) = ([*b"000."; 1000], 0);
+    while number < table.len() {
+        table[number][0] += (number / 100) as u8;
+        table[number][1] += (number / 10 % 10) as u8;
+        table[number][2] += (number % 10) as u8;
+        number += 1;
+    }
+    table
+};
+
 /// Remembers the last second that it wrote, since the calendar is the slow part.
 #[derive(Default)]
 pub struct Timestamps {
@@ -22,11 +34,9 @@ impl Timestamps {
         if let Some(date_and_time) = self.date_and_time.as_bytes().first_chunk::<19>() {
             text[..19].copy_from_slice(date_and_time);
         }
-        let mut microseconds = wall_ns.rem_euclid(SECOND_NS as i64) as u32 / 1000;
-        for digit in text[20..26].iter_mut().rev() {
-            *digit = b'0' + (microseconds % 10) as u8;
-            microseconds /= 10;
-        }
+        let microseconds = wall_ns.rem_euclid(SECOND_NS as i64) as u32 / 1000;
+        text[20..23].copy_from_slice(&THREE_DIGITS[(microseconds / 1000) as usize][..3]);
+        text[23..26].copy_from_slice(&THREE_DIGITS[(microseconds % 1000) as usize][..3]);
         text
     }
 }

@@ -1,5 +1,6 @@
 //! What a policy objected to.
 
+use agent_common::gate::Signature;
 use agent_common::hooks::Hook;
 use agent_common::kind::Kind;
 use agent_common::questions::{Feature, Key, MountOperation, Question, Transport};
@@ -45,7 +46,7 @@ impl Violation {
             EnforceTruncate | EnforceFtruncate => like(Kind::FileTruncate),
             EnforceChmod => like(Kind::FileChmod),
             EnforceChown => like(Kind::FileChown),
-            EnforceMap => ("file_map", Kind::FileOpen),
+            EnforceMap | EnforceProtect => ("file_map", Kind::FileOpen),
             EnforceFcntl => ("file_control", Kind::FileOpen),
             EnforceExec => like(Kind::Exec),
             EnforceSocket => ("socket", Kind::Bind),
@@ -77,17 +78,8 @@ impl Violation {
     }
 
     pub fn rule_info(&self) -> RuleInfo {
-        RuleInfo {
-            id: format!("{}/{}", self.policy, self.rule),
-            title: self.rule.clone(),
-            author: None,
-            level: if self.is_modelled() { Level::Informational } else { Level::High },
-            description: None,
-            license: None,
-            references: Vec::new(),
-            tags: Vec::new(),
-            origin: self.origin.as_str().into(),
-        }
+        let level = if self.is_modelled() { Level::Informational } else { Level::High };
+        RuleInfo::own(format!("{}/{}", self.policy, self.rule), &self.rule, level, &self.origin)
     }
 
     fn key_of(&self, question: Question) -> Option<Key> {
@@ -139,6 +131,11 @@ impl Violation {
 
     pub fn mount(&self) -> Option<(MountOperation, Option<u32>)> {
         self.key_of(Question::Mount)?.as_mount()
+    }
+
+    /// Why no key vouches for the code.
+    pub fn signature(&self) -> Option<Signature> {
+        self.key_of(Question::Unsigned).map(|key| Signature::from_code(key.0[0]))
     }
 
     pub fn feature(&self) -> Option<&'static str> {

@@ -82,6 +82,10 @@ impl Distribution {
         self.counts.iter().map(|&(_, count)| count).sum()
     }
 
+    pub fn count_below(&self, nanoseconds: u64) -> u64 {
+        self.counts.iter().take_while(|it| it.0 < nanoseconds).map(|&(_, count)| count).sum()
+    }
+
     pub fn total_ns(&self) -> u64 {
         self.total_ns
     }

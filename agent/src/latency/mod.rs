@@ -1,6 +1,8 @@
 //! What each hook costs: from the running agent's histograms, or from a trace.
 
 mod distribution;
+#[cfg(test)]
+pub mod fuzz;
 pub mod render;
 pub mod trace;
 
@@ -42,7 +44,11 @@ impl Report {
     /// What happened between an earlier report of the same agent and this one.
     pub fn since(mut self, earlier: &Self) -> Self {
         self.span_ns = self.span_ns.saturating_sub(earlier.span_ns);
-        for (now, before) in self.hooks.iter_mut().zip(&earlier.hooks) {
+        for now in &mut self.hooks {
+            // By name, since a reload may have added or removed some.
+            let Some(before) = earlier.hooks.iter().find(|it| it.hook == now.hook) else {
+                continue;
+            };
             now.reported = now.reported.since(&before.reported);
             now.early = now.early.since(&before.early);
             now.kernel.count = now.kernel.count.saturating_sub(before.kernel.count);

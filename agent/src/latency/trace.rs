@@ -26,7 +26,7 @@ pub enum Error {
 }
 
 #[derive(Default)]
-struct Calls {
+pub(super) struct Calls {
     /// Each function's durations, in order of first appearance.
     durations: Vec<(String, Vec<u64>)>,
     index_of: HashMap<String, usize>,
@@ -58,7 +58,7 @@ pub fn read(paths: &[PathBuf]) -> Result<Report, Error> {
 }
 
 impl Calls {
-    fn read(&mut self, path: &Path, mut input: impl BufRead) -> Result<(), Error> {
+    pub fn read(&mut self, path: &Path, mut input: impl BufRead) -> Result<(), Error> {
         let (mut reader, mut bytes) = (Reader::default(), Vec::new());
         for line in 1.. {
             bytes.clear();
@@ -97,7 +97,7 @@ impl Calls {
         self.durations[index].1.push(duration_ns);
     }
 
-    fn into_report(self) -> Report {
+    pub fn into_report(self) -> Report {
         let row = |(hook, durations)| HookTimes {
             hook,
             reported: Distribution::exact(durations),
@@ -192,12 +192,12 @@ fn without_module(name: &str) -> Option<String> {
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use proptest::prelude::*;
 
     use super::*;
 
-    const NESTED: &str = "\
+    pub const NESTED: &str = "\
 CPU 1 is empty
 cpus=4
       my prog-7-10  [000]  5.000000: funcgraph_exit:       + 99.000 us  |  }

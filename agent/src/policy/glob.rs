@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Write};
 use std::str::FromStr;
 
-const MAX_BYTES: usize = 4096;
+pub const MAX_BYTES: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Glob {
@@ -109,7 +109,7 @@ impl FromStr for Glob {
                 _ if name.replace("\\\\", "_").replace("\\*", "_").contains("**") => {
                     return Err("`**` must stand alone; use `*` within a name".into());
                 }
-                _ => Name::Pieces(pieces(name)?),
+                _ => Name::Pieces(kernel_pieces(name)?),
             });
         }
         if names.last() == Some(&Name::Any) {
@@ -139,6 +139,15 @@ pub fn pieces(text: &str) -> Result<Vec<Piece>, String> {
             }
         }
         rest = after;
+    }
+    Ok(pieces)
+}
+
+/// As [`pieces`], for a name that the kernel judges. There a zero byte is the end of the name.
+pub fn kernel_pieces(text: &str) -> Result<Vec<Piece>, String> {
+    let pieces = pieces(text)?;
+    if pieces.contains(&Piece::Byte(0)) {
+        return Err("a zero byte ends a name; leave it out, and what follows it".into());
     }
     Ok(pieces)
 }

@@ -3,6 +3,8 @@
 mod builtin;
 pub mod commands;
 pub mod compile;
+#[cfg(test)]
+pub mod fuzz;
 pub mod glob;
 mod learn;
 pub mod model;
@@ -19,7 +21,7 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
-use self::model::{Action, Policy};
+use self::model::{Action, Policy, Target};
 use self::reader::{MAX_RULES, Reader};
 use self::selector::Selector;
 use crate::lookup::hexadecimal;
@@ -76,7 +78,24 @@ pub fn load_visiting(options: &Options, before_reading: &mut dyn FnMut(&Path)) -
     for (place, paths) in reader.paths {
         yaml_files::warn_of_symlinks(place, &paths, &mut reader.remarks);
     }
+    policies.iter().for_each(|policy| warn_of_bare_folders(policy, &mut reader.remarks));
     Loaded { policies, digest, remarks: reader.remarks.sorted() }
+}
+
+/// `files: [/srv/secrets]` looks like protection, and leaves every file in there open.
+fn warn_of_bare_folders(policy: &Policy, remarks: &mut Remarks) {
+    let paths =
+        HashSet::<_>::from_iter(policy.rules.iter().filter_map(|rule| match &rule.target {
+            Target::File { path, .. } | Target::Exec { path } => Some(path.to_string()),
+            _ => None,
+        }));
+    for path in paths.iter().filter(|path| !path.contains(['*', '?', '['])) {
+        let inside = format!("{}/**", path.trim_end_matches('/'));
+        if !paths.contains(&inside) && Path::new(path).is_dir() {
+            let cause = format_args!("{path} is a folder, and its rule covers nothing in it");
+            remarks.add(policy.place.clone(), false, cause, format_args!("add {inside}"));
+        }
+    }
 }
 
 /// As if from a file named `policy.yml`.

@@ -26,6 +26,16 @@ pub struct Policy {
     pub duration: Option<Duration>,
 }
 
+impl Policy {
+    /// `None` unless it requires signatures.
+    pub fn on_unsigned_code(&self) -> Option<Action> {
+        self.rules
+            .iter()
+            .find(|it| matches!(it.target, Target::Unsigned { .. }))
+            .map(|it| it.action)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     AlwaysAllow,
@@ -102,6 +112,10 @@ pub enum Target {
         clear_flags: u32,
     },
     Feature(Feature),
+    /// Running or mapping code that no trusted key vouches for, at that path or at any.
+    Unsigned {
+        path: Option<Glob>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

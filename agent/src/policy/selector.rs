@@ -54,6 +54,24 @@ impl Match {
     }
 }
 
+/// Checks it, and takes off a trailing slash.
+pub fn cgroup_path(text: &str) -> Result<String, String> {
+    let path = text.trim_end_matches('/');
+    let is_odd = |name: &str| ["", ".", ".."].contains(&name) || name.len() > 255;
+    Err(if !text.starts_with('/') || text.starts_with("/sys/fs/cgroup") {
+        "it must start at the hierarchy's root; write it as /proc/PID/cgroup does"
+    } else if path.is_empty() {
+        "that is every process; write `select: host` if you mean it"
+    } else if path.contains(['*', '?', '[']) {
+        "it takes no wildcards; name a cgroup above, which covers all below it"
+    } else if path.split('/').skip(1).any(is_odd) || path.contains(char::is_control) {
+        "no cgroup has such a path; write it as /proc/PID/cgroup does"
+    } else {
+        return Ok(path.into());
+    }
+    .into())
+}
+
 fn holds<T: AsRef<str>>(patterns: &[Vec<Piece>], names: impl IntoIterator<Item = T>) -> bool {
     let fits = |name: T| patterns.iter().any(|it| pieces_match(it, name.as_ref().as_bytes()));
     patterns.is_empty() || names.into_iter().any(fits)

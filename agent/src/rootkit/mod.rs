@@ -1,6 +1,8 @@
 //! Looks for the traces of a kernel rootkit: a module that hides, and tables that point outside
 //! the kernel's own code. The tables are x86-64's.
 
+#[cfg(test)]
+pub mod fuzz;
 pub mod patrol;
 mod symbols;
 

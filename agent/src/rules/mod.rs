@@ -6,6 +6,8 @@ mod correlate;
 mod detector;
 mod field;
 mod fold;
+#[cfg(test)]
+pub mod fuzz;
 mod link;
 mod live;
 mod matching;

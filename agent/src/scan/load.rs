@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Scanner, clamav, yara};
 use crate::diagnostics::reason;
@@ -15,8 +15,12 @@ use crate::remarks::{Remark, Remarks};
 use crate::yaml_files::whole;
 
 const NAMES: &str =
-    "names must end in .yar, .yara, .hdb, .hsb, .ndb, .fp, .sfp, .ign2, .cvd or .cld";
+    "names must end in .yar, .yara, .hdb, .hsb, .ndb, .fp, .sfp, .ign2, .cvd, .cld or .cud";
 
+pub const ONLY_EICAR: &str =
+    "only the EICAR test file can be found; add supported signatures with --signatures";
+
+#[derive(Clone, Debug, PartialEq)]
 pub struct Options {
     /// Signature files, and folders of them.
     pub paths: Vec<PathBuf>,
@@ -25,7 +29,7 @@ pub struct Options {
 }
 
 /// What was loaded, and what wasn't.
-#[derive(Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Census {
     pub hashes: usize,
     pub patterns: usize,
@@ -34,6 +38,12 @@ pub struct Census {
     pub allowed: usize,
     /// Signatures that were left out, by kind.
     pub unsupported: BTreeMap<String, usize>,
+}
+
+impl Census {
+    pub fn is_empty(&self) -> bool {
+        self.hashes + self.patterns + self.yara_rules == 0
+    }
 }
 
 pub struct Loaded {

@@ -2,14 +2,20 @@
 
 mod clamav;
 pub mod commands;
-mod eicar;
+pub mod eicar;
+#[cfg(test)]
+pub mod fuzz;
 mod load;
 mod quarantine;
 mod scanner;
 mod targets;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod yara;
 
-pub use self::load::{Census, Options, load_visiting};
+pub use self::load::{Census, ONLY_EICAR, Options, load_visiting};
+pub use self::quarantine::{
+    DEFAULT_FOLDER as DEFAULT_QUARANTINE, Error as QuarantineError, Quarantine,
+};
 pub use self::scanner::{Deadline, Engine, Finding, Late, Outcome, Scanner, Skip};
+pub use self::targets::{Target, Unopened, all_pids, under as files_under};

@@ -15,9 +15,9 @@ use aya::programs::{
 use aya::{Btf, Ebpf};
 use rustix::net::{AddressFamily, Protocol, SocketType};
 
-use super::Error;
 use super::layout::{Candidate, Layout};
 use super::refusal::Refusal;
+use super::{Error, syscall};
 
 /// A program at work. Dropping it detaches the program.
 pub struct Attachment {
@@ -53,6 +53,13 @@ impl HookState {
             Err(other) => other,
         };
         Ok(())
+    }
+
+    /// For a hook that several generations share, and that must stay attached if this fails.
+    pub fn pin_again(&self, path: &Path) -> io::Result<()> {
+        let link = self.attached.as_ref().and_then(|at| at.link.downcast_ref::<FdLink>());
+        let link = link.ok_or_else(|| io::Error::other("a hook of the file gate is a kprobe"))?;
+        syscall::pin(syscall::link_by_id(link.info().map_err(io::Error::other)?.id())?, path)
     }
 
     /// Why the hook isn't attached: the last refusal, since no fallback came after it.
@@ -166,6 +173,46 @@ pub fn load_for_test_runs(ebpf: &mut Ebpf, name: &str) -> Result<ProgramFd, Refu
     descriptor(ebpf, name)
 }
 
+/// Has the verifier check each hook's best program, which is most of the work of [`all`]. That
+/// meets any failure again, and tells of it.
+pub fn load_ahead(
+    ebpf: &mut Ebpf,
+    btf: &Btf,
+    layout: &Layout,
+    wanted: &[Hook],
+    lsm: &Result<(), Refusal>,
+) {
+    let may_work =
+        |it: &&Candidate| it.fits.is_ok() && (it.mechanism != Mechanism::Lsm || lsm.is_ok());
+    for &hook in wanted {
+        if let Some(best) = layout.candidates[hook as usize].iter().find(may_work) {
+            let _ =
+                load(ebpf, btf, &program_name(hook, best.mechanism), best.mechanism, best.target);
+        }
+    }
+}
+
+/// Unless it is loaded.
+fn load(
+    ebpf: &mut Ebpf,
+    btf: &Btf,
+    name: &str,
+    mechanism: Mechanism,
+    target: &str,
+) -> Result<(), Refusal> {
+    let loaded = match mechanism {
+        Mechanism::Tracepoint => program::<BtfTracePoint>(ebpf, name)?.load(target, btf),
+        Mechanism::Lsm => program::<Lsm>(ebpf, name)?.load(target, btf),
+        Mechanism::Fentry => program::<FEntry>(ebpf, name)?.load(target, btf),
+        Mechanism::Fexit => program::<FExit>(ebpf, name)?.load(target, btf),
+        Mechanism::Kprobe | Mechanism::Kretprobe => program::<KProbe>(ebpf, name)?.load(),
+    };
+    match loaded {
+        Err(ProgramError::AlreadyLoaded) => Ok(()),
+        other => Ok(other?),
+    }
+}
+
 fn attach_program(
     ebpf: &mut Ebpf,
     btf: &Btf,
@@ -173,24 +220,20 @@ fn attach_program(
     mechanism: Mechanism,
     target: &'static str,
 ) -> Result<Attachment, Refusal> {
+    load(ebpf, btf, name, mechanism, target)?;
     macro_rules! link {
-        ($program:ty, load($($load:expr),*), attach($($attach:expr),*)) => {{
+        ($program:ty, attach($($attach:expr),*)) => {{
             let program: &mut $program = program(ebpf, name)?;
-            program.load($($load),*)?;
             let link = program.attach($($attach),*)?;
             program.take_link(link)?
         }};
     }
     let link: Box<dyn Any> = match mechanism {
-        Mechanism::Tracepoint => {
-            Box::new(FdLink::from(link!(BtfTracePoint, load(target, btf), attach())))
-        }
-        Mechanism::Lsm => Box::new(FdLink::from(link!(Lsm, load(target, btf), attach()))),
-        Mechanism::Fentry => Box::new(link!(FEntry, load(target, btf), attach())),
-        Mechanism::Fexit => Box::new(link!(FExit, load(target, btf), attach())),
-        Mechanism::Kprobe | Mechanism::Kretprobe => {
-            Box::new(link!(KProbe, load(), attach(target, 0)))
-        }
+        Mechanism::Tracepoint => Box::new(FdLink::from(link!(BtfTracePoint, attach()))),
+        Mechanism::Lsm => Box::new(FdLink::from(link!(Lsm, attach()))),
+        Mechanism::Fentry => Box::new(link!(FEntry, attach())),
+        Mechanism::Fexit => Box::new(link!(FExit, attach())),
+        Mechanism::Kprobe | Mechanism::Kretprobe => Box::new(link!(KProbe, attach(target, 0))),
     };
     Ok(Attachment { mechanism, target, program: descriptor(ebpf, name)?, link })
 }

@@ -25,6 +25,8 @@ const ENUM64: u32 = 19;
 
 /// Bounds the following of references, which damaged data could make endless.
 const MAX_DEPTH: u32 = 32;
+/// The unnamed members that one search enters. A limit on depth would still allow 2³² of them.
+const MAX_UNNAMED: u32 = 512;
 
 /// Every entry, and every item of one, is a run of 32-bit words.
 type Words<'a> = &'a [[u8; 4]];
@@ -125,16 +127,22 @@ impl<'a> Types<'a> {
     }
 
     /// A member's offset and type. It may be inside an unnamed struct or union.
-    fn find_member(&self, parent: Entry<'a>, name: &str, depth: u32) -> Option<(u32, Entry<'a>)> {
-        if !matches!(parent.kind, STRUCT | UNION) || depth > MAX_DEPTH {
+    fn find_member(
+        &self,
+        parent: Entry<'a>,
+        name: &str,
+        budget: &mut u32,
+    ) -> Option<(u32, Entry<'a>)> {
+        if !matches!(parent.kind, STRUCT | UNION) {
             return None;
         }
+        *budget = budget.checked_sub(1)?;
         parent.items.chunks_exact(3).find_map(|member| {
             let (of_type, bits) = (self.resolve(word(member, 1)?)?, word(member, 2)?);
             // The top byte is a bit field's width. Those can't be read with a plain load.
             let offset = (bits >> 24 == 0 && bits % 8 == 0).then_some(bits / 8)?;
             if word(member, 0)? == 0 {
-                let (inner, of_type) = self.find_member(of_type, name, depth + 1)?;
+                let (inner, of_type) = self.find_member(of_type, name, budget)?;
                 return Some((offset.checked_add(inner)?, of_type));
             }
             self.is_named(member, name).then_some((offset, of_type))
@@ -147,8 +155,9 @@ impl<'a> Types<'a> {
         let mut current = self.named(STRUCT, steps.next()?)?;
         let mut offset = 0u32;
         for names in steps {
-            let (within, member) =
-                names.split('|').find_map(|name| self.find_member(current, name, 0))?;
+            let (within, member) = names
+                .split('|')
+                .find_map(|name| self.find_member(current, name, &mut { MAX_UNNAMED }))?;
             (offset, current) = (offset.checked_add(within)?, member);
         }
         Some((offset, self.size(current)?))
@@ -244,7 +253,7 @@ pub mod tests {
         }
     }
 
-    fn sample() -> Vec<u8> {
+    pub fn sample() -> Vec<u8> {
         let mut builder = Builder::new();
         builder.function("file", &["first", "second"]);
         let alias = builder.add("uid_t", TYPEDEF, 0, 1, &[]);
@@ -269,6 +278,13 @@ pub mod tests {
         assert_eq!(types.enumerator("ids", "B"), Some(9));
         assert_eq!(types.parameter("file", "second"), Some(1));
         assert_eq!((types.function_id("file"), types.struct_id("file")), (Some(3), Some(8)));
+    }
+
+    #[test]
+    fn a_struct_that_holds_itself_does_not_hang_the_search() {
+        let mut builder = Builder::new();
+        assert_eq!(builder.structure("file", &[("", 2, 0); 4]), 2);
+        assert_eq!(Types::parse(&builder.bytes()).unwrap().member("file.absent"), None);
     }
 
     proptest! {

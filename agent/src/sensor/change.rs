@@ -36,6 +36,21 @@ pub fn redirect(ebpf: &Ebpf, name: &str, other: Option<BorrowedFd>) -> Result<()
     Ok(())
 }
 
+/// The settings are each copy's own, and the debug log has been handed over.
+fn is_shared(map: &str) -> bool {
+    !(map.starts_with(".rodata") || map == "AYA_LOGS" || is_of_generation(map))
+}
+
+/// Makes a second copy of the object use the running maps. Its programs name maps by descriptor,
+/// and aya shares maps only through bpffs, which may not be mounted.
+pub fn lend_maps(ebpf: &Ebpf, running: &[(impl AsRef<str>, impl AsFd)]) -> Result<(), Refusal> {
+    for (name, _) in ebpf.maps().filter(|(name, _)| is_shared(name)) {
+        let found = running.iter().find(|(other, _)| other.as_ref() == name);
+        redirect(ebpf, name, found.map(|(_, map)| map.as_fd()))?;
+    }
+    Ok(())
+}
+
 impl Sensor {
     /// Attaches the hooks that these events need and that aren't there yet. It takes a while, and
     /// calls `meanwhile` between its steps.
@@ -51,7 +66,7 @@ impl Sensor {
         meanwhile();
         let mut ebpf = create_maps(&layout, &self.request, &missing, STAND_IN_RING_BYTES, None)
             .map_err(Error::Maps)?;
-        self.lend_maps(&ebpf).map_err(Error::Maps)?;
+        lend_maps(&ebpf, &Vec::from_iter(self.shared_maps())).map_err(Error::Maps)?;
         let attached = attach::all(&mut ebpf, &btf, &layout, &missing, &self.lsm, meanwhile)?;
         self.passed_over
             .extend(missing.iter().filter(|&&hook| attached.iter().all(|it| it.hook != hook)));
@@ -60,26 +75,16 @@ impl Sensor {
         Ok(())
     }
 
-    /// Makes a second copy of the object use the running maps. Its programs name maps by
-    /// descriptor, and aya shares maps only through bpffs, which may not be mounted.
-    pub(super) fn lend_maps(&self, ebpf: &Ebpf) -> Result<(), Refusal> {
-        // The settings are each copy's own, and the debug log has been handed over.
-        let is_own = |name: &str| {
-            name.starts_with(".rodata") || name == "AYA_LOGS" || is_of_generation(name)
-        };
-        for (name, _) in ebpf.maps().filter(|(name, _)| !is_own(name)) {
-            let running = if name == "EVENTS" {
-                Some(self.ring.as_fd())
-            } else {
-                self.maps.get(name).and_then(descriptor)
-            };
-            redirect(ebpf, name, running)?;
-        }
-        Ok(())
+    /// The running maps, by name.
+    pub(super) fn shared_maps(&self) -> impl Iterator<Item = (&str, BorrowedFd<'_>)> {
+        let maps = self.maps.iter().filter_map(|(name, map)| Some((&**name, descriptor(map)?)));
+        maps.chain([("EVENTS", self.ring.as_fd())]).filter(|(name, _)| is_shared(name))
     }
 
     /// Detaches the hooks that none of these events needs.
     pub fn keep_only(&mut self, events: Kinds, meanwhile: &mut dyn FnMut()) {
+        let events =
+            events.union(self.request.events.iter().filter(|it| it.is_only_an_alert()).collect());
         let is_needed = |state: &HookState| state.hook.spec().serves.intersects(events);
         let programs: Vec<_> = self
             .hooks

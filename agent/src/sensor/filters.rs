@@ -2,6 +2,7 @@
 
 use agent_common::path_filter::PathFilter;
 use agent_common::records::ProcessKey;
+use agent_common::scope::Subtree;
 use agent_common::settings::{AllowKey, MAX_ALLOWED_BYTES};
 use aya::maps::lpm_trie::Key;
 use aya::maps::{Array, HashMap, LpmTrie, Map, MapError};
@@ -50,6 +51,13 @@ impl Sensor {
 
     pub fn follow(&mut self, pid: u32) -> Result<(), Error> {
         self.change("FOLLOWED", |map| HashMap::<_, u32, u8>::try_from(map)?.insert(pid, 1, 0))
+    }
+
+    /// The cgroup can be named only once, since the kernel remembers which ones are below it.
+    pub fn set_scope(&mut self, subtree: Subtree) -> Result<(), Error> {
+        self.change("SCOPE", |map| {
+            Array::<_, Plain<Subtree>>::try_from(map)?.set(0, Plain(subtree), 0)
+        })
     }
 
     /// Replaces what execs are checked against. An entry that stays is never absent in between.

@@ -62,7 +62,7 @@ mod tests {
             let fact = |number: i32| (number as u32).wrapping_sub(MISSING_FACT_HELPER) as usize;
             instructions.filter(|instruction| fact(instruction.imm) < Fact::COUNT).count()
         };
-        let object = super::super::object();
+        let object = &super::super::object().unwrap();
         let fitted = fitted(object, &[8; Fact::COUNT]);
         let pairs = object.as_chunks().0.iter().zip(&fitted);
         let changed = pairs.filter(|&(old, new)| *old != new.to_le_bytes()).count();

@@ -1,6 +1,7 @@
 //! Loads one generation of enforcing programs, with maps of its own beside the sensor's.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::OnceLock;
 
 use agent_common::automaton::STATE_WORDS;
 use agent_common::hooks::Hook;
@@ -11,10 +12,10 @@ use aya::{Btf, Ebpf};
 use sha2::{Digest, Sha256};
 use zerocopy::IntoBytes;
 
-use super::change::{STAND_IN_RING_BYTES, descriptor, redirect};
+use super::change::{STAND_IN_RING_BYTES, descriptor, lend_maps, redirect};
 use super::layout::Layout;
 use super::readings::Plain;
-use super::{Error, HookState, Refusal, Sensor, attach, create_maps, read_btf, syscall};
+use super::{Error, HookState, Refusal, Request, Sensor, attach, create_maps, read_btf, syscall};
 
 const TALLY: &str = "POLICY_TALLY";
 
@@ -23,13 +24,23 @@ pub fn is_of_generation(map: &str) -> bool {
     map.starts_with("POLICY_") && map != TALLY
 }
 
-/// A generation whose programs aren't loaded yet.
+/// Makes generations for one sensor, on any thread.
+pub struct Generator {
+    request: Request,
+    lsm: Result<(), Refusal>,
+    maps: Vec<(String, OwnedFd)>,
+    /// The runtimes' passes, which each generation takes over from the first.
+    passes: OnceLock<OwnedFd>,
+}
+
+/// A generation that judges nothing yet.
 pub struct Unattached {
     ebpf: Ebpf,
     layout: Layout,
     btf: Btf,
-    /// The runtimes' passes, which the next generation takes over.
-    pub passes: OwnedFd,
+    /// The hooks that its questions need.
+    wanted: Vec<Hook>,
+    lsm: Result<(), Refusal>,
 }
 
 /// Tells one generation which policies select what.
@@ -56,7 +67,10 @@ impl BindingMaps {
     }
 }
 
-fn take<M: TryFrom<Map, Error = MapError>>(ebpf: &Ebpf, name: &'static str) -> Result<M, Error> {
+pub(super) fn take<M: TryFrom<Map, Error = MapError>>(
+    ebpf: &Ebpf,
+    name: &'static str,
+) -> Result<M, Error> {
     let copy = || {
         let (map, missing) = (ebpf.map(name), || MapError::KeyNotFound);
         let copy = map.and_then(descriptor).ok_or_else(missing)?.try_clone_to_owned()?;
@@ -67,17 +81,16 @@ fn take<M: TryFrom<Map, Error = MapError>>(ebpf: &Ebpf, name: &'static str) -> R
 
 /// Tells this build's records from those of any other.
 fn layout_of_records() -> u64 {
-    Sha256::digest(super::object()).first_chunk().copied().map_or(0, u64::from_ne_bytes)
+    Sha256::digest(super::COMPRESSED_OBJECT).first_chunk().copied().map_or(0, u64::from_ne_bytes)
 }
 
-impl Sensor {
-    /// `settings` gets its mask from the table. `passes` are those of the generation before.
-    pub fn new_generation(
-        &self,
-        mut settings: Enforcement,
-        table: &[u32],
-        passes: Option<BorrowedFd>,
-    ) -> Result<(Unattached, BindingMaps), Error> {
+impl Generator {
+    pub fn passes(&self) -> Option<BorrowedFd<'_>> {
+        self.passes.get().map(AsFd::as_fd)
+    }
+
+    /// `settings` gets its mask from the table.
+    pub fn generate(&self, mut settings: Enforcement, table: &[u32]) -> Result<Unattached, Error> {
         let mut words = table.to_vec();
         let size = words.len().next_power_of_two();
         words.resize(size + STATE_WORDS, 0);
@@ -86,24 +99,33 @@ impl Sensor {
         let prepare = || {
             let ebpf =
                 create_maps(&layout, &self.request, &[], STAND_IN_RING_BYTES, Some(&settings))?;
-            self.lend_maps(&ebpf)?;
+            lend_maps(&ebpf, &self.maps)?;
             let failed = |error| Refusal::from_call("bpf(2)", &error);
             let table = syscall::constant_map("POLICY_TABLE", words.as_bytes()).map_err(failed)?;
             redirect(&ebpf, "POLICY_TABLE", Some(table.as_fd()))?;
-            let own_passes = ebpf.map("POLICY_PASSES").and_then(descriptor);
-            let passes = passes.or(own_passes).map(|it| it.try_clone_to_owned()).transpose();
-            let passes = passes.map_err(failed)?;
-            redirect(&ebpf, "POLICY_PASSES", passes.as_ref().map(AsFd::as_fd))?;
-            passes
-                .map(|passes| (ebpf, passes))
-                .ok_or_else(|| Refusal::Other("no map of passes".into()))
+            if let Some(own) = ebpf.map("POLICY_PASSES").and_then(descriptor) {
+                let own = own.try_clone_to_owned().map_err(failed)?;
+                self.passes.get_or_init(|| own);
+            }
+            redirect(&ebpf, "POLICY_PASSES", self.passes()).map(|()| ebpf)
         };
-        let (ebpf, passes) = prepare().map_err(Error::Maps)?;
-        let maps = BindingMaps {
-            bindings: take(&ebpf, "POLICY_BINDINGS")?,
-            epoch: take(&ebpf, "POLICY_EPOCH")?,
-        };
-        Ok((Unattached { ebpf, layout, btf, passes }, maps))
+        let wanted = Hook::ALL.iter().copied().filter(|it| it.enforces(settings.asked)).collect();
+        let ebpf = prepare().map_err(Error::Maps)?;
+        Ok(Unattached { ebpf, layout, btf, wanted, lsm: self.lsm.clone() })
+    }
+}
+
+impl Sensor {
+    /// `passes` are those that an earlier run has left.
+    pub fn generator(&self, passes: Option<OwnedFd>) -> Result<Generator, Error> {
+        let copy = |(name, map): (&str, BorrowedFd)| Ok((name.into(), map.try_clone_to_owned()?));
+        let maps = self.shared_maps().map(copy).collect::<std::io::Result<_>>();
+        Ok(Generator {
+            request: self.request.clone(),
+            lsm: self.lsm.clone(),
+            maps: maps.map_err(|error| Error::Maps(Refusal::from_call("dup", &error)))?,
+            passes: passes.map(OnceLock::from).unwrap_or_default(),
+        })
     }
 
     /// The ring and the tally, which a later agent reads if this one dies.
@@ -131,16 +153,18 @@ impl Sensor {
 }
 
 impl Unattached {
-    /// Attaches the hooks that this set of questions needs. `lsm` is whether LSM programs run.
-    pub fn attach(
-        &mut self,
-        questions: u64,
-        lsm: &Result<(), Refusal>,
-        meanwhile: &mut dyn FnMut(),
-    ) -> Result<Vec<HookState>, Error> {
-        let wanted: Vec<Hook> =
-            Hook::ALL.iter().copied().filter(|it| it.enforces(questions)).collect();
-        attach::all(&mut self.ebpf, &self.btf, &self.layout, &wanted, lsm, meanwhile)
+    pub fn binding_maps(&self) -> Result<BindingMaps, Error> {
+        let bindings = take(&self.ebpf, "POLICY_BINDINGS")?;
+        Ok(BindingMaps { bindings, epoch: take(&self.ebpf, "POLICY_EPOCH")? })
+    }
+
+    /// See [`attach::load_ahead`].
+    pub fn load_ahead(&mut self) {
+        attach::load_ahead(&mut self.ebpf, &self.btf, &self.layout, &self.wanted, &self.lsm);
+    }
+
+    pub fn attach(mut self, meanwhile: &mut dyn FnMut()) -> Result<Vec<HookState>, Error> {
+        attach::all(&mut self.ebpf, &self.btf, &self.layout, &self.wanted, &self.lsm, meanwhile)
     }
 }
 

@@ -8,12 +8,15 @@ pub fn kernel_release() -> String {
     rustix::system::uname().release().to_string_lossy().into_owned()
 }
 
+pub fn has_any(wanted: CapabilitySet) -> bool {
+    capabilities(None).is_ok_and(|sets| sets.effective.intersects(wanted))
+}
+
 /// The capabilities that loading our programs needs and this process lacks.
 pub fn missing_capabilities() -> Vec<&'static str> {
-    let held = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
     [(CapabilitySet::BPF, "CAP_BPF"), (CapabilitySet::PERFMON, "CAP_PERFMON")]
         .into_iter()
-        .filter(|&(needed, _)| !held.intersects(needed | CapabilitySet::SYS_ADMIN))
+        .filter(|&(needed, _)| !has_any(needed | CapabilitySet::SYS_ADMIN))
         .map(|(_, name)| name)
         .collect()
 }

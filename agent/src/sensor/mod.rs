@@ -6,6 +6,8 @@ mod btf;
 mod change;
 mod filters;
 mod fit;
+#[cfg(test)]
+pub mod fuzz;
 mod generation;
 pub mod host;
 mod killer;
@@ -14,6 +16,7 @@ mod peek;
 mod readings;
 mod refusal;
 pub mod syscall;
+mod verdicts;
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -21,9 +24,11 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::{fs, io};
 
-use agent_common::hooks::Hook;
+use agent_common::gate::MAX_FILES;
+use agent_common::hooks::{Hook, Role};
 use agent_common::kind::Kinds;
 use agent_common::path_filter::PathFilter;
+use agent_common::scope::Reach;
 use agent_common::selection::{CACHE_BITS, Enforcement, MAX_BINDINGS};
 use agent_common::settings::{MAX_FOLLOWED, SLOT_ATTEMPTS, SLOTS_PER_CPU};
 use aya::maps::{Map, MapData, MapError, RingBuf};
@@ -33,11 +38,12 @@ use zerocopy::{FromZeros, IntoBytes};
 
 pub use self::attach::HookState;
 use self::attach::program;
-pub use self::generation::{Backlog, BindingMaps};
+pub use self::generation::{Backlog, BindingMaps, Generator, Unattached};
 pub use self::killer::Killer;
 use self::layout::Layout;
 pub use self::peek::Peeker;
 pub use self::refusal::Refusal;
+pub use self::verdicts::{Bell, Verdicts};
 use crate::diagnostics::reason;
 
 const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
@@ -47,8 +53,12 @@ const SPARE_LARGE_SLOTS: u32 = 2;
 /// Processes that runtimes have forked lately.
 const MAX_PASSES: u32 = 4096;
 
-fn object() -> &'static [u8] {
-    aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/agent.bpf.o"))
+static COMPRESSED_OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent.bpf.o.gz"));
+
+fn object() -> io::Result<Vec<u8>> {
+    let mut object = Vec::new();
+    io::Read::read_to_end(&mut flate2::bufread::GzDecoder::new(COMPRESSED_OBJECT), &mut object)?;
+    Ok(object)
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -67,6 +77,8 @@ pub enum Error {
     Snapshot(Refusal),
     #[error("cannot tell processes apart for --kill: {0}")]
     Identify(Refusal),
+    #[error("the file gate's programs were refused: {0}")]
+    Gate(Refusal),
     #[error("cannot use the BPF map {name}: {source}")]
     Map { name: &'static str, source: MapError },
 }
@@ -74,7 +86,9 @@ pub enum Error {
 impl Error {
     pub fn fix(&self) -> String {
         match self {
-            Self::Unprivileged(_) => "run it with sudo".into(),
+            Self::Unprivileged(_) => {
+                "run it with sudo, or add that to its container's or unit's capabilities".into()
+            }
             Self::NoBtf(_) | Self::BadBtf => {
                 "mount sysfs at /sys, and use Linux 6.1 or later built with CONFIG_DEBUG_INFO_BTF=y"
                     .into()
@@ -82,6 +96,7 @@ impl Error {
             Self::Maps(refusal)
             | Self::Tracking { refusal, .. }
             | Self::Snapshot(refusal)
+            | Self::Gate(refusal)
             | Self::Identify(refusal) => refusal.fix(),
             Self::Map { .. } => {
                 "check that the host has memory to spare, or lower --ring-size".into()
@@ -93,12 +108,13 @@ impl Error {
 #[derive(Clone)]
 pub struct Request {
     pub events: Kinds,
-    /// Watch only the processes given to [`Sensor::follow`], and their descendants.
-    pub follow: bool,
+    /// Short of the host, nothing is seen until [`Sensor::follow`] or [`Sensor::set_scope`].
+    pub reach: Reach,
     pub ring_bytes: u32,
     pub rate_limit: Option<u32>,
     pub filter: Box<PathFilter>,
     pub may_kill: bool,
+    pub gates_files: bool,
     /// Whether [`Sensor::attach_for`] may be called.
     pub may_grow: bool,
 }
@@ -108,11 +124,12 @@ impl Request {
     pub fn brief(events: Kinds) -> Self {
         Self {
             events,
-            follow: true,
+            reach: Reach::Command,
             ring_bytes: 1 << 20,
             rate_limit: None,
             filter: Box::new(PathFilter::new_zeroed()),
             may_kill: false,
+            gates_files: false,
             may_grow: false,
         }
     }
@@ -131,6 +148,10 @@ pub struct Sensor {
     /// Whether LSM programs were seen to run.
     pub lsm: Result<(), Refusal>,
     pub hooks: Vec<HookState>,
+    /// Those that keep the gate's verdicts true. They stay for as long as the agent runs.
+    pub gate_hooks: Vec<HookState>,
+    /// For the gate, if the request was for one.
+    pub verdicts: Option<(Verdicts, Bell)>,
     pub peeker: Result<Arc<Peeker>, Refusal>,
     /// The reader of the programs' debug messages.
     pub debug_log: Option<aya_log::EbpfLogger<&'static dyn log::Log>>,
@@ -172,10 +193,13 @@ fn create_maps(
     settings.rate_limit = request.rate_limit.unwrap_or(u32::MAX);
     settings.opens_report_creates = hooks.contains(&Hook::FileCreate).into();
     settings.execs_report_escalations = hooks.contains(&Hook::PrivilegeEscalation).into();
-    settings.follow = request.follow.into();
+    settings.reach = request.reach as u32;
     let log_level = if log::max_level() >= log::Level::Debug { u8::MAX } else { 0 };
     let if_enforcing = |entries| if enforcement.is_some() { entries } else { 1 };
     let enforcement = enforcement.copied().unwrap_or_default();
+    let fitted = object()
+        .map(|object| fit::fitted(&object, &settings.facts))
+        .map_err(|error| Refusal::Other(format!("the binary is damaged: {error}")))?;
     let loaded = EbpfLoader::new()
         .btf(None)
         .override_global("SETTINGS", settings.as_bytes(), true)
@@ -185,11 +209,12 @@ fn create_maps(
         .map_max_entries("POLICY_CACHE", if_enforcing(1 << CACHE_BITS))
         .map_max_entries("POLICY_SEEN", if_enforcing(1 << CACHE_BITS))
         .map_max_entries("POLICY_PASSES", if_enforcing(MAX_PASSES))
+        .map_max_entries("GATE_FILES", if hooks.contains(&Hook::GateOpen) { MAX_FILES } else { 1 })
         .map_max_entries("EVENTS", ring_bytes)
-        .map_max_entries("FOLLOWED", if request.follow { MAX_FOLLOWED } else { 1 })
+        .map_max_entries("FOLLOWED", if request.reach == Reach::Command { MAX_FOLLOWED } else { 1 })
         .map_max_entries("SMALL_SLOTS", own_slots + SLOT_ATTEMPTS)
         .map_max_entries("LARGE_SLOTS", own_slots + SPARE_LARGE_SLOTS)
-        .load(fit::fitted(object(), &settings.facts).as_bytes());
+        .load(fitted.as_bytes());
     loaded.map_err(|error| match error {
         EbpfError::MapError(MapError::CreateError { io_error, .. }) => {
             Refusal::from_call("bpf(2)", &io_error)
@@ -206,11 +231,19 @@ impl Sensor {
         let fixed = Hook::ALL.iter().filter(|hook| request.may_grow && !hook.has_program());
         let events = fixed.fold(request.events, |events, hook| events.union(hook.spec().serves));
         let wanted: Vec<Hook> = hooks_for(events).collect();
-        let mut ebpf = create_maps(&layout, request, &wanted, request.ring_bytes, None)
-            .map_err(Error::Maps)?;
+        let is_of_gate = |hook: &Hook| request.gates_files && hook.spec().role == Role::Gate;
+        let of_gate = Vec::from_iter(Hook::ALL.iter().copied().filter(is_of_gate));
+        let all = [&wanted[..], &of_gate].concat();
+        let mut ebpf =
+            create_maps(&layout, request, &all, request.ring_bytes, None).map_err(Error::Maps)?;
         let lsm = attach::probe_lsm(&mut ebpf, &btf);
         filters::set_path_filter(ebpf.map_mut("PATH_FILTER"), &request.filter)?;
         let hooks = attach::all(&mut ebpf, &btf, &layout, &wanted, &lsm, &mut || {})?;
+        let gate_hooks = attach::all(&mut ebpf, &btf, &layout, &of_gate, &lsm, &mut || {})?;
+        if let Some(refusal) = gate_hooks.iter().find_map(HookState::failure) {
+            return Err(Error::Gate(refusal.clone()));
+        }
+        let verdicts = request.gates_files.then(|| Verdicts::load(&mut ebpf, &btf)).transpose()?;
         let mut load_iterator = |name| {
             program::<Iter>(&mut ebpf, name)?.load("task", &btf)?;
             attach::descriptor(&ebpf, name)
@@ -245,6 +278,8 @@ impl Sensor {
             identify,
             lsm,
             hooks,
+            gate_hooks,
+            verdicts,
             peeker,
             debug_log,
             timing_cost_ns,
@@ -285,15 +320,24 @@ mod tests {
     #[test]
     fn the_object_has_exactly_the_programs_that_the_hook_table_names() {
         let programs: BTreeSet<String> =
-            aya_obj::Object::parse(object()).unwrap().programs.into_keys().collect();
+            aya_obj::Object::parse(&object().unwrap()).unwrap().programs.into_keys().collect();
         let of_hook = |&hook: &Hook| {
             hook.spec()
                 .site
                 .alternatives()
                 .map(move |(mechanism, _)| attach::program_name(hook, mechanism))
         };
-        let others = ["identify", "lsm_probe", "peek", "peek_lister", "snapshot", "timing_cost"]
-            .map(String::from);
+        let others = [
+            "gate_ask",
+            "gate_witness",
+            "identify",
+            "lsm_probe",
+            "peek",
+            "peek_lister",
+            "snapshot",
+            "timing_cost",
+        ]
+        .map(String::from);
         let hooks = Hook::ALL.iter().filter(|hook| hook.has_program());
         assert_eq!(programs, hooks.flat_map(of_hook).chain(others).collect());
     }

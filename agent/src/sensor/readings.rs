@@ -5,6 +5,7 @@ use agent_common::hooks::Hook;
 use agent_common::kind::Kind;
 use agent_common::settings::Counters;
 use aya::maps::{MapError, PerCpuArray};
+use zerocopy::FromZeros;
 
 use super::attach::HookState;
 use super::{Error, Sensor, syscall};
@@ -59,10 +60,15 @@ impl Sensor {
 
     /// The run times of a hook's calls that reported, or of those that left early.
     pub fn run_times(&self, hook: Hook, reported: bool) -> Result<Distribution, Error> {
-        let mut merged = Distribution::default();
+        // Summed first: a merge for each CPU would make every scrape of a large host slow.
+        let mut sum = Histogram::new_zeroed();
         for cpu in self.per_cpu::<Histogram>("HISTOGRAMS", row_of(hook, reported))? {
-            merged.add_buckets(&cpu.buckets, cpu.total_ns, cpu.max_ns);
+            sum.buckets.iter_mut().zip(cpu.buckets).for_each(|(sum, count)| *sum += count);
+            sum.total_ns = sum.total_ns.wrapping_add(cpu.total_ns);
+            sum.max_ns = sum.max_ns.max(cpu.max_ns);
         }
+        let mut merged = Distribution::default();
+        merged.add_buckets(&sum.buckets, sum.total_ns, sum.max_ns);
         Ok(merged)
     }
 }

@@ -4,6 +4,7 @@ use std::io;
 
 use agent_common::facts::{Fact, Lookup, MISSING_FACT_HELPER};
 use aya::programs::ProgramError;
+use rustix::thread::CapabilitySet;
 
 use super::host;
 use crate::diagnostics::reason;
@@ -21,7 +22,7 @@ pub enum Refusal {
     LsmInactive,
     #[error("this kernel has no BPF trampoline support (errno 524)")]
     NoTrampolines,
-    #[error("the hook already has as many BPF programs as the kernel allows")]
+    #[error("the hook already has the 38 BPF programs that the kernel allows")]
     Crowded,
     #[error("this kernel has no kprobes, or sysfs is not mounted")]
     NoKprobes,
@@ -41,9 +42,12 @@ impl Refusal {
             }
             Self::LsmInactive => host::lsm_advice(),
             Self::NoTrampolines => "use a kernel built with CONFIG_DYNAMIC_FTRACE_WITH_DIRECT_CALLS".into(),
-            Self::Crowded => "stop another BPF tool or agent; `bpftool link` lists them".into(),
+            Self::Crowded => "stop another BPF tool or sidecar, which `bpftool link` lists, or run one agent for the whole node".into(),
             Self::Denied { .. } if host::is_locked_down() => {
                 "boot with lockdown=integrity, since lockdown=confidentiality forbids tracing".into()
+            }
+            Self::Denied { call: "perf_event_open", .. } if !host::has_any(CapabilitySet::SYS_ADMIN) => {
+                "add CAP_SYS_ADMIN, which kprobes need while kernel.perf_event_paranoid is above 2".into()
             }
             Self::Denied { .. } => "run as root on the host, outside any seccomp or LSM profile that forbids \
                                     it; kprobes may also need CAP_SYS_ADMIN"

@@ -48,7 +48,7 @@ pub fn program_info(program: &ProgramFd) -> io::Result<bpf_prog_info> {
 }
 
 /// Runs a raw tracepoint program once, and returns what it returned.
-pub fn test_run(program: &ProgramFd, args: [u64; 2]) -> io::Result<u32> {
+pub fn test_run<const N: usize>(program: &ProgramFd, args: [u64; N]) -> io::Result<u32> {
     // SAFETY: `args` outlives the call, which only reads it, and fills in `test`.
     unsafe {
         let (_, attributes) = bpf(bpf_cmd::BPF_PROG_TEST_RUN, |attributes| {
@@ -116,11 +116,22 @@ pub fn pin(object: impl AsFd, path: &Path) -> io::Result<()> {
     // SAFETY: the path outlives the call, which only reads it.
     unsafe {
         bpf(bpf_cmd::BPF_OBJ_PIN, |attributes| {
-            attributes.__bindgen_anon_4.bpf_fd = number(object);
+            attributes.__bindgen_anon_4.bpf_fd = number(&object);
             attributes.__bindgen_anon_4.pathname = path.as_ptr() as u64;
         })
     }
     .map(drop)
+}
+
+/// It takes `CAP_SYS_ADMIN`.
+pub fn link_by_id(id: u32) -> io::Result<OwnedFd> {
+    // SAFETY: the call takes no addresses, and returns a new descriptor.
+    unsafe {
+        let (link, _) = bpf(bpf_cmd::BPF_LINK_GET_FD_BY_ID, |attributes| {
+            attributes.__bindgen_anon_6.__bindgen_anon_1.link_id = id
+        })?;
+        Ok(OwnedFd::from_raw_fd(link))
+    }
 }
 
 /// Whether a program with that id is in the kernel. Asking takes no reference to it.

@@ -1,25 +1,38 @@
-//! Where events go. Each sink renders into batches, which a thread of its own writes out.
+//! Where events go. Each sink renders into batches, which a thread of its own takes from there.
 
+mod destination;
+#[cfg(test)]
+pub mod fuzz;
+mod given;
+mod network;
+mod open;
+mod pace;
 mod queue;
+mod rotation;
+mod severity;
+mod spec;
+#[cfg(test)]
+mod tests;
 mod writer;
 
-use std::fs::File;
-use std::io::{self, IsTerminal};
-use std::os::fd::AsFd;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
-use std::str::FromStr;
 use std::sync::Arc;
-use std::{env, fmt, thread};
 
-use tokio::sync::Notify;
+use agent_common::kind::Kinds;
 
+pub use self::destination::Destination;
+pub use self::given::Given;
+use self::network::Progress;
+pub use self::open::{Common, OpenError, default_spool_dir, wants_colour};
+pub use self::pace::Pace;
 pub use self::queue::{ALERTS, ROWS, Tally};
 use self::queue::{Batch, Mark, Queue};
-use crate::diagnostics::reason;
+pub use self::spec::Spec;
+use crate::clock::Offsets;
+use crate::control::status::SpoolStatus;
+use crate::diagnostics::counted;
 use crate::event::json::JsonWriter;
 use crate::event::text::TextWriter;
-use crate::event::{Alert, Event, LossSummary};
+use crate::event::{Alert, Event, Id, Level, LossSummary};
 use crate::latency::Distribution;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
@@ -29,69 +42,20 @@ pub enum Format {
     Json,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Destination {
-    Stdout,
-    File(PathBuf),
-}
-
-impl FromStr for Destination {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text.strip_prefix("file:") {
-            Some(path) if !path.is_empty() => Ok(Self::File(path.into())),
-            None if text == "stdout" => Ok(Self::Stdout),
-            _ => Err(format!("unknown output `{text}`, expected stdout or file:PATH")),
-        }
-    }
-}
-
-impl fmt::Display for Destination {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Stdout => formatter.write_str("stdout"),
-            Self::File(path) => write!(formatter, "file:{}", path.display()),
-        }
-    }
-}
-
-impl Destination {
-    fn open(&self) -> io::Result<File> {
-        match self {
-            Self::Stdout => Ok(io::stdout().as_fd().try_clone_to_owned()?.into()),
-            // Events hold everyone's arguments, so only the owner may read them. Without
-            // O_NONBLOCK, a FIFO that has no reader would hang the start.
-            Self::File(path) => File::options()
-                .append(true)
-                .create(true)
-                .mode(0o600)
-                .custom_flags(libc::O_NONBLOCK)
-                .open(path),
-        }
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "cannot open the output {destination}: {}; check that its folder exists and is writable",
-    reason(source)
-)]
-pub struct OpenError {
-    destination: Destination,
-    source: io::Error,
-}
-
 enum Renderer {
     Json(Box<JsonWriter>),
     Text(TextWriter),
 }
 
 pub struct Sink {
-    pub destination: Destination,
+    pub name: String,
+    events: Kinds,
+    lowest_alert: Option<Level>,
     renderer: Renderer,
     batch: Batch,
     queue: Arc<Queue>,
+    /// Of a network sink.
+    progress: Option<Arc<Progress>>,
 }
 
 /// A sink's figures at one moment.
@@ -101,60 +65,60 @@ pub struct Reading {
     pub delay: Distribution,
     /// Why it can't write, while that lasts.
     pub failure: Option<String>,
+    pub spool: Option<SpoolStatus>,
 }
 
 impl Sink {
-    /// `on_closed` is notified if the reader goes away for good.
-    pub fn open(
-        destination: &Destination,
-        format: Option<Format>,
-        on_closed: Arc<Notify>,
-    ) -> Result<Self, OpenError> {
-        let failed = |source| OpenError { destination: destination.clone(), source };
-        let file = destination.open().map_err(failed)?;
-        let on_terminal = file.is_terminal();
-        let renderer = match format.unwrap_or(if on_terminal { Format::Text } else { Format::Json })
-        {
-            Format::Json => Renderer::Json(Box::new(JsonWriter::new())),
-            Format::Text => Renderer::Text(TextWriter::new(on_terminal && wants_colour())),
-        };
-        let queue = Arc::new(Queue::default());
-        let writer =
-            writer::Writer { name: destination.to_string(), queue: queue.clone(), on_closed };
-        thread::Builder::new()
-            .name("sink".into())
-            .spawn(move || writer.run(file))
-            .map_err(failed)?;
-        Ok(Self { destination: destination.clone(), renderer, batch: Batch::default(), queue })
-    }
-
-    pub fn event(&mut self, event: &Event) {
+    pub fn event(&mut self, event: &Event, id: &Id) {
+        if !self.events.contains(event.kind) {
+            return;
+        }
         match &mut self.renderer {
-            Renderer::Json(writer) => writer.event(&mut self.batch.bytes, event),
+            Renderer::Json(writer) => writer.event(&mut self.batch.bytes, event, id),
             Renderer::Text(writer) => writer.event(&mut self.batch.bytes, event),
         }
-        self.mark(event.kind as usize, event);
+        self.mark(event.kind as usize, severity::INFO, event.time_ns);
     }
 
-    pub fn alert(&mut self, event: &Event, alert: &Alert) {
+    pub fn alert(&mut self, event: &Event, alert: &Alert, id: &Id) {
+        let Some(severity) = self.severity_if_taken(alert) else { return };
         match &mut self.renderer {
-            Renderer::Json(writer) => writer.alert(&mut self.batch.bytes, event, alert),
+            Renderer::Json(writer) => writer.alert(&mut self.batch.bytes, event, alert, id),
             Renderer::Text(writer) => writer.alert(&mut self.batch.bytes, event, alert),
         }
-        self.mark(ALERTS, event);
+        self.mark(ALERTS, severity, event.time_ns);
+    }
+
+    /// An alert of a replay, whose line the caller makes.
+    pub fn recorded_alert(
+        &mut self,
+        alert: &Alert,
+        wall_ns: u64,
+        line: impl FnOnce(Format) -> Vec<u8>,
+    ) {
+        let Some(severity) = self.severity_if_taken(alert) else { return };
+        let is_json = matches!(self.renderer, Renderer::Json(_));
+        self.batch.bytes.extend(line(if is_json { Format::Json } else { Format::Text }));
+        self.batch.bytes.push(b'\n');
+        self.mark(ALERTS, severity, wall_ns.wrapping_sub_signed(Offsets::now().monotonic));
+    }
+
+    fn severity_if_taken(&self, alert: &Alert) -> Option<u8> {
+        let level = alert.rule.level;
+        (level as u8 >= self.lowest_alert? as u8).then(|| severity::of(level))
     }
 
     #[inline]
-    fn mark(&mut self, row: usize, event: &Event) {
-        self.batch.marks.push(Mark { row, time_ns: event.time_ns, end: self.batch.bytes.len() });
+    fn mark(&mut self, row: usize, severity: u8, time_ns: u64) {
+        self.batch.marks.push(Mark { row, severity, time_ns, end: self.batch.bytes.len() });
         if self.batch.is_full() {
-            self.flush();
+            self.queue.hand_over(&mut self.batch);
         }
     }
 
-    pub fn losses(&mut self, summary: &LossSummary) {
+    pub fn losses(&mut self, summary: &LossSummary, id: &Id) {
         match &mut self.renderer {
-            Renderer::Json(writer) => writer.losses(&mut self.batch.bytes, summary),
+            Renderer::Json(writer) => writer.losses(&mut self.batch.bytes, summary, id),
             Renderer::Text(writer) => writer.losses(&mut self.batch.bytes, summary),
         }
         self.flush();
@@ -164,12 +128,30 @@ impl Sink {
         if !self.batch.bytes.is_empty() {
             self.queue.hand_over(&mut self.batch);
         }
+        self.queue.wake();
     }
 
-    /// Waits for what is queued to be written. If the reader stalls, the rest is counted as dropped.
-    pub fn finish(&mut self) {
-        self.flush();
-        self.queue.wait_until_written();
+    /// Waits for what they hold to be written. If a reader stalls, the rest is counted as dropped,
+    /// unless a spool keeps it. They all work meanwhile, so none waits for another.
+    pub fn finish(sinks: &mut [Self]) {
+        for sink in sinks.iter_mut() {
+            sink.flush();
+            sink.progress.iter().for_each(|progress| progress.hurry());
+        }
+        sinks.iter().for_each(|sink| sink.queue.wait_until_written());
+        let began = std::time::Instant::now();
+        for Self { queue, progress, .. } in sinks.iter() {
+            progress.iter().for_each(|progress| progress.finish(queue, began));
+        }
+    }
+
+    /// After [`Self::finish`].
+    pub fn tell_leftovers(&self) {
+        let waiting = self.tallies().iter().map(|tally| tally.queued).sum::<u64>();
+        if waiting > 0 && self.progress.is_some() {
+            let lines = counted(waiting as usize, "line");
+            log::info!("the spool of {} keeps {lines} of this run for the next", self.name);
+        }
     }
 
     pub fn is_closed(&self) -> bool {
@@ -182,11 +164,11 @@ impl Sink {
     }
 
     pub fn reading(&self) -> Reading {
-        self.queue.reading()
+        let mut reading = self.queue.reading();
+        if let Some((spool, failure)) = self.progress.as_deref().map(Progress::reading) {
+            let stall = reading.failure.map(|_| "its spool's disk has stalled".into());
+            (reading.spool, reading.failure) = (Some(spool), failure.or(stall));
+        }
+        reading
     }
-}
-
-fn wants_colour() -> bool {
-    env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-        && env::var_os("TERM").is_none_or(|term| term != "dumb")
 }

@@ -2,18 +2,21 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use tokio::sync::Notify;
 
 use super::queue::Queue;
+use super::rotation::Rotation;
 use crate::clock;
 use crate::diagnostics::reason;
 
 pub struct Writer {
     pub name: String,
     pub queue: Arc<Queue>,
+    pub rotation: Option<(Rotation, PathBuf)>,
     pub on_closed: Arc<Notify>,
 }
 
@@ -25,7 +28,14 @@ impl Writer {
         loop {
             let batch = self.queue.next();
             let mut written = 0;
-            let mut result = if mid_line { write_all(&mut file, b"\n", &mut 0) } else { Ok(()) };
+            let is_new = match &self.rotation {
+                Some((rotation, path)) => rotation.make_room(path, &mut file, batch.bytes.len()),
+                None => Ok(false),
+            };
+            let mut result = is_new.and_then(|is_new| match mid_line && !is_new {
+                true => write_all(&mut file, b"\n", &mut 0),
+                false => Ok(()),
+            });
             if result.is_ok() {
                 result = write_all(&mut file, &batch.bytes, &mut written);
                 mid_line = batch.bytes[..written].last().is_some_and(|&last| last != b'\n');

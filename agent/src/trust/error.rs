@@ -7,6 +7,8 @@ use super::content::Interruption;
 use super::signature::Malformed;
 use super::verdict::Refusal;
 use crate::diagnostics::reason;
+use crate::remarks::{Place, Remark};
+use crate::yaml_files::whole;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}{}: {fault}", path.display(), fault.line().map(|line| format!(":{line}")).unwrap_or_default())]
@@ -15,11 +17,18 @@ pub struct Error {
     pub fault: Fault,
 }
 
+impl Error {
+    pub fn remark(&self, is_error: bool) -> Remark {
+        let place = Place { line: self.fault.line().unwrap_or(0), ..whole(&self.path) };
+        Remark { place, is_error, text: self.fault.to_string() }
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
     #[error(transparent)]
     Reading(#[from] Interruption),
-    #[error("cannot write it: {}; check its folder's permissions and free space", reason(.0))]
+    #[error("cannot write it: {}", why_unwritable(.0))]
     Unwritable(io::Error),
     #[error("cannot keep its {}: {}; sign it as root, or list it in a manifest", .0, reason(.1))]
     CannotKeep(String, io::Error),
@@ -92,6 +101,13 @@ impl Fault {
 
     fn line(&self) -> Option<usize> {
         if let Self::Pem { line } | Self::Line { line, .. } = *self { Some(line) } else { None }
+    }
+}
+
+fn why_unwritable(error: &io::Error) -> String {
+    match error.kind() {
+        io::ErrorKind::NotFound => "its folder doesn't exist; make that first".into(),
+        _ => format!("{}; check its folder's permissions and free space", reason(error)),
     }
 }
 

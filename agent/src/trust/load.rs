@@ -16,7 +16,7 @@ use super::verdict::Refusal;
 
 const MAX_ENTRIES: usize = 10_000;
 
-#[derive(Clone, Debug, Default, clap::Args)]
+#[derive(Clone, Debug, Default, PartialEq, clap::Args)]
 #[group(id = "trust-options")]
 pub struct Options {
     /// A certificate, a signed manifest, a revocation list, or a folder of them. Repeat it for more

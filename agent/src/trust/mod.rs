@@ -7,6 +7,8 @@ mod certificate;
 pub mod commands;
 mod content;
 mod error;
+#[cfg(test)]
+pub mod fuzz;
 mod keys;
 mod lists;
 mod load;
@@ -21,7 +23,8 @@ mod text_section;
 mod trailer;
 mod verdict;
 
+pub use self::content::Interruption;
 pub use self::error::Error;
 pub use self::load::{Loaded, Options, load_visiting};
-pub use self::store::Store;
+pub use self::store::{Store, is_code};
 pub use self::verdict::Verdict;

@@ -34,6 +34,13 @@ pub struct Store {
 
 type Decision = Result<Result<Grounds, Refusal>, Interruption>;
 
+/// Whether a file is worth verifying when it is merely opened: a program, a script, or signed.
+pub fn is_code(file: &File) -> Result<bool, Interruption> {
+    let content = Content::new(file, None)?;
+    Ok(matches!(*content.start(4)?, [0x7f, b'E', b'L', b'F'] | [b'#', b'!', ..] | [b'M', b'Z', ..])
+        || !matches!(trailer::find(&content, content.size())?, Ok(None)))
+}
+
 impl Store {
     /// Only calls `fstat` and `pread` on the file, opens nothing and logs nothing, so it is safe to
     /// call while the kernel holds other processes for an answer. The deadline is checked before

@@ -24,13 +24,13 @@ use super::verdict::{Grounds, Refusal};
 use super::{Options, Store, Verdict, load_visiting, pem, trailer};
 use crate::event::fixtures::seeded;
 
-const PROGRAM: &[u8] = b"the bytes of a program";
+pub const PROGRAM: &[u8] = b"the bytes of a program";
 
-fn key(seed: u8) -> PrivateKey {
+pub fn key(seed: u8) -> PrivateKey {
     PrivateKey::Ecdsa(p256::ecdsa::SigningKey::from_slice(&[seed; 32]).unwrap())
 }
 
-fn certificate(seed: u8) -> String {
+pub fn certificate(seed: u8) -> String {
     self_signed(&key(seed), "Tests, Inc. + é").unwrap()
 }
 
@@ -39,11 +39,11 @@ fn signer(seed: u8) -> Signer {
     Signer { key: key(seed), certificate }
 }
 
-fn store() -> Store {
+pub fn store() -> Store {
     Store { certificates: vec![signer(1).certificate], ..Store::default() }
 }
 
-fn signed(content: &[u8]) -> Vec<u8> {
+pub fn signed(content: &[u8]) -> Vec<u8> {
     [content, &signer(1).trailer(&id_of(content)).unwrap()].concat()
 }
 
@@ -60,7 +60,7 @@ fn file_of(bytes: &[u8]) -> File {
     file
 }
 
-fn judge(store: &Store, bytes: &[u8]) -> Result<Grounds, Refusal> {
+pub fn judge(store: &Store, bytes: &[u8]) -> Result<Grounds, Refusal> {
     match store.verify(&file_of(bytes), None) {
         Verdict::Trusted(grounds) => Ok(grounds),
         Verdict::Refused(refusal) => Err(refusal),
@@ -69,7 +69,7 @@ fn judge(store: &Store, bytes: &[u8]) -> Result<Grounds, Refusal> {
 }
 
 /// With `PROGRAM` as its `.text` at byte 64, and a padded `.text_sig`.
-fn elf(is_64_bit: bool) -> Vec<u8> {
+pub fn elf(is_64_bit: bool) -> Vec<u8> {
     let signature = [cms_of(PROGRAM), vec![0; 3]].concat();
     let sections: [(u8, &[u8]); 3] = [(1, PROGRAM), (7, &signature), (0, b"\0.text\0.text_sig\0")];
     let (word, table_at, counts_at, entry_bytes) =

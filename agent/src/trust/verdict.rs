@@ -4,6 +4,8 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+use agent_common::gate::Signature;
+
 use super::content::Interruption;
 use super::signature::Malformed;
 
@@ -49,4 +51,16 @@ pub enum Refusal {
     RevokedKey(Arc<str>),
     #[error("its digest is revoked; replace the file")]
     RevokedFile,
+}
+
+impl Refusal {
+    pub fn code(&self) -> Signature {
+        match self {
+            Self::Unsigned => Signature::Unsigned,
+            Self::Malformed(_) => Signature::Malformed,
+            Self::UnknownSigner(_) => Signature::UnknownSigner,
+            Self::Altered(_) => Signature::Altered,
+            Self::RevokedKey(_) | Self::RevokedFile => Signature::Revoked,
+        }
+    }
 }

@@ -1,23 +1,27 @@
 //! What a policy adds to allowed operations, over the same agent without one.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
-use super::{CANARY, Cgroup, write_policy};
-use crate::report::{Spread, strings, table, verdict, whole};
-use crate::subject::Agent;
+use super::{CANARY, TEN_RULES, expect};
+use crate::cgroup::{Cgroup, write_policy};
+use crate::meter;
+use crate::monitor::Agent;
+use crate::report::{Spread, Table, Unit};
+use crate::run::Run;
 use crate::workload::{OPERATIONS, Operation, Workload};
-use crate::{Options, Unit, meter};
 
-pub const KEY: &str = "policy";
+/// Few hooks, so that the agent starts quickly. As by default, one of them sees every open.
+const FLAGS: [&str; 5] = ["--no-builtin-rules", "--events", "exit", "--watch-open", "/etc/shadow"];
 const MEASURED: [&str; 4] = ["open", "connect", "create", "exec"];
 const OPEN_BUDGET: f64 = 1200.0;
 /// With the custom rules, over the ten alone.
 const GROWTH_BUDGET: f64 = 1.2;
 const CUSTOM_RULES: usize = 1000;
-const WARM_UP_RUNS: u64 = 100;
+/// Of an operation's usual runs, since each is measured four times.
+const SHARE: u64 = 4;
 
 /// Inline costs, in the order of [`measured`].
 struct Round {
@@ -47,89 +51,69 @@ fn pattern(folder: &Path, number: usize) -> String {
     }
 }
 
-fn pass(workload: &Workload, agent: &Agent) -> Result<Vec<f64>> {
-    measured().try_for_each(|operation| (operation.run)(workload, WARM_UP_RUNS))?;
-    let idle_per_second = meter::idle()?;
-    let cost = |operation| {
-        agent.clear_output()?;
-        Ok(meter::cost(operation, workload, idle_per_second)?.inline)
+fn pass(run: &Run, workload: &Workload, agent: &Agent) -> Result<Vec<f64>> {
+    measured().try_for_each(|operation| operation.warm_up(workload))?;
+    meter::await_aftermath(run);
+    let cost = |operation: &Operation| {
+        agent.output.forget()?;
+        Ok(operation.cost(run, workload, 0.0, operation.times(run) / SHARE)?.inline)
     };
     measured().map(cost).collect()
 }
 
-fn expect(canary: impl AsRef<Path>, is_denied: bool) -> Result<()> {
-    let error = File::open(&canary).err().and_then(|error| error.raw_os_error());
-    ensure!(
-        error == is_denied.then_some(libc::EPERM),
-        "opening {} was {}denied, so the run doesn't count",
-        canary.as_ref().display(),
-        if is_denied { "not " } else { "" }
-    );
-    Ok(())
-}
-
-pub fn measure(options: &Options, folder: &Path) -> Result<String> {
-    let (workload, cgroup) = (Workload::new(folder)?, Cgroup::new()?);
-    let patterns: Vec<_> = (0..CUSTOM_RULES).map(|number| pattern(folder, number)).collect();
-    let ten_rules = write_policy(folder.join("ten.yml"), &[])?;
-    let many_rules = write_policy(folder.join("many.yml"), &patterns)?;
-    let last_rules_file = folder.join(format!("a/b/data-{}.old", CUSTOM_RULES - 1));
+pub fn measure(run: &Run) -> Result<Vec<Table>> {
+    let (workload, cgroup) = (Workload::new(&run.folder)?, Cgroup::new()?);
+    let rule = |number| format!("  - path: \"{}\"\n", pattern(&run.folder, number));
+    let many_rules =
+        format!("{TEN_RULES}files:\n{}", String::from_iter((0..CUSTOM_RULES).map(rule)));
+    let last_rules_file = run.folder.join(format!("a/b/data-{}.old", CUSTOM_RULES - 1));
     fs::write(&last_rules_file, "")?;
 
     let selected = |agent: &Agent, canary: &Path, is_denied| {
         cgroup.within(|| {
-            let costs = pass(&workload, agent)?;
+            let costs = pass(run, &workload, agent)?;
             expect(canary, is_denied).map(|()| costs)
         })
     };
-    let start = |policy| Agent::start_with(options, &options.flags, policy, folder);
-    let mut rounds = Vec::new();
-    for round in 1..=options.rounds {
-        eprintln!("Policies, round {round} of {}", options.rounds);
-        let without = selected(&start(None)?, CANARY.as_ref(), false)?;
-        let agent = start(Some(&ten_rules))?;
+    let start = |rules| Agent::start(run, &FLAGS, Some(&write_policy(run, rules)?));
+    let rounds = run.rounds(|| {
+        let without = selected(&Agent::start(run, &FLAGS, None)?, CANARY.as_ref(), false)?;
+        let agent = start(TEN_RULES)?;
         let (ten_rules, unselected) =
-            (selected(&agent, CANARY.as_ref(), true)?, pass(&workload, &agent)?);
+            (selected(&agent, CANARY.as_ref(), true)?, pass(run, &workload, &agent)?);
         expect(CANARY, false)?;
         drop(agent);
-        let many_rules = selected(&start(Some(&many_rules))?, &last_rules_file, true)?;
-        rounds.push(Round { without, ten_rules, unselected, many_rules });
-    }
-    Ok(markdown(options, &rounds))
+        let many_rules = selected(&start(&many_rules)?, &last_rules_file, true)?;
+        Ok(Round { without, ten_rules, unselected, many_rules })
+    })?;
+    Ok(vec![table(run, &rounds)])
 }
 
-fn markdown(options: &Options, rounds: &[Round]) -> String {
-    let added = |index: usize, costs: fn(&Round) -> &[f64]| {
-        Spread::of(rounds, |round| costs(round)[index] - round.without[index])
-    };
-    let mut rows =
-        vec![strings(["Operation", "No policy", "Ten rules", "And 1,000 more", "Not selected"])];
-    let mut verdicts = String::new();
-    for (index, operation) in measured().enumerate() {
-        let (ten, many) =
-            (added(index, |round| &round.ten_rules), added(index, |round| &round.many_rules));
-        rows.push(vec![
-            operation.name.into(),
-            whole(Spread::of(rounds, |round| round.without[index]).median),
-            ten.text(),
-            many.text(),
-            added(index, |round| &round.unselected).text(),
-        ]);
-        if operation.key == "open" && options.unit == Unit::Instructions {
-            verdicts = format!(
-                "\nThe open's budget of {}: {}. With 1,000 more rules it is {:.2} times that, and may be {GROWTH_BUDGET}: {}.\n",
-                whole(OPEN_BUDGET),
-                verdict(ten.median.round() <= OPEN_BUDGET),
-                many.median / ten.median,
-                verdict(many.median <= ten.median * GROWTH_BUDGET),
-            );
-        }
-    }
-    format!(
-        "\n## A policy, on Linux {}\n\nWhat it adds in the calling processes, in {}, as the median of {} rounds, with the range:\n\n{}{verdicts}",
-        rustix::system::uname().release().to_string_lossy(),
-        options.unit.name(),
-        rounds.len(),
-        table(&rows),
+fn table(run: &Run, rounds: &[Round]) -> Table {
+    let mut table = Table::new(
+        "Added by a policy",
+        format!(
+            "In the calling processes, over the same agent without one. It runs with `{}`.",
+            FLAGS.join(" ")
+        ),
+        ["Operation", "No policy", "Ten rules", "And 1,000 more", "Not selected", "1,010 over ten"],
     )
+    .with_bars(1..4);
+    for (at, operation) in measured().enumerate() {
+        let added = |round: &Round, costs: &[f64]| costs[at] - round.without[at];
+        let figure = |costs: fn(&Round) -> &[f64]| {
+            run.unit().of(Spread::of(rounds, |round| added(round, costs(round)))).ours()
+        };
+        let is_open = operation.key == "open";
+        let growth = Spread::of(rounds, |it| added(it, &it.many_rules) / added(it, &it.ten_rules));
+        let cells = [
+            run.unit().of(Spread::of(rounds, |round| round.without[at])).median(),
+            figure(|round| &round.ten_rules).within(run.counted(OPEN_BUDGET).filter(|_| is_open)),
+            figure(|round| &round.many_rules),
+            figure(|round| &round.unselected),
+        ];
+        let growth = is_open.then(|| Unit::Times.of(growth).within(run.counted(GROWTH_BUDGET)));
+        table.push(operation.name, cells.into_iter().chain(growth));
+    }
+    table
 }

@@ -9,8 +9,8 @@ use crate::support::Fields;
 crate::tests! {
     sharing an agent: []
     alone: [
-        fault_31_every_start_succeeds_and_its_first_action_fails needs RUNTIMES,
-        a_policy_selects_by_name_image_or_pod_labels needs RUNTIMES,
+        fault_31_every_start_succeeds_and_its_first_action_fails needs RUNTIMES in LINUX_6_12,
+        a_policy_selects_by_name_image_or_pod_labels needs RUNTIMES in LINUX_6_12,
     ]
 }
 

@@ -2,9 +2,17 @@
 
 mod enforcing;
 mod imitated;
+mod kubernetes;
 mod real;
-mod runtimes;
+pub mod runtimes;
+mod shipped_image;
 
 pub fn tests() -> Vec<crate::Test> {
     [imitated::TESTS, real::TESTS, enforcing::TESTS].concat()
+}
+
+/// Of what `deploy` holds: the image, and the pods. They need the BPF LSM, and files that only `--slow` brings.
+pub fn slow_tests() -> [Vec<crate::Test>; 2] {
+    let with_lsm = |test: &crate::Test| crate::Test { bpf_lsm: Some(true), ..*test };
+    [shipped_image::TESTS, kubernetes::TESTS].map(|tests| tests.iter().map(with_lsm).collect())
 }

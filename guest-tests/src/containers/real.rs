@@ -8,7 +8,7 @@ use crate::support::{Agent, Fields};
 crate::tests! {
     sharing an agent: []
     alone: [
-        events_name_a_container_whose_cgroup_holds_no_id needs RUNTIMES,
+        events_name_a_container_whose_cgroup_holds_no_id needs RUNTIMES in LINUX_6_12,
     ]
 }
 

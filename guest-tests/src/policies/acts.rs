@@ -32,25 +32,33 @@ macro_rules! call {
         if result < 0 { Err(std::io::Error::last_os_error()) } else { Ok(result) }
     }};
 }
-pub(super) use call;
+pub(crate) use call;
 
 /// Above the codes of a panic and of a program that fails.
 const FIRST_ERROR: i32 = 100;
 
 /// Runs `act` in a child, and returns the child's pid too.
 pub fn outcome_of(act: impl FnOnce() -> Result<()>) -> (u32, Outcome) {
-    let child = fork(|| {
+    let child = begin(act);
+    (child.pid, ending_of(&child))
+}
+
+/// Starts `act` in a child, for [`ending_of`].
+pub fn begin(act: impl FnOnce() -> Result<()>) -> Forked {
+    fork(|| {
         if let Err(error) = act() {
             let code = error.raw_os_error().unwrap_or_else(|| panic!("{error}"));
             call!(SYS_exit_group, FIRST_ERROR + code).unwrap();
         }
-    });
-    let outcome = match child.status() {
+    })
+}
+
+pub fn ending_of(child: &Forked) -> Outcome {
+    match child.status() {
         0 => Outcome::Done,
         status if status >> 8 > FIRST_ERROR => Outcome::Error((status >> 8) - FIRST_ERROR),
         status => Outcome::Broken { status },
-    };
-    (child.pid, outcome)
+    }
 }
 
 /// Gives this process a mount namespace with a new `/srv`, so that no attempt affects the next.

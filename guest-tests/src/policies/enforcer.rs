@@ -1,6 +1,7 @@
 //! An agent with policies, and the cgroups that they select.
 
 use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -19,6 +20,13 @@ pub fn entrance(cgroup: &str) -> File {
 
 pub fn enter(entrance: &File) {
     rustix::io::write(entrance, b"0").unwrap();
+}
+
+/// Makes the command start in that cgroup.
+pub fn start_in<'a>(cgroup: &str, command: &'a mut Command) -> &'a mut Command {
+    let entrance = entrance(cgroup);
+    // SAFETY: the child only writes to a descriptor.
+    unsafe { command.pre_exec(move || Ok(rustix::io::write(&entrance, b"0").map(drop)?)) }
 }
 
 /// A policy that selects the cgroup of its own name.

@@ -3,10 +3,10 @@
 //! Loading them takes long, so most tests share one agent that holds the policies of all of them.
 //! Each policy selects a cgroup of its own, which a child joins just before it acts.
 
-mod acts;
+pub mod acts;
 mod builtin;
 mod capabilities;
-mod case;
+pub mod case;
 mod custom;
 mod degraded;
 pub mod enforcer;

@@ -18,6 +18,7 @@ crate::tests! {
     alone: [
         fault_15_preemption_changes_no_verdict,
         fault_16_a_full_ring_changes_no_verdict_and_every_denial_is_counted,
+        fault_16_a_denial_finds_room_in_a_ring_that_takes_no_more_exits,
     ]
 }
 
@@ -110,5 +111,19 @@ fn fault_16_a_full_ring_changes_no_verdict_and_every_denial_is_counted() {
 
         let (pid, _) = in_cgroup(NAME, || read(SECRET));
         enforcer.alerts().one(pid, "file_open");
+    });
+}
+
+fn fault_16_a_denial_finds_room_in_a_ring_that_takes_no_more_exits() {
+    with_shared_agent(|enforcer| {
+        enforcer.alerts();
+        let (pid, _) = enforcer.agent.stopped_during(|| {
+            // These fill between seven eighths and fifteen sixteenths of 4 MiB.
+            (0..124).for_each(|_| _ = run(BUSYBOX, &["true", &"x".repeat(30_000)]));
+            in_cgroup(NAME, || read(SECRET))
+        });
+        let events = enforcer.agent.events();
+        assert!(events.of(pid, "exit").is_empty(), "its exit should have been lost");
+        events.with("event.kind", "alert").one(pid, "file_open");
     });
 }

@@ -19,6 +19,8 @@ pub const AGENT: &str = "/opt/bin/agent";
 const SHARED_EVENTS: &str = "default,exit,accept,port_scan,file_unlink,file_rmdir,file_chmod,file_chown,file_truncate,mprotect,kill";
 /// For a test that names none. Each hook adds to the time of a start.
 const BASIC_EVENTS: &str = "exec,exit,connect,bind,file_create,file_unlink";
+/// A soak's agent writes thousands.
+const MESSAGES_SHOWN: usize = 100;
 
 /// Tests that need nothing else share it, since a start takes seconds.
 static SHARED: Mutex<Option<Agent>> = Mutex::new(None);
@@ -249,7 +251,10 @@ impl Drop for Agent {
     fn drop(&mut self) {
         self.kill();
         if std::thread::panicking() {
-            eprintln!("The agent's messages:\n{}", self.messages());
+            let messages = self.messages();
+            let lines: Vec<_> = messages.lines().collect();
+            let last = &lines[lines.len().saturating_sub(MESSAGES_SHOWN)..];
+            eprintln!("The agent's last messages:\n{}", last.join("\n"));
         }
         if let Some(folder) = self.state_dir.parent() {
             let _ = fs::remove_dir_all(folder);

@@ -3,11 +3,12 @@
 use std::ffi::{CString, OsStr};
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
 
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
-use rustix::thread::UnshareFlags;
+use rustix::thread::{CapabilitySet, UnshareFlags, remove_capability_from_bounding_set};
 
 /// Static, and on tmpfs.
 pub const BUSYBOX: &str = "/opt/bin/busybox";
@@ -76,6 +77,19 @@ pub fn shell(script: &str) {
 pub fn unshare(flags: UnshareFlags) {
     // SAFETY: no test unshares the descriptor table, which is what could break other threads.
     unsafe { rustix::thread::unshare_unsafe(flags) }.unwrap();
+}
+
+/// Makes the command run as root with no other capabilities, as in a container.
+pub fn with_only(command: &mut Command, kept: CapabilitySet) -> &mut Command {
+    let drop_others = move || {
+        // This kernel may lack the newest ones.
+        (CapabilitySet::all() - kept)
+            .iter()
+            .for_each(|it| _ = remove_capability_from_bounding_set(it));
+        Ok(())
+    };
+    // SAFETY: the child only makes system calls.
+    unsafe { command.pre_exec(drop_others) }
 }
 
 /// The result of a C call that must succeed.

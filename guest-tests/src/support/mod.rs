@@ -13,7 +13,9 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 pub use self::agent::{AGENT, Agent, agent_command, events_of, one_line_error, stop_shared_agent};
-pub use self::child::{BUSYBOX, Forked, Gate, exec, fork, in_child, ok, run, shell, unshare};
+pub use self::child::{
+    BUSYBOX, Forked, Gate, exec, fork, in_child, ok, run, shell, unshare, with_only,
+};
 pub use self::events::{Events, Fields};
 
 /// Generous, since an emulated CPU may be shared. It only ends a test that would otherwise hang.
@@ -72,15 +74,25 @@ pub fn text(path: &Path) -> &str {
 }
 
 #[track_caller]
-pub fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+pub fn wait_for<T>(what: &str, attempt: impl FnMut() -> Option<T>) -> T {
+    wait_up_to(PATIENCE, what, attempt)
+}
+
+#[track_caller]
+pub fn wait_up_to<T>(patience: Duration, what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
     let started = Instant::now();
     loop {
         if let Some(found) = attempt() {
             return found;
         }
-        assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(started.elapsed() < patience, "gave up waiting for {what}");
         thread::sleep(Duration::from_millis(25));
     }
+}
+
+/// Removes a cgroup and all below it, so that later tests find the hierarchy as it was.
+pub fn remove_cgroup(name: &str) {
+    shell(&format!("find /sys/fs/cgroup/{name} -depth -type d -delete 2>/dev/null || true"));
 }
 
 /// The hierarchy outlives its mount unless its last cgroup is already gone, so this mounts until it isn't.
@@ -104,6 +116,11 @@ impl Switch {
         fs::write(path, value).unwrap();
         Self { path, after }
     }
+}
+
+/// Debian's default keeps kprobes for CAP_SYS_ADMIN.
+pub fn allow_kprobes_with_perfmon() -> Switch {
+    Switch::set("/proc/sys/kernel/perf_event_paranoid", "2", "3")
 }
 
 impl Drop for Switch {

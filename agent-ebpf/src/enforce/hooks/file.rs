@@ -29,6 +29,7 @@ programs! {
     enforcing EnforceChmod "enforce_chmod" => chmod;
     enforcing EnforceChown "enforce_chown" => |call: Call<_>| change(call, call.pointer(0)?, Asks::one(Write));
     enforcing EnforceMap "enforce_map" => map;
+    enforcing EnforceProtect "enforce_protect" => protect;
     enforcing EnforceFcntl "enforce_fcntl" => fcntl;
     enforcing EnforceSplice "enforce_splice" => splice;
 }
@@ -191,25 +192,52 @@ fn chmod<const TYPED: bool>(call: Call<TYPED>) -> Objection {
     )
 }
 
+/// Whether a mapping is for neither code nor sharing.
+#[inline(always)]
+pub fn is_plain_map(call: Call<true>) -> bool {
+    call.arg(1) & PROT_EXEC == 0 && call.arg(2) & MAP_SHARED == 0
+}
+
+#[inline(always)]
+pub fn is_plain_protection(call: Call<true>) -> bool {
+    call.arg(1) & PROT_EXEC == 0
+}
+
 /// `mmap_file(struct file *file, unsigned long prot, unsigned long flags)`
 #[inline(always)]
 fn map<const TYPED: bool>(call: Call<TYPED>) -> Objection {
     let (runs, is_shared) = (call.arg(1) & PROT_EXEC != 0, call.arg(2) & MAP_SHARED != 0);
     let file = call.pointer(0).filter(|_| runs || is_shared)?;
+    // Its exec has been judged.
+    let program = Task::current()?.executable().map_or(0, |it| as_number(it.address()));
+    let is_code = runs && program != as_number(file.address());
+    if !is_code && !is_shared {
+        return None;
+    }
     Inquiry::open(
         call,
         #[inline(always)]
         |inquiry| {
             let location = Location::of_file(file)?;
             inquiry.path = Place::of(location);
-            // Its exec has been judged.
-            let is_program = Task::current()?
-                .executable()
-                .is_some_and(|it| as_number(it.address()) == as_number(file.address()));
             // A shared mapping can be made writable later.
             let writes = is_shared && file.get::<u32>(fact!(FileMode)) & FMODE_WRITE != 0;
-            let asks = Asks::NONE.and(Write, writes && location.is_in_a_tree());
-            Some(asks.and(MapExecutable, runs && !is_program))
+            let asks = if is_code { inquiry.ask_if_unsigned(file) } else { Asks::NONE };
+            Some(asks.and(Write, writes && location.is_in_a_tree()).and(MapExecutable, is_code))
+        },
+    )
+}
+
+/// `file_mprotect(struct vm_area_struct *vma, unsigned long prot)`
+#[inline(always)]
+fn protect<const TYPED: bool>(call: Call<TYPED>) -> Objection {
+    let file = call.pointer(0).filter(|_| call.arg(1) & PROT_EXEC != 0)?.follow(fact!(AreaFile))?;
+    Inquiry::open(
+        call,
+        #[inline(always)]
+        |inquiry| {
+            inquiry.path = Place::of(Location::of_file(file)?);
+            Some(inquiry.ask_if_unsigned(file))
         },
     )
 }

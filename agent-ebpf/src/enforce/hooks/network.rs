@@ -73,6 +73,12 @@ fn given_address<const TYPED: bool>(call: Call<TYPED>, usage: Use) -> Objection 
     address(call, call.pointer(0)?.follow(fact!(SocketSock))?, call.arg(1), usage)
 }
 
+/// Whether a send names no address, and so goes where a connect was allowed to.
+#[inline(always)]
+pub fn is_plain_send(call: Call<true>) -> bool {
+    call.pointer(1).is_none_or(|message| message.get::<u64>(fact!(MessageName)) == 0)
+}
+
 /// `socket_sendmsg(struct socket *sock, struct msghdr *msg, int size)`
 #[inline(always)]
 fn send<const TYPED: bool>(call: Call<TYPED>) -> Objection {

@@ -52,7 +52,12 @@ fn exec<const TYPED: bool>(call: Call<TYPED>) -> Objection {
             inquiry.flags |= flag::IS_EXEC | if is_set_up { 0 } else { flag::IS_STRICT };
             inquiry.path = Place::of(Location::of_file(file)?);
             inquiry.set_text(program.get(fact!(BinprmInterpreter)), MAX_PATH as u32);
-            Some(Asks::one(Question::ExecByName).and(Question::Exec, true))
+            Some(
+                inquiry
+                    .ask_if_unsigned(file)
+                    .and(Question::ExecByName, true)
+                    .and(Question::Exec, true),
+            )
         },
     )
 }
@@ -155,7 +160,7 @@ fn distance(tracer: Task, target: Task) -> Distance {
     let room = &mut core::mem::MaybeUninit::uninit();
     let of_target = Search::run(room, target).fingerprint();
     let of_tracer = Search::run(room, tracer);
-    let (one, other) = (runtime::mount_namespace(tracer), runtime::mount_namespace(target));
+    let (one, other) = (tracer.mount_namespace(), target.mount_namespace());
     let is_apart = one != other && one != 0 && other != 0;
     match (is_apart || of_tracer.fingerprint() != of_target, of_tracer.is_in_container()) {
         (false, _) => Distance::Inside,

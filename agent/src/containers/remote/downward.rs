@@ -15,16 +15,20 @@ pub fn pod(folder: &Path) -> Result<Pod, Error> {
         text.map(|text| text.trim().to_owned())
             .map_err(|error| io::Error::other(format!("its file `{name}`: {}", error.fault)))
     };
-    // A label's value has no character that the quotes would escape.
-    let label = |line: &str| {
-        let (key, value) = line.split_once('=')?;
-        Some((key.to_owned(), value.strip_prefix('"')?.strip_suffix('"')?.to_owned()))
-    };
-    let labels = read("labels")?.lines().map(label).collect::<Option<Labels>>();
+    let labels = labels_in(&read("labels")?);
     Ok(Pod {
         namespace: read("namespace")?,
         name: read("name")?,
         uid: read("uid").unwrap_or_default(),
         labels: Some(labels.ok_or(Error::Malformed)?),
     })
+}
+
+pub fn labels_in(text: &str) -> Option<Labels> {
+    // A label's value has no character that the quotes would escape.
+    let label = |line: &str| {
+        let (key, value) = line.split_once('=')?;
+        Some((key.to_owned(), value.strip_prefix('"')?.strip_suffix('"')?.to_owned()))
+    };
+    text.lines().map(label).collect()
 }

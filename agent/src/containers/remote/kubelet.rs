@@ -33,8 +33,13 @@ pub async fn pods(KubeletUrl(address): KubeletUrl) -> Result<Vec<Pod>, Error> {
     if stream.take(MAX_ANSWER_BYTES as u64 + 1).read_to_end(&mut answer).await? > MAX_ANSWER_BYTES {
         return Err(Error::TooLarge);
     }
+    pods_in(&answer)
+}
+
+/// From a whole HTTP response.
+pub fn pods_in(answer: &[u8]) -> Result<Vec<Pod>, Error> {
     let (head, body) =
-        answer.split_at(memchr::memmem::find(&answer, b"\r\n\r\n").ok_or(Error::Malformed)?);
+        answer.split_at(memchr::memmem::find(answer, b"\r\n\r\n").ok_or(Error::Malformed)?);
     let head = String::from_utf8_lossy(head);
     let status = head.lines().next().and_then(|line| line.split_once(' ')).unwrap_or_default().1;
     if !status.starts_with("200") {

@@ -3,11 +3,14 @@
 mod containerd;
 mod cri;
 mod downward;
+#[cfg(test)]
+pub mod fuzz;
 mod grpc;
 mod kubelet;
 
 use std::fmt::Display;
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -100,6 +103,21 @@ pub async fn ask(wanted: Wanted, options: Arc<Options>, shared: Arc<Shared>) -> 
         round.pods.extend(pods.into_iter().map(|pod| PodLabels { pod, is_current }));
     }
     round
+}
+
+/// Notes which pod is a sidecar's own, if the downward API tells.
+pub fn learn_own_pod(folder: &Path, shared: &Shared) {
+    let place = folder.display();
+    let learnt = downward::pod(folder).map(|pod| {
+        shared.own_pod.get_or_init(|| Pod { labels: None, ..pod });
+        State::Working
+    });
+    let explain = |error| {
+        format!(
+            "cannot read the agent's own pod from {place}: {error}; mount a downward-API volume there, or correct --pod-info"
+        )
+    };
+    shared.report("downward-api", &place, learnt.map_err(explain));
 }
 
 /// Empty for a container that was made from a folder.

@@ -6,7 +6,7 @@ use super::*;
 use crate::enrich::Enricher;
 use crate::event::fixtures::{self, CGROUP_ID, DIRECTORY_ID, key};
 use crate::event::json::JsonWriter;
-use crate::event::{Event, Host};
+use crate::event::{Event, Host, Id};
 use crate::lookup::{Digests, Lookups};
 
 struct Pipeline {
@@ -24,7 +24,7 @@ impl Pipeline {
     /// The action and the container's name of each line that is written at once.
     fn feed(&mut self, records: &[Vec<u8>]) -> Vec<Value> {
         let mut out = Vec::new();
-        let mut write = |event: &Event| self.writer.event(&mut out, event);
+        let mut write = |event: &Event| self.writer.event(&mut out, event, &Id::ZERO);
         for record in records {
             self.enricher.accept(record, &mut |event| self.lookups.pass(event, &mut write));
         }

@@ -126,7 +126,7 @@ fn what_events_are_told_is_capped() {
         catalog.shared.view.publish(&workload.key.clone(), Some(workload.into()));
     }
     let Status { known, evictions, .. } = catalog.status();
-    assert!(known <= 8192 && known as u64 + evictions == 20_000);
+    assert!(known <= 4096 && known as u64 + evictions == 20_000);
     assert!(catalog.knows(&Key::Cgroup("/19999".into())));
 }
 

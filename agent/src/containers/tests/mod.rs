@@ -7,6 +7,7 @@ mod starting;
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::Instant;
 
 use serde_json::{Value, json};

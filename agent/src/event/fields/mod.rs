@@ -5,6 +5,7 @@ mod of_alert;
 mod of_event;
 mod of_files;
 mod of_kernel;
+mod of_malware;
 mod of_network;
 mod of_processes;
 mod of_violations;
@@ -104,6 +105,7 @@ pub fn event_fields() -> impl Iterator<Item = &'static Field<Event>> {
         of_files::FIELDS,
         of_kernel::FIELDS,
         of_violations::FIELDS,
+        of_malware::FIELDS,
     ]
     .into_iter()
     .flatten()

@@ -10,7 +10,7 @@ use agent_common::questions::Question;
 use agent_common::records::UNSET_ID;
 use zerocopy::IntoBytes;
 
-use super::Getter::{self, Bytes, Id, Made, Number, OptionalPath, Word};
+use super::Getter::{self, Bytes, Id, Number, OptionalPath, Word};
 use super::of_processes::{md5, sha256};
 use super::{Field, member, of};
 use crate::event::{Detail, Event, Text, names, until_nul};
@@ -23,6 +23,7 @@ fn file(event: &Event) -> Option<&Text> {
         Detail::Module { file, .. } => file.as_ref().map(|(path, _)| path),
         Detail::Protection { file, .. } => file.as_ref(),
         Detail::Violation(violation) => violation.path.as_ref(),
+        Detail::Malware(malware) => Some(&malware.path),
         _ => None,
     }
 }
@@ -31,9 +32,18 @@ fn call(event: &Event) -> Option<&FileCall> {
     member!(event, File.call)
 }
 
-/// `format!` would be a tenth of the cost of an event.
-fn octal(mode: u32) -> String {
-    [9, 6, 3, 0].into_iter().map(|shift| char::from(b'0' + (mode >> shift & 7) as u8)).collect()
+/// Making a string would be a tenth of the cost of an event.
+fn octal(mode: u32) -> Option<&'static str> {
+    static MODES: [[u8; 4]; 0o10000] = {
+        let (mut modes, mut digit) = ([[0; 4]; 0o10000], 0);
+        while digit < 4 * modes.len() {
+            let (mode, place) = (digit / 4, digit % 4);
+            modes[mode][place] = b'0' + (mode >> (9 - 3 * place) & 7) as u8;
+            digit += 1;
+        }
+        modes
+    };
+    str::from_utf8(&MODES[mode as usize % MODES.len()]).ok()
 }
 
 fn mount_flags(event: &Event) -> Option<u32> {
@@ -58,7 +68,8 @@ const FILES: &[Kind] = &[
     FileChown,
     FileTruncate,
 ];
-const OTHERS_WITH_PATH: &[Kind] = &[MemfdCreate, Mprotect, Mount, ModuleLoad, Violation];
+const OTHERS_WITH_PATH: &[Kind] =
+    &[MemfdCreate, Mprotect, Mount, ModuleLoad, Violation, Kind::Malware];
 
 /// A field of every event that has a path.
 const fn of_path(name: &'static str, get: Getter<Event>, doc: &'static str) -> Field<Event> {
@@ -71,7 +82,7 @@ pub static FIELDS: &[Field<Event>] = &[
     of_path("file.name", Bytes(|e| Some(file(e)?.file_name())), "Its last component."),
     of(FILES, "file.device", Bytes(|e| Some(until_nul(call(e)?.device.as_bytes()))), "The filesystem's name for itself, as in `sda1` or `tmpfs`."),
     of(&[FileCreate, FileOpen], "file.type", Word(|e| Some(names::file_type(call(e)?.mode))), "`file`, `dir`, `fifo`, `char_device`, `block_device` or `socket`."),
-    of(&[FileCreate, FileOpen, FileChmod], "file.mode", Made(|e| Some(octal(call(e)?.mode))), "Permission bits, in octal. For a chmod, the new ones."),
+    of(&[FileCreate, FileOpen, FileChmod], "file.mode", Word(|e| octal(call(e)?.mode)), "Permission bits, in octal. For a chmod, the new ones."),
     of(&[FileChown], "file.uid", Id(|e| Some(call(e)?.uid).filter(|&id| id != UNSET_ID)), "The new owner, if it changes."),
     of(&[FileChown], "file.gid", Id(|e| Some(call(e)?.gid).filter(|&id| id != UNSET_ID)), "The new group, if it changes."),
     of(&[FileRename, FileLink, Violation], "file.old_path", OptionalPath(|e| member!(e, File.second).or_else(|| e.violation()?.old_path.as_ref())), "The name that existed before."),

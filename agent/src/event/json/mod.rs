@@ -11,12 +11,17 @@ pub use self::members::{Content, Node, address, nest};
 use self::members::{Members, close, word};
 use super::escape::append;
 use super::fields::{ACTOR_FIELDS, ALERT_FIELDS, Field, HOST_OBJECTS, event_fields};
-use super::{Actor, Alert, Event, FORMAT_VERSION, LossSummary, Outcome};
+use super::{Actor, Alert, Event, FORMAT_VERSION, Id, LossSummary, Outcome};
 
 /// The one object that both an actor's fields and an event's fields go into.
 const SHARED_OBJECT: &str = "process";
+/// Most execs and creates have none of these.
+const CONNECTION_OBJECTS: [&str; 3] = ["source", "destination", "network"];
 /// Every event starts with its time, so the first of these in a line is ours.
 const KIND_MEMBER: &[u8] = br#""kind":"event""#;
+/// The end of the `event` object, and where the id goes in it.
+const ID_ENDING: &[u8; 42] = br#","id":"0123456789abcdef0123456789abcdef"},"#;
+const ID_START: usize = br#","id":""#.len();
 const CACHED_ACTORS: usize = 128;
 /// A longer rendering isn't kept, which caps the cache.
 const MAX_CACHED_BYTES: usize = 8 * 1024;
@@ -47,18 +52,22 @@ struct OfKind {
     /// By outcome. Empty until it is first written.
     summaries: [Vec<u8>; 3],
     plan: Plan<Event>,
+    /// The plan's rest, less the objects about a connection.
+    unconnected: Vec<Node<Event>>,
 }
 
 impl OfKind {
     fn new(kind: Kind) -> Self {
-        let mut plan = Plan::new(event_fields().filter(|field| field.kinds.contains(kind)));
+        let fields = || event_fields().filter(|field| field.kinds.contains(kind));
+        let mut plan = Plan::new(fields());
         let mut take = |name| plan.rest.extract_if(.., |node| node.name == name).collect();
-        Self {
-            time: take("@timestamp"),
-            summary: take("event"),
-            summaries: Default::default(),
-            plan,
-        }
+        let (time, summary) = (take("@timestamp"), take("event"));
+        let mut unconnected = nest(fields());
+        unconnected.retain(|node| {
+            !CONNECTION_OBJECTS.contains(&node.name)
+                && plan.rest.iter().any(|it| it.name == node.name)
+        });
+        Self { time, summary, summaries: Default::default(), plan, unconnected }
     }
 }
 
@@ -160,23 +169,34 @@ impl JsonWriter {
         }
     }
 
-    pub fn event(&mut self, out: &mut Vec<u8>, event: &Event) {
+    pub fn event(&mut self, out: &mut Vec<u8>, event: &Event, id: &Id) {
         let kind = event.kind as usize;
         out.push(b'{');
-        let OfKind { time, summary, summaries, plan } = &mut self.by_kind[kind];
+        let OfKind { time, summary, summaries, plan, unconnected } = &mut self.by_kind[kind];
         let written = match event.outcome {
             Outcome::Success => &mut summaries[0],
             Outcome::Failure(_) => &mut summaries[1],
             Outcome::Unknown => &mut summaries[2],
         };
-        // One violation isn't like the next.
-        if written.is_empty() || event.kind == Kind::Violation {
+        // One of these isn't like the next.
+        if written.is_empty() || event.kind.is_only_an_alert() {
             *written = self.of_events.written(summary, event);
         }
         debug_assert_eq!(*written, self.of_events.written(summary, event));
         self.of_events.write(out, time, event);
-        out.extend_from_slice(written);
-        self.of_events.write(out, &plan.rest, event);
+        out.extend_from_slice(&written[..written.len() - b"},".len()]);
+        // In one piece of a fixed size, which is copied without a call.
+        let mut ending = *ID_ENDING;
+        ending[ID_START..][..id.digits().len()].copy_from_slice(id.digits());
+        out.extend_from_slice(&ending);
+        let is_unconnected =
+            event.ends.is_none() && matches!(event.kind, Kind::Exec | Kind::FileCreate);
+        let rest = if is_unconnected { &*unconnected } else { &plan.rest };
+        debug_assert_eq!(
+            self.of_events.written(rest, event),
+            self.of_events.written(&plan.rest, event)
+        );
+        self.of_events.write(out, rest, event);
         if event.actor.is_nobody() {
             self.of_actors.write(out, &self.host, &event.actor);
             close(out, b'}');
@@ -189,9 +209,9 @@ impl JsonWriter {
     }
 
     /// The event's line, with another `event.kind` and the alert's own members.
-    pub fn alert(&mut self, out: &mut Vec<u8>, event: &Event, alert: &Alert) {
+    pub fn alert(&mut self, out: &mut Vec<u8>, event: &Event, alert: &Alert, id: &Id) {
         let start = out.len();
-        self.event(out, event);
+        self.event(out, event, id);
         if let Some(offset) = memchr::memmem::find(&out[start..], KIND_MEMBER) {
             let members = format!(r#""kind":"alert","severity":{}"#, alert.rule.severity());
             out.splice(start + offset..start + offset + KIND_MEMBER.len(), members.bytes());
@@ -204,16 +224,17 @@ impl JsonWriter {
     }
 
     /// As [`Self::alert`], for an event that is JSON already.
-    pub fn recorded_alert(&mut self, event: &Value, alert: &Alert) -> Value {
+    pub fn recorded_alert(&mut self, event: &Value, alert: &Alert, id: &Id) -> Value {
         let mut members = vec![b'{'];
         self.of_events.write(&mut members, &self.alert, alert);
         close(&mut members, b'}');
         let mut line = event.as_object().cloned().unwrap_or_default();
-        line.shift_remove("event.kind");
+        line.retain(|name, _| name != "event.kind" && name != "event.id");
         let mut about = line.get("event").and_then(Value::as_object).cloned().unwrap_or_default();
         about.extend([
             ("kind".into(), "alert".into()),
             ("severity".into(), alert.rule.severity().into()),
+            ("id".into(), String::from_utf8_lossy(id.digits()).into()),
         ]);
         line.insert("event".into(), about.into());
         line.extend(serde_json::from_slice::<serde_json::Map<_, _>>(&members).unwrap_or_default());
@@ -237,12 +258,12 @@ impl JsonWriter {
         }
     }
 
-    pub fn losses(&mut self, out: &mut Vec<u8>, summary: &LossSummary) {
+    pub fn losses(&mut self, out: &mut Vec<u8>, summary: &LossSummary, id: &Id) {
         let lost: serde_json::Map<_, _> =
             summary.lost.iter().map(|&(kind, count)| (kind.into(), count.into())).collect();
         let line = serde_json::json!({
             "@timestamp": String::from_utf8_lossy(&self.of_events.timestamps.format(summary.wall_ns)),
-            "event": { "kind": "event", "action": "events_lost" },
+            "event": { "kind": "event", "action": "events_lost", "id": String::from_utf8_lossy(id.digits()) },
             "lost": lost,
             "agent": { "format_version": FORMAT_VERSION },
         });

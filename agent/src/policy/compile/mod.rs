@@ -6,7 +6,7 @@ mod spell;
 mod subsets;
 mod table;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 use std::fmt::Display;
 
@@ -58,6 +58,8 @@ pub struct Circumstances {
     pub now: u64,
     /// Every denial becomes an audit.
     pub only_audits: bool,
+    /// The agent has a scope, so `select: host` is no more than that.
+    pub is_scoped: bool,
     /// It gets the number [`SELF_TEST_POLICY`], and no binding.
     pub self_test: Option<Policy>,
 }
@@ -81,7 +83,9 @@ pub fn selects(selector: &Selector, cgroup: &[u8]) -> bool {
 pub fn compile(policies: &[Policy], circumstances: &Circumstances) -> Result<Compiled, Error> {
     let numbered = || (SELF_TEST_POLICY + 1..).zip(policies);
     let mut compiled = Compiled::default();
-    for (number, policy) in numbered().filter(|(_, policy)| policy.mode != Mode::AlwaysAllow) {
+    for (number, policy) in numbered()
+        .filter(|(_, policy)| !policy.rules.is_empty() || policy.mode != Mode::AlwaysAllow)
+    {
         for key in bindings::keys(&policy.select) {
             compiled.bindings.entry(key).or_default().push(number);
         }
@@ -114,7 +118,10 @@ pub fn compile(policies: &[Policy], circumstances: &Circumstances) -> Result<Com
         let until = policy.duration.map(|it| circumstances.now.saturating_add(it.as_secs() + 1));
         let header = Header {
             flags: flag_if(policy_flag::SPARES_AGENT, spares_agent)
-                | flag_if(policy_flag::IS_HOST_WIDE, policy.select == Selector::Host)
+                | flag_if(
+                    policy_flag::IS_HOST_WIDE,
+                    policy.select == Selector::Host && !circumstances.is_scoped,
+                )
                 | flag_if(policy_flag::IS_MODELING, policy.mode == Mode::BehaviorModeling),
             records_until: until.and_then(|it| it.try_into().ok()).unwrap_or(u32::MAX),
             label: texts.add(&format!(

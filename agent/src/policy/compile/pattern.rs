@@ -55,6 +55,8 @@ pub const ANY_PATH: [Token; 2] = [Token::AnyNames, Token::EndOfPath];
 
 pub fn name_tokens(pieces: &[Piece]) -> impl Iterator<Item = Token> {
     let token = |piece: &Piece| match *piece {
+        // As a byte, it would take the place of the end of the name for every other pattern.
+        Piece::Byte(0) => Token::OneOf(Box::default()),
         Piece::Byte(byte) => Token::Byte(byte),
         Piece::Set(set) => Token::OneOf(Box::new(without(set, 0))),
         Piece::Star => Token::Run,

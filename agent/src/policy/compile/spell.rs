@@ -106,6 +106,10 @@ impl Speller<'_> {
                 self.mounts(operations, filesystems, target.as_ref(), [*set_flags, *clear_flags])
             }
             Target::Feature(feature) => self.add(feature.question(), &[]),
+            Target::Unsigned { path } => {
+                let tokens = path.as_ref().map_or(ANY_PATH.into(), |it| path_tokens(it.names()));
+                self.add(Question::Unsigned, &tokens)
+            }
         }
     }
 

@@ -10,8 +10,9 @@ use zerocopy::FromBytes;
 
 use super::*;
 use crate::policy::glob::Glob;
+use crate::policy::model::Target;
 
-struct Judge {
+pub struct Judge {
     table: Vec<u32>,
     names: Vec<String>,
 }
@@ -29,8 +30,12 @@ impl Judge {
         let loaded =
             crate::policy::parse(&format!("policy: p\nselect: {{cgroup: /p}}\n{rules}"), false);
         assert_eq!(loaded.errors().next(), None);
-        let names = loaded.policies[0].rules.iter().map(|rule| rule.name.clone()).collect();
-        Self { table: compile(&loaded.policies, &Circumstances::default()).unwrap().table, names }
+        Self::of_first(&loaded.policies).unwrap()
+    }
+
+    pub fn of_first(policies: &[Policy]) -> Result<Self, Error> {
+        let names = policies[0].rules.iter().map(|rule| rule.name.clone()).collect();
+        Ok(Self { table: compile(policies, &Circumstances::default())?.table, names })
     }
 
     fn forbidding(rules: &str) -> Self {
@@ -43,6 +48,16 @@ impl Judge {
 
     /// The verdict, and how many automata ran.
     fn run(&self, question: Question, asked: &Asked) -> (Verdict, usize) {
+        let paths = asked.paths.iter().chain([&asked.executable]).map(|it| it.as_bytes());
+        self.run_on(question, asked, paths)
+    }
+
+    fn run_on<'a>(
+        &self,
+        question: Question,
+        asked: &Asked,
+        paths: impl Iterator<Item = &'a [u8]>,
+    ) -> (Verdict, usize) {
         let words = &self.table[(usize::from(SELF_TEST_POLICY) + 1) * HEADER_WORDS..];
         let entry =
             Header::read_from_prefix(words.as_bytes()).unwrap().0.entries[question as usize];
@@ -52,9 +67,8 @@ impl Judge {
         let mut input = Vec::new();
         input.extend(question.spec().has_key.then_some(Some(&key[..])));
         input.extend(question.spec().has_text.then_some(Some(asked.text.as_bytes())));
-        for path in asked.paths.iter().chain([&asked.executable]) {
-            input
-                .extend(path.rsplit('/').filter(|it| !it.is_empty()).map(|it| Some(it.as_bytes())));
+        for path in paths {
+            input.extend(path.rsplit(|&it| it == b'/').filter(|it| !it.is_empty()).map(Some));
             input.push(None);
         }
         let (mut found, mut passes) = (Found { then: entry.start, ..Found::default() }, 0);
@@ -79,6 +93,10 @@ impl Judge {
     fn rule(&self, question: Question, asked: &Asked) -> Option<&str> {
         let verdict = Some(self.run(question, asked).0).filter(|it| *it != Verdict(0))?;
         Some(self.names.get(usize::from(verdict.rule())).map_or(UNLISTED, |name| name))
+    }
+
+    pub fn objects_to_reading(&self, path: &[u8]) -> bool {
+        self.run_on(Question::Read, &Asked::default(), [path, b""].into_iter()).0 != Verdict(0)
     }
 
     fn objects(&self, question: Question, paths: &[&str]) -> bool {
@@ -239,4 +257,17 @@ fn what_the_kernel_has_no_room_for_is_refused_by_name() {
     let intricate =
         format!("policy: p\nselect: host\nfiles: [{{name: odd, path: '/*a{}'}}]", "?".repeat(20));
     assert!(refusal(&intricate).unwrap().contains("the rule `odd` is too intricate"));
+}
+
+#[test]
+fn a_zero_byte_in_one_pattern_cannot_disable_another() {
+    for rule in [r"files: ['/a\x00b']", r"unix: [{abstract: 'a\x00'}]", r#"exec: ["/\0"]"#] {
+        let loaded = crate::policy::parse(&format!("policy: p\nselect: command\n{rule}"), false);
+        assert!(loaded.errors().any(|it| it.text.contains("a zero byte ends a name")), "{rule}");
+    }
+    let text = "policy: p\nselect: command\nprivileged: true\nunix: [{abstract: [bus, other]}]";
+    let mut policies = crate::policy::parse(text, false).policies;
+    policies[0].rules[1].target = Target::UnixName { name: r"bus\x00b".into() };
+    let asked = Asked { text: "bus", ..Asked::default() };
+    assert!(Judge::of_first(&policies).unwrap().rule(Question::UnixName, &asked).is_some());
 }

@@ -9,7 +9,10 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::Value;
 
+use crate::event::until_nul;
+use crate::policy::glob;
 use crate::policy::model::{Access, Mode, PtraceAccess};
+use crate::policy::native::rules::MAX_NAME_BYTES;
 use crate::policy::words::{CAPABILITIES, folded};
 
 /// Where the kernel picks a port from, by default.
@@ -58,7 +61,12 @@ fn bytes(object: &Value, key: &str) -> Option<Bytes> {
 fn is_resolved(path: &[u8]) -> bool {
     let is_name = |name: &[u8]| !matches!(name, b"" | b"." | b"..");
     let has_names = |rest: &[u8]| rest.is_empty() || rest.split(|&it| it == b'/').all(is_name);
-    path.strip_prefix(b"/").is_some_and(has_names)
+    path.strip_prefix(b"/").is_some_and(has_names) && fits(path, glob::MAX_BYTES)
+}
+
+/// Whether a policy can spell it. One that it can't must not cost the whole recording.
+fn fits(text: &[u8], most_bytes: usize) -> bool {
+    !text.contains(&0) && glob::escaped(text).len() <= most_bytes
 }
 
 fn path(event: &Value, key: &str) -> Option<Bytes> {
@@ -104,8 +112,10 @@ impl Behavior {
             "connect" | "bind" => self.take_address(access == "bind", event)?,
             "unix" => {
                 let address = bytes(&event["destination"], "address")?;
-                self.unix
-                    .insert(Some(address).filter(|it| it.starts_with(b"@") || is_resolved(it))?);
+                // As the kernel judges it.
+                let address = until_nul(&address);
+                let is_abstract = address.starts_with(b"@") && fits(address, MAX_NAME_BYTES);
+                self.unix.insert((is_abstract || is_resolved(address)).then(|| address.into())?);
             }
             "capability" => {
                 let name = folded(event["capability"]["name"].as_str()?);
@@ -121,6 +131,7 @@ impl Behavior {
                 let operation =
                     MountOperation::ALL.iter().find(|it| mount["operation"] == it.spec())?;
                 let filesystem = bytes(mount, "type").filter(|_| *operation == MountOperation::New);
+                filesystem.as_ref().is_none_or(|it| fits(it, MAX_NAME_BYTES)).then_some(())?;
                 self.mounts.insert((*operation, filesystem, path(event, "path")));
             }
             "feature" => {
@@ -166,6 +177,10 @@ impl Behavior {
     fn take_address(&mut self, is_bind: bool, event: &Value) -> Option<()> {
         let end = &event[if is_bind { "source" } else { "destination" }];
         let ip = end["ip"].as_str()?.parse::<IpAddr>().ok()?.to_canonical();
+        if !is_bind && ip.is_unspecified() {
+            // The kernel reports the address that it stands for.
+            return None;
+        }
         let port = u16::try_from(end["port"].as_u64().unwrap_or(0)).ok()?;
         let transport = event["network"]["transport"].as_str().map(|name| {
             Transport::ALL.iter().copied().find(|it| it.spec() == name).unwrap_or(Transport::Other)

@@ -1,6 +1,8 @@
 //! `agent policy learn`: from the alerts of behavior-modeling to a defense-in-depth policy.
 
 mod behavior;
+#[cfg(test)]
+pub mod fuzz;
 mod generalise;
 mod live;
 mod render;

@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use self::rules::SECTIONS;
 use super::builtin;
-use super::model::{Action, Mode, Policy, Rule};
-use super::reader::{LEFT_OUT, Reader, Scope, items};
+use super::model::{Action, Mode, Policy, Rule, Target};
+use super::reader::{Reader, Scope, items};
 use super::words::{ACTIONS, MODES};
 use crate::config::Interval;
 use crate::yaml::Node;
 
+const REQUIRE_SIGNED: &str = "require-signed";
 const KEYS: [&str; 10] = [
     "version",
     "policy",
@@ -21,7 +22,7 @@ const KEYS: [&str; 10] = [
     "action",
     "privileged",
     "duration",
-    "require-signed",
+    REQUIRE_SIGNED,
     "builtin",
     "allow",
 ];
@@ -43,10 +44,6 @@ pub fn read(reader: &mut Reader, document: &Node) -> Option<Policy> {
     let action = reader.word(document, "action", ACTIONS).unwrap_or(Action::Deny);
     let is_privileged = reader.flag(document, "privileged");
     let duration = duration(reader, document);
-    if reader.flag(document, "require-signed") {
-        let line = document.entry("require-signed").map_or(0, |entry| entry.line);
-        reader.partial(line, "`require-signed`", "this agent checks no signatures", LEFT_OUT);
-    }
 
     let (mut rules, mut allowed) = (Vec::new(), Vec::new());
     for item in items(document, "builtin") {
@@ -60,6 +57,11 @@ pub fn read(reader: &mut Reader, document: &Node) -> Option<Policy> {
     let mode = mode?;
     check_keys_of_mode(reader, document, mode);
     builtin::add_those_of_mode(mode, is_privileged, action, &mut rules);
+    // Last, so that any other rule's audit wins over one that may yet be withdrawn.
+    if reader.flag(document, REQUIRE_SIGNED) {
+        let (name, target) = (REQUIRE_SIGNED.into(), Target::Unsigned { path: None });
+        rules.push(Rule { name, action, executables: Vec::new(), target });
+    }
     let action = if mode == Mode::BehaviorModeling { Action::Audit } else { action };
     let (line, name) = name?;
     let place = reader.remarks.place(line);

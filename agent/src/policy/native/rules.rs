@@ -11,6 +11,9 @@ use crate::policy::reader::{Reader, Scope, block, items};
 use crate::policy::words::{self, Words, folded, of_table};
 use crate::yaml::{Entry, Node, Value};
 
+/// Of a pattern for an abstract socket or a type of filesystem.
+pub const MAX_NAME_BYTES: usize = 512;
+
 pub const SECTIONS: [&str; 9] =
     ["files", "exec", "sockets", "network", "unix", "capabilities", "ptrace", "mounts", "features"];
 
@@ -148,10 +151,10 @@ fn network(reader: &mut Reader, item: &Node) -> Vec<Target> {
 }
 
 fn name_pattern(text: &str) -> Result<String, String> {
-    if text.len() > 512 {
+    if text.len() > MAX_NAME_BYTES {
         return Err("no name is that long; use `*` for a part".into());
     }
-    glob::pieces(text).map(|_| text.into())
+    glob::kernel_pieces(text).map(|_| text.into())
 }
 
 fn unix(reader: &mut Reader, item: &Node) -> Vec<Target> {

@@ -1,7 +1,7 @@
 //! A policy's `select`.
 
 use crate::policy::reader::Reader;
-use crate::policy::selector::{Match, Selector};
+use crate::policy::selector::{Match, Selector, cgroup_path};
 use crate::yaml::Node;
 
 const KEYS: [&str; 8] =
@@ -41,7 +41,7 @@ pub fn read(reader: &mut Reader, node: &Node) -> Option<Selector> {
         return reader.remarks.refuse(first.line, cause, fix);
     }
     Some(match &*first.key {
-        "cgroup" => Selector::Cgroups(reader.parsed(node, "cgroup", cgroup)),
+        "cgroup" => Selector::Cgroups(reader.parsed(node, "cgroup", cgroup_path)),
         "unit" => Selector::Units(reader.parsed(node, "unit", unit)),
         _ => Selector::Workloads(Match {
             containers: reader.patterns(node, "container"),
@@ -62,23 +62,6 @@ fn pod(reader: &mut Reader, node: &Node) -> Option<Match> {
         labels: reader.labels(node, "labels", "expressions"),
         ..Match::default()
     })
-}
-
-fn cgroup(text: &str) -> Result<String, String> {
-    let path = text.trim_end_matches('/');
-    let is_odd = |name: &str| ["", ".", ".."].contains(&name) || name.len() > 255;
-    Err(if !text.starts_with('/') || text.starts_with("/sys/fs/cgroup") {
-        "it must start at the hierarchy's root; write it as /proc/PID/cgroup does"
-    } else if path.is_empty() {
-        "that is every process; write `select: host` if you mean it"
-    } else if path.contains(['*', '?', '[']) {
-        "it takes no wildcards; name a cgroup above, which covers all below it"
-    } else if path.split('/').skip(1).any(is_odd) || path.contains(char::is_control) {
-        "no cgroup has such a path; write it as /proc/PID/cgroup does"
-    } else {
-        return Ok(path.into());
-    }
-    .into())
 }
 
 fn unit(text: &str) -> Result<String, String> {

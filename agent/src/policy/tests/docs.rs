@@ -1,11 +1,17 @@
 use crate::event::reference::assert_current;
+use crate::fuzz::yaml_examples;
 use crate::policy::{builtin, parse};
 
 #[test]
 fn every_example_in_the_manual_loads() {
-    let blocks = include_str!("../../../../docs/policies.md").split("```yaml\n").skip(1);
-    let examples: Vec<_> = blocks.filter_map(|block| block.split("```").next()).collect();
-    assert!(examples.len() >= 5);
+    let pages = [
+        include_str!("../../../../README.md"),
+        include_str!("../../../../docs/policies.md"),
+        include_str!("../../../../docs/signing.md"),
+        include_str!("../../../../docs/threat-model.md"),
+    ];
+    let examples = pages.map(yaml_examples).concat();
+    assert!(examples.len() >= 8);
     for example in examples {
         let loaded = parse(example, false);
         assert_eq!(loaded.remarks, [], "{example}");

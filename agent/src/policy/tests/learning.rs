@@ -47,12 +47,11 @@ fn patterns(alerts: &[Value]) -> Vec<String> {
     allowed.map(|rule| rule.name.trim_start_matches("files: ").to_owned()).collect()
 }
 
-#[test]
-fn every_kind_of_alert_becomes_a_rule() {
+pub fn every_kind_of_alert() -> Vec<Value> {
     let to = |ip, port| json!({"destination": {"ip": ip, "port": port}, "network": {"transport": "tcp"}});
     let mut forbidden = file("file_open", "read", "/etc/shadow");
     forbidden["rule"]["name"] = "disable-access-shadow".into();
-    let alerts = [
+    vec![
         forbidden,
         file("exec", "exec", "/bin/x"),
         file("file_open", "read", "/bin/x"),
@@ -76,8 +75,12 @@ fn every_kind_of_alert_becomes_a_rule() {
             json!({"mount": {"operation": "mount", "type": "tmpfs"}, "file": {"path": "/mnt"}}),
         ),
         alert("feature", "feature", json!({"feature": {"name": "splice"}})),
-    ];
-    let policy = learn(&alerts, None).unwrap();
+    ]
+}
+
+#[test]
+fn every_kind_of_alert_becomes_a_rule() {
+    let policy = learn(&every_kind_of_alert(), None).unwrap();
     assert_eq!(
         (&*policy.name, &policy.select, policy.mode),
         ("web", &Selector::Command, Mode::DefenseInDepth)
@@ -183,4 +186,18 @@ fn a_recording_of_nothing_or_of_two_policies_is_refused() {
     let refusal = |alerts: &[Value]| learn(alerts, None).unwrap_err().to_string();
     assert!(refusal(&[json!({"event": {"action": "exit"}})]).contains("nothing was recorded"));
     assert!(refusal(&[other, file("exec", "exec", "/x")]).contains("(db, web)"));
+}
+
+#[test]
+fn an_alert_that_no_rule_can_spell_does_not_cost_the_others() {
+    let alerts = [
+        alert("connect", "connect", json!({"destination": {"ip": "::", "port": 80}})),
+        file("file_open", "read", &format!("/{}", "\u{1}".repeat(250)).repeat(5)),
+        file("file_open", "read", "/a\0b"),
+        alert("mount", "mount", json!({"mount": {"operation": "mount", "type": "x".repeat(600)}})),
+        alert("connect", "unix", json!({"destination": {"address": "@bus\0\0"}})),
+        file("file_open", "read", "/srv/a"),
+    ];
+    let allowed = lines(&learn(&alerts, None).unwrap().allowed);
+    assert_eq!(allowed, ["deny file /srv/a [Read]", "deny UnixName { name: \"bus\" }"]);
 }

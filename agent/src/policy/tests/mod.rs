@@ -1,9 +1,9 @@
 mod docs;
 mod globs;
-mod learning;
+pub mod learning;
 mod native;
 mod selectors;
-mod varmor;
+pub mod varmor;
 
 use super::model::{Policy, Rule, Target};
 use super::parse;

@@ -65,7 +65,6 @@ fn a_faulty_rule_is_an_error_with_its_line_and_a_fix() {
         ("file: [/a]", "policy.yml:4: unknown key `file`; did you mean `files`?"),
         ("builtin: [disable-shel]", "did you mean `disable-shell`?"),
         ("builtin: [block-access-to-kube-apiserver]", "--accept-partial"),
-        ("require-signed: true", "cannot honour `require-signed`"),
         ("files:\n- path: etc/passwd", ":5: bad path `etc/passwd`: it isn't absolute"),
         ("files: [{access: read}]", "`path` is missing"),
         ("files: [{path: /a, access: []}]", "empty value"),
@@ -152,6 +151,32 @@ fn a_folder_is_loaded_and_a_symlink_in_a_path_is_pointed_out() {
     let [remark] = &loaded.remarks[..] else { panic!("{:?}", loaded.remarks) };
     assert!(!remark.is_error && remark.text.ends_with("add /usr/**"), "{remark}");
     assert!(visited.contains(&root) && visited.contains(&root.join("a.yml")));
+}
+
+#[test]
+fn a_rule_for_a_folder_alone_is_pointed_out() {
+    let folder = tempfile::tempdir().unwrap();
+    let warnings = |rules: &str| {
+        let path = folder.path().join("a.yml");
+        fs::write(&path, format!("policy: p\nselect: containers\n{rules}")).unwrap();
+        let options = Options { paths: vec![path], accept_partial: false };
+        let loaded = load_visiting(&options, &mut |_| {});
+        assert_eq!(loaded.policies.len(), 1, "{:?}", loaded.remarks);
+        Vec::from_iter(loaded.remarks.into_iter().map(|remark| remark.text))
+    };
+    for rules in ["files: [/usr, /usr/lib/**]", "exec: /usr"] {
+        let expected = "/usr is a folder, and its rule covers nothing in it; add /usr/**";
+        assert_eq!(warnings(rules), [expected], "{rules}");
+    }
+    assert!(warnings("files: /")[0].ends_with("add /**"));
+    let sound = builtin::all().iter().filter(|it| !it.targets.is_empty()).map(|it| &*it.name);
+    for rules in [
+        "files: [/usr, /usr/**, /dev/null, /no/such]",
+        "mode: defense-in-depth\nallow: {files: /usr}",
+        &format!("builtin: [{}]", Vec::from_iter(sound).join(", ")),
+    ] {
+        assert_eq!(warnings(rules), [""; 0], "{rules}");
+    }
 }
 
 #[test]

@@ -12,7 +12,7 @@ pub fn object(target: &str, policy: &str) -> String {
     )
 }
 
-fn enhanced(settings: &str) -> String {
+pub fn enhanced(settings: &str) -> String {
     let policy = format!("mode: EnhanceProtect, enhanceProtect: {{privileged: true, {settings}}}");
     object("{kind: Pod, name: a}", &policy)
 }

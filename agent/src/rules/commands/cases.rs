@@ -77,7 +77,7 @@ pub fn read(paths: &[PathBuf], set: &RuleSet, remarks: &mut Remarks) -> Vec<Case
     cases
 }
 
-fn read_document(
+pub(super) fn read_document(
     document: &Node,
     path: &Path,
     set: &RuleSet,

@@ -1,6 +1,9 @@
 //! `agent rules` and `agent replay`. None of them needs root.
 
 mod cases;
+mod forward;
+#[cfg(test)]
+pub mod fuzz;
 mod listing;
 mod replay;
 
@@ -24,6 +27,20 @@ pub enum Error {
     Invalid(usize, &'static str),
     #[error("cannot write to standard output: {}; check where it leads", reason(.0))]
     Output(#[from] io::Error),
+    #[error(transparent)]
+    Sink(#[from] crate::sink::OpenError),
+    #[error("cannot make a temporary spool: {}; choose a folder with --spool-dir", reason(.0))]
+    Spool(io::Error),
+    /// Each has been reported.
+    #[error("{} didn't get everything", counted(*.0, "output"))]
+    Undelivered(usize),
+}
+
+impl Error {
+    /// Whether the input was good, and something else failed.
+    pub fn is_of_output(&self) -> bool {
+        !matches!(self, Self::Config(_) | Self::Invalid(..))
+    }
 }
 
 #[derive(clap::Subcommand)]

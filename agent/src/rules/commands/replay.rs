@@ -3,18 +3,19 @@
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
+use super::forward::Forward;
 use super::{Error, Others, report, valid};
 use crate::config::FoldWindow;
 use crate::diagnostics::{counted, printable};
-use crate::event::Alert;
 use crate::event::json::JsonWriter;
+use crate::event::{Alert, Id, json_line};
 use crate::recording;
 use crate::remarks::Remarks;
 use crate::rules::field::FieldId;
 use crate::rules::recorded::{NotAnEvent, Recorded};
 use crate::rules::subject::{Buffers, Fields};
 use crate::rules::{Detector, Outlet, load};
-use crate::sink::Format;
+use crate::sink::{Format, Sink};
 
 #[derive(clap::Args)]
 pub struct Replay {
@@ -29,6 +30,8 @@ pub struct Replay {
     /// How alerts are written [default: text on a terminal, else json]
     #[arg(long)]
     format: Option<Format>,
+    #[command(flatten)]
+    forward: Forward,
     /// What `agent run` wrote as JSON Lines, or - for standard input
     #[arg(value_name = "EVENTS.jsonl", required = true)]
     recordings: Vec<PathBuf>,
@@ -37,24 +40,39 @@ pub struct Replay {
 struct Printer<'a, W> {
     out: &'a mut W,
     format: Format,
+    /// If there are any, they take the place of `out`.
+    sinks: &'a mut [Sink],
+    lines: Lines,
+    result: io::Result<()>,
+}
+
+struct Lines {
     json: JsonWriter,
     buffers: Buffers,
-    result: io::Result<()>,
+    alerts: u64,
 }
 
 impl<W: Write> Outlet<Recorded> for Printer<'_, W> {
     fn alert(&mut self, event: &Recorded, alert: &Alert) {
-        let line = match self.format {
-            Format::Json => self.json.recorded_alert(&event.json, alert).to_string(),
-            Format::Text => printable(&self.as_text(event, alert)),
-        };
-        if self.result.is_ok() {
-            self.result = writeln!(self.out, "{line}");
+        self.lines.alerts += 1;
+        let mut line = |format| self.lines.make(format, event, alert);
+        self.sinks.iter_mut().for_each(|sink| sink.recorded_alert(alert, event.time_ns, &mut line));
+        if self.result.is_ok() && self.sinks.is_empty() {
+            self.result = self.out.write_all(&[line(self.format), vec![b'\n']].concat());
         }
     }
 }
 
-impl<W> Printer<'_, W> {
+impl Lines {
+    fn make(&mut self, format: Format, event: &Recorded, alert: &Alert) -> Vec<u8> {
+        if format == Format::Text {
+            return printable(&self.as_text(event, alert)).into();
+        }
+        // The same replay gives the same ids, so repeating it adds only duplicates.
+        let id = Id::of(&format!("{} {} {}", self.alerts, alert.rule.id, event.json));
+        json_line(&self.json.recorded_alert(&event.json, alert, &id))
+    }
+
     fn as_text(&mut self, event: &Recorded, alert: &Alert) -> String {
         let mut reading = self.buffers.begin(event);
         let mut words = |names: &[&str]| {
@@ -89,9 +107,10 @@ impl Replay {
         let mut detector =
             Detector::new(set, self.fold.map_or(config.fold_window, |window| window.0));
         let by_default = if io::stdout().is_terminal() { Format::Text } else { Format::Json };
-        let (format, json) = (self.format.unwrap_or(by_default), JsonWriter::new());
-        let mut printer =
-            Printer { out, format, json, buffers: Buffers::default(), result: Ok(()) };
+        let format = self.format.unwrap_or(by_default);
+        let mut outputs = self.forward.open(self.format)?;
+        let lines = Lines { json: JsonWriter::new(), buffers: Buffers::default(), alerts: 0 };
+        let mut printer = Printer { out, format, sinks: &mut outputs.sinks, lines, result: Ok(()) };
         let (mut remarks, mut events, mut time_ns) = (Remarks::default(), 0, 0);
         for path in &self.recordings {
             recording::read(path, &mut remarks, &mut |json| {
@@ -102,6 +121,10 @@ impl Replay {
                     }
                     Err(NotAnEvent::Commentary) => {}
                     Err(error) => return Err(format!("not an event: {error}")),
+                }
+                // A pipe's next line may be long in coming.
+                if path.as_os_str() == "-" {
+                    printer.sinks.iter_mut().for_each(Sink::flush);
                 }
                 Ok(printer.result.is_ok())
             });
@@ -121,6 +144,7 @@ impl Replay {
                 statistics.correlation_evictions
             );
         }
-        report(remarks, "recording")
+        let delivery = outputs.finish();
+        report(remarks, "recording").and(delivery)
     }
 }

@@ -75,7 +75,38 @@ fn clue_of(field: FieldId, test: &Test) -> Option<(Clue, u32)> {
 }
 
 /// By text: the positions of the rules that are filed under it.
-type Filed = HashMap<Vec<u8>, Vec<usize>>;
+#[derive(Default)]
+struct Filed {
+    rules: HashMap<Vec<u8>, Vec<usize>>,
+    /// A bit for the length, first byte and last byte of each text. It spares most look-ups.
+    outlines: [u64; 16],
+}
+
+impl Filed {
+    #[inline(always)]
+    fn outline(text: &[u8]) -> (usize, u64) {
+        let [first, last] =
+            [text.first(), text.last()].map(|it| it.map_or(0, |&it| usize::from(it)));
+        let mixed = (first * 9 + text.len()) * 9 + last;
+        (mixed / 64 % 16, 1 << (mixed % 64))
+    }
+
+    fn add(&mut self, text: Vec<u8>, rule: usize) {
+        let (word, bit) = Self::outline(&text);
+        self.outlines[word] |= bit;
+        self.rules.entry(text).or_default().push(rule);
+    }
+
+    #[inline(always)]
+    fn find(&self, text: &[u8], found: &mut Candidates) {
+        let (word, bit) = Self::outline(text);
+        if self.outlines[word] & bit != 0
+            && let Some(rules) = self.rules.get(text)
+        {
+            found.add(rules);
+        }
+    }
+}
 
 #[derive(Default)]
 struct Ends {
@@ -90,13 +121,13 @@ impl Ends {
         if let Err(place) = self.lengths.binary_search(&length) {
             self.lengths.insert(place, length);
         }
-        self.filed.entry(cut(text, length).to_vec()).or_default().push(rule);
+        self.filed.add(cut(text, length).to_vec(), rule);
     }
 
     #[inline(always)]
     fn find(&self, value: &[u8], cut: fn(&[u8], usize) -> &[u8], found: &mut Candidates) {
         for &length in self.lengths.iter().take_while(|&&length| length <= value.len()) {
-            self.filed.get(cut(value, length)).into_iter().for_each(|rules| found.add(rules));
+            self.filed.find(cut(value, length), found);
         }
     }
 }
@@ -139,18 +170,18 @@ impl Index {
             for Clue { field, position, mut text } in necessary.one_of {
                 let (of_field, inside) = fields.entry(field).or_default();
                 match position {
-                    Position::Whole => of_field.whole.entry(text).or_default().push(rule),
+                    Position::Whole => of_field.whole.add(text, rule),
                     Position::Start => of_field.starts.add(&text, start_of, rule),
                     Position::End => of_field.ends.add(&text, end_of, rule),
                     Position::Inside => {
                         text.truncate(MAX_INNER_LENGTH);
-                        inside.entry(text).or_default().push(rule);
+                        inside.add(text, rule);
                     }
                 }
             }
         }
         for (field, (mut of_field, inside)) in fields {
-            let (texts, rules): (Vec<_>, Vec<_>) = inside.into_iter().unzip();
+            let (texts, rules): (Vec<_>, Vec<_>) = inside.rules.into_iter().unzip();
             match automaton(&texts) {
                 Some(automaton) => of_field.inside = Some((automaton, rules)),
                 None => index.always.extend(rules.concat()),
@@ -170,7 +201,7 @@ impl Index {
                 if previous.replace(value) == Some(value) {
                     continue;
                 }
-                whole.get(value).into_iter().for_each(|rules| found.add(rules));
+                whole.find(value, found);
                 starts.find(value, start_of, found);
                 ends.find(value, end_of, found);
                 if let Some((automaton, rules)) = inside {

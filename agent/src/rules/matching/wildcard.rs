@@ -3,12 +3,11 @@
 use memchr::memmem;
 use regex_automata::meta::{self, Regex};
 use regex_automata::nfa::thompson::WhichCaptures;
-use regex_automata::util::syntax;
 
+use crate::bounded_regex;
 use crate::rules::subject::fold_case;
 
 const MAX_REGEX_TEXT: usize = 8 * 1024;
-const MAX_REGEX_MEMORY: usize = 1 << 20;
 const MAX_MEMORY_OF_ALL: usize = 32 << 20;
 /// For the states that a search works out as it goes.
 const CACHE_BYTES: usize = 128 * 1024;
@@ -29,30 +28,16 @@ impl Regexes {
             let limit = MAX_MEMORY_OF_ALL >> 20;
             return Err(format!("all of them together take more than the limit of {limit} MiB"));
         }
-        // By bytes where possible: otherwise `.` stops at a byte that isn't UTF-8.
-        let by_characters = !pattern.is_ascii()
-            || [r"\p", r"\P", r"\u", r"\x{"].iter().any(|it| pattern.contains(it));
-        let syntax = syntax::Config::new()
-            .utf8(false)
-            .unicode(by_characters)
-            .case_insensitive(flags.contains('i'))
-            .multi_line(flags.contains('m'))
-            .dot_matches_new_line(flags.contains('s'));
         let config = meta::Config::new()
-            .utf8_empty(false)
             .which_captures(WhichCaptures::Implicit)
-            .nfa_size_limit(Some(MAX_REGEX_MEMORY))
             .hybrid_cache_capacity(CACHE_BYTES);
-        let built = Regex::builder().syntax(syntax).configure(config).build(pattern);
-        self.memory += built.as_ref().map_or(0, Regex::memory_usage);
-        built.map_err(|error| match error.syntax_error() {
-            // The lines before the last quote the pattern.
-            Some(error) => error.to_string().rsplit("error: ").take(1).collect(),
-            None => {
-                self.memory += MAX_REGEX_MEMORY;
-                format!("it compiles to more than the limit of {} MiB", MAX_REGEX_MEMORY >> 20)
-            }
-        })
+        let built = bounded_regex::compile(pattern, flags, config);
+        self.memory += match &built {
+            Ok(regex) => regex.memory_usage(),
+            Err(bounded_regex::Error::TooLarge) => bounded_regex::MAX_MEMORY,
+            Err(bounded_regex::Error::Syntax(_)) => 0,
+        };
+        built.map_err(|error| error.to_string())
     }
 }
 
@@ -137,7 +122,10 @@ impl Wildcard {
             [first, middle @ .., last] => (first, middle, last),
             only => return only.iter().any(|only| **only == *value),
         };
-        let between = value.strip_prefix(&**first).and_then(|rest| rest.strip_suffix(&**last));
+        // On some CPUs `memcmp` is slowest for an empty text, whose address isn't mapped.
+        let rest = if first.is_empty() { Some(value) } else { value.strip_prefix(&**first) };
+        let between =
+            if last.is_empty() { rest } else { rest.and_then(|it| it.strip_suffix(&**last)) };
         let after = |rest: &'_ [u8], text: &[u8]| Some(memmem::find(rest, text)? + text.len());
         between
             .and_then(|rest| {

@@ -7,7 +7,7 @@ use super::*;
 use crate::enrich::Enricher;
 use crate::event::fixtures::{self, CGROUP_ID, DIRECTORY_ID, key};
 use crate::event::json::JsonWriter;
-use crate::event::{Detail, Event, Finding, Host};
+use crate::event::{Detail, Event, Finding, Host, Id};
 use crate::rules::field::FieldId;
 use crate::rules::subject::{Buffers, Fields};
 
@@ -48,7 +48,7 @@ fn line(write: impl FnOnce(&mut JsonWriter, &mut Vec<u8>)) -> Value {
 fn every_field_has_the_same_values() {
     let (mut of_live, mut of_recorded) = (Buffers::default(), Buffers::default());
     for event in events() {
-        let recorded = event_at(0, line(|writer, out| writer.event(out, &event)));
+        let recorded = event_at(0, line(|writer, out| writer.event(out, &event, &Id::ZERO)));
         let (mut live, mut recorded) = (of_live.begin(&event), of_recorded.begin(&recorded));
         for field in FieldId::all() {
             let [live, recorded] =
@@ -72,8 +72,8 @@ fn an_alert_is_its_event_with_the_rule() {
     events.iter().for_each(|event| detector.take(event, &mut alerts));
     let [alert] = &alerts[..] else { panic!("{alerts:?}") };
 
-    let mut expected = line(|writer, out| writer.event(out, &events[1]));
-    let replayed = JsonWriter::new().recorded_alert(&expected, alert);
+    let mut expected = line(|writer, out| writer.event(out, &events[1], &Id::ZERO));
+    let replayed = JsonWriter::new().recorded_alert(&expected, alert, &Id::ZERO);
     expected["event"]["kind"] = "alert".into();
     expected["event"]["severity"] = 73.into();
     expected["rule"] =
@@ -85,6 +85,6 @@ fn an_alert_is_its_event_with_the_rule() {
         "technique": { "id": ["T1059"], "subtechnique": { "id": ["T1059.004"] } },
     });
     expected["alert"] = json!({ "count": 1 });
-    assert_eq!(line(|writer, out| writer.alert(out, &events[1], alert)), expected);
+    assert_eq!(line(|writer, out| writer.alert(out, &events[1], alert, &Id::ZERO)), expected);
     assert_eq!(replayed, expected);
 }

@@ -22,12 +22,12 @@ fn compiled_with(text: &str, options: Options) -> Loaded {
     Loaded { set, remarks: compiler.remarks.sorted() }
 }
 
-fn compiled(text: &str) -> Loaded {
+pub fn compiled(text: &str) -> Loaded {
     compiled_with(text, Options { without_builtin: true, ..Options::default() })
 }
 
 #[track_caller]
-fn valid(text: &str) -> RuleSet {
+pub fn valid(text: &str) -> RuleSet {
     let loaded = compiled(text);
     assert_eq!(loaded.errors().next(), None, "in {text}");
     loaded.set
@@ -51,7 +51,7 @@ fn event_at(second: u64, fields: Value) -> Recorded {
     Recorded::new(fields, exec, second * crate::clock::SECOND_NS).unwrap()
 }
 
-fn alerts(
+pub fn alerts(
     set: RuleSet,
     fold_window: Duration,
     events: impl IntoIterator<Item = Recorded>,

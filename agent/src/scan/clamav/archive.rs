@@ -1,6 +1,5 @@
 //! Reads a `.cvd`, `.cld` or `.cud`: a header of 512 bytes, then a tar file that may be gzipped.
 
-use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 
@@ -32,7 +31,12 @@ enum Fault {
     Damaged(#[from] io::Error),
 }
 
-pub fn read_archive(path: &Path, file: File, builder: &mut Builder, remarks: &mut Remarks) {
+pub fn read_archive(
+    path: &Path,
+    file: impl Read + Seek,
+    builder: &mut Builder,
+    remarks: &mut Remarks,
+) {
     if let Err(fault) = unpack(path, BufReader::new(file), builder, remarks) {
         remarks.add(whole(path), true, fault, "download it again");
     }
@@ -40,7 +44,7 @@ pub fn read_archive(path: &Path, file: File, builder: &mut Builder, remarks: &mu
 
 fn unpack(
     path: &Path,
-    mut input: BufReader<File>,
+    mut input: impl BufRead + Seek,
     builder: &mut Builder,
     remarks: &mut Remarks,
 ) -> Result<(), Fault> {

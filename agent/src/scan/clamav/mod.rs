@@ -2,6 +2,8 @@
 
 mod archive;
 mod executable;
+#[cfg(test)]
+pub mod fuzz;
 mod hashes;
 mod hex;
 mod lines;

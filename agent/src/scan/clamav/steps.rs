@@ -18,7 +18,7 @@ impl Masked {
         self.values.len()
     }
 
-    fn is_at(&self, content: &[u8], at: usize) -> bool {
+    pub fn is_at(&self, content: &[u8], at: usize) -> bool {
         content.get(at..at + self.width()).is_some_and(|bytes| {
             bytes
                 .iter()
@@ -50,7 +50,7 @@ pub enum Edge {
 
 impl Edge {
     /// The ends of the file are edges of every kind.
-    fn is_at(self, content: &[u8], at: usize, is_leading: bool) -> bool {
+    pub fn is_at(self, content: &[u8], at: usize, is_leading: bool) -> bool {
         let (before, after) = content.split_at(at);
         let Some(byte) = (if is_leading { before.last() } else { after.first() }) else {
             return true;

@@ -39,7 +39,7 @@ pub enum Error {
 #[derive(Args)]
 pub struct Store {
     /// Where quarantined files are kept
-    #[arg(long, value_name = "DIR", default_value = "/var/lib/agent/quarantine")]
+    #[arg(long, value_name = "DIR", default_value = quarantine::DEFAULT_FOLDER)]
     quarantine_dir: PathBuf,
 }
 

@@ -10,11 +10,11 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::report::{Summary, Verdict};
 use super::{Error, Store, shown};
-use crate::config::Interval;
+use crate::config::{Interval, Size};
 use crate::remarks::Remark;
 use crate::scan::quarantine::Quarantine;
 use crate::scan::targets::{self, CleanPrograms, Target, Unopened};
-use crate::scan::{Options, Outcome, Scanner, load_visiting};
+use crate::scan::{ONLY_EICAR, Options, Outcome, Scanner, load_visiting};
 
 /// A longer timeout could overflow the clock.
 const FOREVER: Duration = Duration::from_secs(1 << 32);
@@ -34,8 +34,8 @@ pub struct Scan {
     #[arg(long, conflicts_with = "pid")]
     processes: bool,
     /// Skip larger files. A file is held in memory while it is scanned
-    #[arg(long, value_name = "SIZE", default_value = "256M", value_parser = size)]
-    max_size: u64,
+    #[arg(long, value_name = "SIZE", default_value = "256M")]
+    max_size: Size,
     /// Give up on a file after this long
     #[arg(long, value_name = "TIME", default_value = "60s")]
     timeout: Interval,
@@ -52,33 +52,17 @@ pub struct Scan {
     json: bool,
 }
 
-fn size(text: &str) -> Result<u64, &'static str> {
-    let (digits, unit) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let scale = match &*unit.to_ascii_lowercase() {
-        "" => Some(1),
-        "k" | "kb" | "kib" => Some(1 << 10),
-        "m" | "mb" | "mib" => Some(1 << 20),
-        "g" | "gb" | "gib" => Some(1 << 30),
-        _ => None,
-    };
-    let bytes = scale.and_then(|scale| digits.parse::<u64>().ok()?.checked_mul(scale));
-    bytes.filter(|&bytes| bytes > 0).ok_or("expected a size such as 500K, 64M or 2G")
-}
-
 impl Scan {
     /// Returns the exit status.
     pub fn run(self, out: &mut dyn Write) -> Result<u8, Error> {
         let started = Instant::now();
-        let options = Options { paths: self.signatures.clone(), max_size: self.max_size };
+        let options = Options { paths: self.signatures.clone(), max_size: self.max_size.0 };
         let loaded = load_visiting(&options, &mut |_| {});
         loaded.remarks.iter().for_each(Remark::log);
         let scanner = loaded.scanner.ok_or(Error::Signatures)?;
         let mut summary = Summary::new(loaded.census, started.elapsed());
-        if summary.census.hashes + summary.census.patterns + summary.census.yara_rules == 0 {
-            log::warn!(
-                "only the EICAR test file can be found; add supported signatures with --signatures"
-            );
+        if summary.census.is_empty() {
+            log::warn!("{ONLY_EICAR}");
         }
         let quarantine = self.quarantine.then(|| Quarantine::at(&self.store.quarantine_dir));
         quarantine.iter().try_for_each(Quarantine::create)?;

@@ -21,6 +21,7 @@ use super::scanner::{STRIDE, is_unchanged};
 use crate::diagnostics::reason;
 use crate::lookup::hexadecimal;
 
+pub const DEFAULT_FOLDER: &str = "/var/lib/agent/quarantine";
 const RECORD: &str = "record.json";
 const CONTENT: &str = "content";
 /// The folder of an entry that isn't whole yet, or no longer.
@@ -180,22 +181,13 @@ impl Quarantine {
     }
 
     pub fn record(&self, id: &str) -> Result<Record, Error> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u32,
-        }
         if !is_id(id) || !self.path.join(id).exists() {
             return Err(Error::Unknown(id.into()));
         }
         let path = self.path.join(id).join(RECORD);
         let damaged = |cause| Error::Damaged { path: path.clone(), cause };
         let json = fs::read(&path).map_err(|error| damaged(reason(&error)))?;
-        match serde_json::from_slice(&json).map_err(|error| damaged(error.to_string()))? {
-            Versioned { version: VERSION } => {
-                serde_json::from_slice(&json).map_err(|error| damaged(error.to_string()))
-            }
-            Versioned { version } => Err(Error::Version { path, version }),
-        }
+        parse_record(path, &json)
     }
 
     /// Returns where the file now is. After a failure the entry is still there.
@@ -261,4 +253,19 @@ fn copy(from: &File, to: &mut File, size: u64, direction: Direction) -> io::Resu
         done += count as u64;
     }
     Ok(hexadecimal(&sha256.finalize()))
+}
+
+/// `path` is for errors.
+pub fn parse_record(path: PathBuf, json: &[u8]) -> Result<Record, Error> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let damaged = |cause| Error::Damaged { path: path.clone(), cause };
+    match serde_json::from_slice(json).map_err(|error| damaged(error.to_string()))? {
+        Versioned { version: VERSION } => {
+            serde_json::from_slice(json).map_err(|error| damaged(error.to_string()))
+        }
+        Versioned { version } => Err(Error::Version { path, version }),
+    }
 }

@@ -13,7 +13,7 @@ use crate::scan::{Options, load_visiting};
 
 const WORD: &str = "Word:0:*:776f7264\n";
 
-fn tar(members: &[(&str, &str)]) -> Vec<u8> {
+pub fn tar(members: &[(&str, &str)]) -> Vec<u8> {
     let mut tar = tar::Builder::new(Vec::new());
     for (name, text) in members {
         let mut header = tar::Header::new_ustar();
@@ -23,12 +23,12 @@ fn tar(members: &[(&str, &str)]) -> Vec<u8> {
     tar.into_inner().unwrap()
 }
 
-fn with_header(body: &[u8]) -> Vec<u8> {
+pub fn with_header(body: &[u8]) -> Vec<u8> {
     let header = format!("ClamAV-VDB:01 Jan 2026 00-00 +0000:1:2:90:{}:none:test:1", md5(body));
     [format!("{header:512}").as_bytes(), body].concat()
 }
 
-fn cvd(members: &[(&str, &str)]) -> Vec<u8> {
+pub fn cvd(members: &[(&str, &str)]) -> Vec<u8> {
     let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
     gzip.write_all(&tar(members)).unwrap();
     with_header(&gzip.finish().unwrap())
@@ -81,9 +81,8 @@ fn a_fault_in_yara_is_named_with_its_file_and_line() {
 
 #[test]
 fn a_folder_without_signatures_is_an_error() {
-    assert!(
-        error_of(&[("README", "x"), (".hidden.ndb", WORD)]).contains("no signature files here")
-    );
+    let error = error_of(&[("README", "x"), (".hidden.ndb", WORD)]);
+    assert!(error.contains("no signature files here") && error.contains(".cud"), "{error}");
 }
 
 #[test]

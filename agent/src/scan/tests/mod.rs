@@ -1,4 +1,4 @@
-mod databases;
+pub mod databases;
 mod patterns;
 mod quarantining;
 mod scanning;
@@ -43,7 +43,7 @@ fn file_of(content: &[u8]) -> fs::File {
     file
 }
 
-fn soon() -> Instant {
+pub fn soon() -> Instant {
     Instant::now() + Duration::from_secs(60)
 }
 
@@ -55,6 +55,6 @@ fn found(scanner: &Scanner, content: &[u8]) -> Vec<String> {
     }
 }
 
-fn md5(content: &[u8]) -> String {
+pub fn md5(content: &[u8]) -> String {
     hexadecimal(&Md5::digest(content))
 }

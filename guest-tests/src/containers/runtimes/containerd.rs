@@ -40,8 +40,13 @@ impl Containerd {
         let mut command = tool("containerd");
         command.arg("--config").arg(config);
         let daemon = Daemon::start(command, "containerd successfully booted");
-        printed_by(ctr().args(["images", "import", IMAGE_ARCHIVE]));
-        Self { runtime, _daemon: daemon }
+        let containerd = Self { runtime, _daemon: daemon };
+        containerd.import(IMAGE_ARCHIVE);
+        containerd
+    }
+
+    pub fn import(&self, archive: &str) {
+        printed_by(ctr().args(["images", "import", archive]));
     }
 
     pub fn run(&self, image: &str, name: &str, args: &[&str]) -> String {

@@ -4,10 +4,11 @@ use std::fs;
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::containerd::SOCKET;
 use super::{Containerd, Daemon, Hook, IMAGE_ARCHIVE, busybox, remove_cgroup, runtime, tool};
+use crate::support::Fields;
 
 pub struct Docker<'a> {
     _daemon: Daemon,
@@ -40,8 +41,26 @@ impl<'a> Docker<'a> {
         command.args(["--containerd", SOCKET, "--default-runtime=ours", "--add-runtime"]);
         command.arg(format!("ours={}", runtime(hook)));
         let daemon = Daemon::start(command, "API listen on");
-        call("POST /images/load", &fs::read(IMAGE_ARCHIVE).unwrap());
-        Self { _daemon: daemon, _containerd: containerd }
+        let docker = Self { _daemon: daemon, _containerd: containerd };
+        docker.import(IMAGE_ARCHIVE);
+        docker
+    }
+
+    pub fn import(&self, archive: &str) {
+        let answer = call("POST /images/load", &fs::read(archive).unwrap());
+        assert!(answer.contains("Loaded image: "), "{answer}");
+    }
+
+    /// Both streams so far, from the file that Docker keeps them in.
+    pub fn logs(&self, name: &str) -> String {
+        let parse = |text: &str| serde_json::from_str::<Value>(text).ok();
+        let container = parse(&call(&format!("GET /containers/{name}/json"), &[])).unwrap();
+        let lines = fs::read_to_string(container.text("LogPath")).unwrap();
+        lines.lines().filter_map(parse).map(|line| line.text("log").to_owned()).collect()
+    }
+
+    pub fn remove(&self, name: &str) {
+        call(&format!("DELETE /containers/{name}?force=1"), &[]);
     }
 
     pub fn run(&self, image: &str, name: &str, args: &[&str]) -> String {
@@ -52,7 +71,7 @@ impl<'a> Docker<'a> {
         call(&format!("POST /containers/{name}/start"), &[]);
         call(&format!("POST /containers/{name}/wait"), &[]);
         let printed = call(&format!("GET /containers/{name}/logs?stdout=1"), &[]);
-        call(&format!("DELETE /containers/{name}"), &[]);
+        self.remove(name);
         printed.replace('\r', "")
     }
 }

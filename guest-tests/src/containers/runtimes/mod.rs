@@ -6,6 +6,7 @@
 mod containerd;
 mod cri;
 mod docker;
+mod kubelet;
 mod podman;
 mod runc;
 
@@ -20,18 +21,22 @@ use serde_json::{Value, json};
 pub use self::containerd::{Containerd, SOCKET};
 pub use self::cri::Pod;
 pub use self::docker::Docker;
+pub use self::kubelet::{KUBELET, Node, StaticPod};
 pub use self::podman::Podman;
 pub use self::runc::Bundle;
-use crate::support::{AGENT, BUSYBOX, digest, scratch, shell, text, wait_for};
+use crate::support::{AGENT, BUSYBOX, digest, remove_cgroup, scratch, shell, text, wait_for};
 
-/// Only one guest has it.
+/// Not every guest has it.
 pub const RUNTIMES: &str = "/opt/bin/runtimes.tar";
+/// The archive that `cargo xtask dist` writes, and the image in it.
+pub const AGENT_ARCHIVE: &str = concat!("/opt/bin/agent-", env!("CARGO_PKG_VERSION"), "-oci.tar");
+pub const AGENT_IMAGE: &str = concat!("localhost/agent:", env!("CARGO_PKG_VERSION"));
 /// Two names of the same image.
 pub const IMAGE: &str = "example.test/busy:1";
 pub const OTHER_IMAGE: &str = "example.test/other:1";
 
 const HOME: &str = "/opt/runtimes";
-const ROOTFS: &str = "/opt/runtimes/rootfs";
+pub const ROOTFS: &str = "/opt/runtimes/rootfs";
 const IMAGE_ARCHIVE: &str = "/opt/runtimes/image.tar";
 
 fn install() {
@@ -41,7 +46,8 @@ fn install() {
     shell(&format!(
         "mkdir -p {ROOTFS}/bin {ROOTFS}/etc {ROOTFS}/mnt {HOME}/image /var/tmp; ln -sfn /run /var/run
         cd {HOME}; tar -xf {RUNTIMES}; modprobe -d /kernel overlay
-        cp {BUSYBOX} rootfs/bin/; echo secret >rootfs/etc/secret; tar -cf image/layer.tar -C rootfs ."
+        cp {BUSYBOX} rootfs/bin/; echo secret | tee rootfs/etc/secret >rootfs/etc/shadow
+        tar -cf image/layer.tar -C rootfs ."
     ));
     let folder = Path::new(HOME).join("image");
     let layer = format!("sha256:{}", digest("sha256sum", &folder.join("layer.tar")));
@@ -89,11 +95,6 @@ fn printed_by(command: &mut Command) -> String {
 
 fn busybox<'a>(args: &[&'a str]) -> Vec<&'a str> {
     [&["/bin/busybox"], args].concat()
-}
-
-/// Removes what a runtime has left, so that later tests find the hierarchy as it was.
-fn remove_cgroup(name: &str) {
-    shell(&format!("find /sys/fs/cgroup/{name} -depth -type d -delete 2>/dev/null || true"));
 }
 
 struct Daemon(Child);

@@ -25,11 +25,21 @@ impl Podman {
     pub fn start(hook: Option<&Hook>) -> Self {
         let policy = json!({"default": [{"type": "insecureAcceptAnything"}]});
         write(Path::new("/etc/containers/policy.json"), policy);
-        printed_by(podman().args(["load", "--quiet", "--input", IMAGE_ARCHIVE]));
-        Self { hooks: hook.map(|hook| hook.folder.clone()) }
+        let podman = Self { hooks: hook.map(|hook| hook.folder.clone()) };
+        podman.import(IMAGE_ARCHIVE);
+        podman
+    }
+
+    pub fn import(&self, archive: &str) {
+        printed_by(podman().args(["load", "--quiet", "--input", archive]));
     }
 
     pub fn run(&self, image: &str, name: &str, args: &[&str]) -> String {
+        self.run_image(image, name, &busybox(args))
+    }
+
+    /// With arguments for the image's own entry point.
+    pub fn run_image(&self, image: &str, name: &str, args: &[&str]) -> String {
         let mut command = podman();
         command.args(self.hooks.iter().map(|folder| format!("--hooks-dir={}", folder.display())));
         command.args([
@@ -39,7 +49,7 @@ impl Podman {
             "--network=host",
             "--security-opt=seccomp=unconfined",
         ]);
-        printed_by(command.args(["--name", name, image]).args(busybox(args)))
+        printed_by(command.args(["--name", name, image]).args(args))
     }
 }
 

@@ -1,0 +1,143 @@
+//! The settings in force: from the flags, then the config file, then the defaults.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use agent_common::kind::{Kind, Kinds};
+
+use super::values::default_events;
+use super::{DEFAULT_STATE_DIR, Error, EventName, Options, file, of_gate};
+use crate::allowlist::Allowlist;
+use crate::lookup::Digests;
+use crate::pattern::Pattern;
+use crate::redact::Redaction;
+use crate::scope::Scope;
+use crate::sink::{self, Destination, Format, Given, Spec};
+use crate::{containers, gate, metrics, policy, rules};
+
+const DEFAULT_ROOTKIT_INTERVAL: Duration = Duration::from_secs(15 * 60);
+const DEFAULT_RING_BYTES: u32 = 8 << 20;
+
+#[derive(Debug, PartialEq)]
+pub struct Config {
+    pub events: Kinds,
+    pub scope: Scope,
+    pub rules: rules::Options,
+    pub policies: policy::Options,
+    pub degrade: bool,
+    pub gate: gate::Options,
+    pub fold_window: Duration,
+    pub redactions: Vec<Redaction>,
+    pub outputs: Vec<Spec>,
+    pub spool_dir: PathBuf,
+    pub format: Option<Format>,
+    pub state_dir: PathBuf,
+    pub ring_bytes: u32,
+    pub metrics: Option<metrics::Address>,
+    pub watch_open: Vec<Pattern>,
+    pub watch_write: Vec<Pattern>,
+    pub allowlist: Allowlist,
+    pub rate_limit: Option<u32>,
+    pub digests: Digests,
+    pub rootkit_interval: Duration,
+    pub containers: containers::Options,
+    pub verbose: bool,
+}
+
+impl Config {
+    /// Those of policies and of scans on access. No event need be on for them to name their process.
+    pub fn alert_kinds(&self) -> Kinds {
+        let kinds =
+            [(Kind::Violation, &self.policies.paths), (Kind::Malware, &self.gate.on_access)];
+        kinds.into_iter().filter(|(_, paths)| !paths.is_empty()).map(|(kind, _)| kind).collect()
+    }
+}
+
+impl Options {
+    /// Fills in what these flags leave open from the config file, then from the defaults.
+    pub fn resolve(self, file: Option<&Path>) -> Result<Config, Error> {
+        let config = self.over(file.map(file::read).transpose()?.unwrap_or_default())?;
+        config.allowlist.warn_of_symlinks();
+        Ok(config)
+    }
+
+    /// It does no I/O.
+    pub(super) fn over(self, file: Self) -> Result<Config, Error> {
+        let gate = of_gate::resolve(&self, &file);
+        let events = first_filled([self.events, file.events]);
+        let outputs = first_filled([self.output, file.output])
+            .map_or(Ok(vec![Destination::Stdout.into()]), Given::resolve)
+            .map_err(Error::Output)?;
+        let is_taken = |&kind: &Kind| outputs.iter().any(|output| output.takes().contains(kind));
+        let state_dir = self.state_dir.or(file.state_dir).unwrap_or(DEFAULT_STATE_DIR.into());
+        let watch_open = first_filled([self.watch_open, file.watch_open]).unwrap_or_default();
+        let watch_write = first_filled([self.watch_write, file.watch_write]).unwrap_or_default();
+        let watched = [(Kind::FileOpen, &watch_open), (Kind::FileWrite, &watch_write)];
+        let implied = watched
+            .iter()
+            .filter(|(_, patterns)| !patterns.is_empty())
+            .map(|&(kind, _)| kind)
+            .collect();
+        let named = events.unwrap_or(vec![EventName(default_events())]);
+        let events = named.iter().fold(implied, |events: Kinds, name| events.union(name.0));
+        let digests = self.hash.or(file.hash).unwrap_or_default();
+        let scope = self.scope.or(file.scope).unwrap_or_default();
+        Ok(Config {
+            gate,
+            rules: rules::Options {
+                paths: first_filled([self.rules, file.rules]).unwrap_or_default(),
+                without_builtin: self.no_builtin_rules || file.no_builtin_rules,
+                disabled: first_filled([self.disable_rule, file.disable_rule]).unwrap_or_default(),
+                kill: first_filled([self.kill, file.kill]).unwrap_or_default(),
+                digests,
+            },
+            policies: policy::Options {
+                paths: first_filled([self.policy, file.policy]).unwrap_or_default(),
+                accept_partial: self.accept_partial || file.accept_partial,
+            },
+            degrade: self.degrade || file.degrade,
+            fold_window: self
+                .fold
+                .or(file.fold)
+                .map_or(rules::DEFAULT_FOLD_WINDOW, |window| window.0),
+            // A flag must not uncover what the file hides.
+            redactions: [self.redact, file.redact].concat(),
+            events: events.iter().filter(is_taken).collect(),
+            watch_open,
+            watch_write,
+            allowlist: Allowlist::new(
+                first_filled([self.allow_exe, file.allow_exe]).unwrap_or_default(),
+                first_filled([self.allow_command, file.allow_command]).unwrap_or_default(),
+            ),
+            metrics: self.metrics.or(file.metrics),
+            rate_limit: self.rate_limit.or(file.rate_limit).map(|limit| limit.0),
+            digests,
+            rootkit_interval: self
+                .rootkit_interval
+                .or(file.rootkit_interval)
+                .map_or(DEFAULT_ROOTKIT_INTERVAL, |interval| interval.0),
+            outputs,
+            format: self.format.or(file.format),
+            spool_dir: self
+                .spool_dir
+                .or(file.spool_dir)
+                .unwrap_or(sink::default_spool_dir(&state_dir)),
+            state_dir,
+            ring_bytes: self.ring_size.or(file.ring_size).map_or(DEFAULT_RING_BYTES, |size| size.0),
+            containers: containers::Options {
+                roots: first_filled([self.runtime_root, file.runtime_root]).unwrap_or_default(),
+                cri_sockets: first_filled([self.cri_socket, file.cri_socket]).unwrap_or_default(),
+                kubelet: self.kubelet_url.or(file.kubelet_url),
+                pod_info: self.pod_info.or(file.pod_info),
+                is_sidecar: scope == Scope::Pod,
+            }
+            .with_defaults(),
+            scope,
+            verbose: self.verbose || file.verbose,
+        })
+    }
+}
+
+pub fn first_filled<T>(lists: [Vec<T>; 2]) -> Option<Vec<T>> {
+    lists.into_iter().find(|list| !list.is_empty())
+}

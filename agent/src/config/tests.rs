@@ -1,0 +1,113 @@
+use std::time::Duration;
+
+use agent_common::kind::{Kind, Kinds};
+
+use super::*;
+use crate::allowlist::Allowlist;
+use crate::sink::Destination;
+use crate::{containers, gate, policy, rules};
+
+fn resolve(flags: Options, text: &str) -> Result<Config, String> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("agent.yaml");
+    std::fs::write(&path, text).unwrap();
+    let prefix = format!("{}/", folder.path().display());
+    flags.resolve(Some(&path)).map_err(|error| error.to_string().replace(&prefix, ""))
+}
+
+fn error_of(text: &str) -> String {
+    resolve(Options::default(), text).unwrap_err()
+}
+
+#[test]
+fn the_manuals_example_loads() {
+    let manual = include_str!("../../../docs/running.md");
+    let example = manual.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
+    let expected = Config {
+        events: Kinds::of(&[Kind::Exec, Kind::Connect, Kind::ModuleLoad, Kind::FileOpen]),
+        scope: Scope::Host,
+        gate: gate::Options::default(),
+        rules: rules::Options {
+            paths: vec!["/etc/agent/rules".into()],
+            without_builtin: false,
+            disabled: vec!["bpf-program-from-temporary-folder".into()],
+            kill: vec!["reverse-shell".into()],
+            digests: Digests::Md5,
+        },
+        policies: policy::Options {
+            paths: vec!["/etc/agent/policies".into()],
+            accept_partial: false,
+        },
+        degrade: false,
+        fold_window: Duration::from_secs(30),
+        redactions: vec!["secrets".parse().unwrap()],
+        outputs: vec![
+            Destination::Stdout.into(),
+            Destination::File("/var/log/agent.jsonl".into()).into(),
+        ],
+        spool_dir: "/var/lib/agent/spool".into(),
+        format: Some(Format::Json),
+        state_dir: "/run/agent".into(),
+        ring_bytes: 16 << 20,
+        watch_open: vec!["/etc/shadow".parse().unwrap(), "**/.ssh/**".parse().unwrap()],
+        watch_write: Vec::new(),
+        allowlist: Allowlist::new(
+            vec!["/usr/bin/node_exporter".parse().unwrap()],
+            vec!["sleep 1".parse().unwrap()],
+        ),
+        metrics: Some("127.0.0.1:9464".parse().unwrap()),
+        rate_limit: Some(5000),
+        digests: Digests::Md5,
+        rootkit_interval: Duration::from_secs(300),
+        containers: containers::Options::default().with_defaults(),
+        verbose: false,
+    };
+    assert_eq!(resolve(Options::default(), example), Ok(expected));
+}
+
+#[test]
+fn an_empty_file_gives_the_defaults() {
+    for text in ["", "# nothing yet\n", "---\n"] {
+        assert_eq!(
+            resolve(Options::default(), text).unwrap(),
+            Options::default().resolve(None).unwrap()
+        );
+    }
+}
+
+#[test]
+fn several_documents_add_up() {
+    let parted = "---\r\nevents: [exec]\r\n--- # more\r\nfold: off\r\n...\r\n---\r\n";
+    let config = resolve(Options::default(), parted).unwrap();
+    assert_eq!((config.events, config.fold_window), (Kinds::of(&[Kind::Exec]), Duration::ZERO));
+    assert!(error_of("fold: 1s\n---\nfold: 2s").starts_with("agent.yaml:3: duplicate"));
+    assert!(error_of(&format!("events: {}", "[".repeat(40))).starts_with("agent.yaml:1: "));
+}
+
+#[test]
+fn flags_win_over_keys() {
+    let flags = Options { events: vec![EventName(Kinds::of(&[Kind::Bind]))], ..Options::default() };
+    let config = resolve(flags, "events: exec, exit\nring-size: 65536\noutput: file:/a,b").unwrap();
+    assert_eq!(config.events, Kinds::of(&[Kind::Bind]));
+    assert_eq!(config.ring_bytes, 65536);
+    assert_eq!(config.outputs, [Destination::File("/a,b".into()).into()]);
+}
+
+#[test]
+fn errors_name_the_file_the_line_and_the_choices() {
+    for (text, start, mention) in [
+        ("format: json\nevnts: [exec]\n", "agent.yaml:2: unknown key `evnts`", "mean `events`?"),
+        ("ring_sise: 1M\n", "agent.yaml:1: unknown key `ring_sise`", "mean `ring-size`?"),
+        ("select: host\n", "agent.yaml:1: unknown key `select`; the keys", "run --help"),
+        ("events:\n  - exec\n  - conect\n", "agent.yaml:3: unknown event `conect`", "connect"),
+        ("\nring-size: 3M\n", "agent.yaml:2: bad ring size `3M`", "power of two"),
+        ("events: []\n", "agent.yaml:1: the list is empty", "at least one"),
+        ("output: ftp://a\n", "agent.yaml:1: unknown output", "file:PATH"),
+        ("format: json\nformat: text\n", "agent.yaml:2: duplicate", "format"),
+        ("version: 2\n", "agent.yaml: config version 2", "upgrade"),
+    ] {
+        let error = error_of(text);
+        assert!(error.starts_with(start) && error.contains(mention), "{error}");
+        assert!(!error.contains('\n'), "{error}");
+    }
+}

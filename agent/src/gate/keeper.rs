@@ -1,0 +1,116 @@
+//! The gate's chores, on a thread that may log and read `/proc`, since nobody waits for it.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use agent_common::gate::{Known, MAX_FILES, Signature};
+
+use super::Guard;
+use super::lane::Kind;
+use super::mounts::Namespaces;
+use crate::diagnostics::reason;
+use crate::locks::lock;
+
+/// For what no hook reports: namespaces that have ended, and changes on a server.
+const ROUND: Duration = Duration::from_secs(60);
+/// A program that was opened just before a reload has been mapped by then.
+const GRACE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Chore {
+    /// Its mounts have changed.
+    Namespace(u32),
+    /// Read every namespace's mounts, and mark each filesystem even if it should be marked already.
+    MarkAgain,
+    Sweep,
+    Watchdog,
+    /// Stop honouring what earlier keys have vouched for.
+    Distrust,
+}
+
+/// A set, so it is never longer than the list of namespaces.
+#[derive(Default)]
+pub struct Chores {
+    due: Mutex<BTreeSet<Chore>>,
+    has_some: Condvar,
+}
+
+impl Chores {
+    pub fn add(&self, chore: Chore) {
+        if lock(&self.due).insert(chore) {
+            self.has_some.notify_one();
+        }
+    }
+
+    fn take(&self, until: Instant) -> BTreeSet<Chore> {
+        let wait = until.saturating_duration_since(Instant::now());
+        let waited = self.has_some.wait_timeout_while(lock(&self.due), wait, |due| due.is_empty());
+        std::mem::take(&mut waited.unwrap_or_else(PoisonError::into_inner).0)
+    }
+}
+
+pub fn run(guard: &Arc<Guard>) {
+    let (mut next_round, mut distrust) = (Instant::now() + ROUND, None::<(Instant, u64)>);
+    let (mut has_warned, mut rescues) = (false, 0);
+    loop {
+        let chores = guard.chores.take(distrust.map_or(next_round, |(due, _)| due.min(next_round)));
+        let (now, has) = (Instant::now(), |chore| chores.contains(&chore));
+        let is_round = now >= next_round;
+        let changed = chores.iter().filter_map(|chore| match *chore {
+            Chore::Namespace(number) => Some(number),
+            _ => None,
+        });
+        match Vec::from_iter(changed) {
+            _ if has(Chore::MarkAgain) => guard.mounts.refresh(guard, Namespaces::AllAfresh),
+            _ if is_round => guard.mounts.refresh(guard, Namespaces::All),
+            changed if changed.is_empty() => {}
+            changed => guard.mounts.refresh(guard, Namespaces::These(&changed)),
+        }
+        let rescues_before = std::mem::replace(&mut rescues, guard.desk.counts.rescues.get());
+        if rescues > rescues_before {
+            log::warn!(
+                "the file gate couldn't answer, and let opens by unchecked; look for a stalled \
+                 mount, or for what stopped the agent"
+            );
+        }
+        if is_round {
+            next_round = now + ROUND;
+            let remote = guard.lanes.iter().filter(|lane| lane.kind != Kind::Local);
+            remote.for_each(|lane| lane.group.revoke_passes());
+        }
+        if let Some((_, epoch)) = distrust.take_if(|(due, _)| now >= *due)
+            && let Err(error) = guard.verdicts.distrust_before(epoch)
+        {
+            log::warn!("cannot withdraw the earlier keys' verdicts: {}; restart", reason(&error));
+        }
+        let epoch = guard.desk.plan().trust_epoch;
+        if has(Chore::Distrust) {
+            distrust = Some((now + GRACE, epoch));
+        }
+        if has(Chore::Sweep) {
+            sweep(guard, epoch);
+            lock(&guard.chores.due).remove(&Chore::Sweep);
+        }
+        if has(Chore::Watchdog) && !guard.is_stopping() && guard.watchdog.pid().is_none() {
+            match guard.start_watchdog() {
+                Ok(()) => log::warn!("the gate's watchdog had ended, and was started again"),
+                Err(error) if !has_warned => log::warn!("{error}"),
+                Err(_) => thread::sleep(Duration::from_millis(100)),
+            }
+            has_warned = guard.watchdog.pid().is_none();
+        }
+    }
+}
+
+/// Trusted code stays if it can, since it is refused without its verdict while the agent is down.
+fn sweep(guard: &Guard, epoch: u64) {
+    let is_trusted = |known: Known| known.signature_since(epoch) == Signature::Trusted as u64;
+    // No pass may outlast its entry, or a write wouldn't revoke it.
+    guard.revoke_passes();
+    if guard.verdicts.retain(is_trusted) > MAX_FILES as usize / 2 {
+        guard.verdicts.retain(|_| false);
+    }
+    guard.revoke_passes();
+}

@@ -1,0 +1,150 @@
+//! The gate's settings, and the combinations of them that are refused.
+
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::diagnostics::reason;
+use crate::policy::model::Action;
+use crate::{scan, trust};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("--{0} does nothing without {1}; add that, or leave it out")]
+    Idle(&'static str, &'static str),
+    #[error("--on-access-action audit changes nothing on the host, and --{0} does; choose one")]
+    NotAnAudit(&'static str),
+    #[error("--{flag} {}: {}; name a file or a folder that exists", path.display(), reason(source))]
+    Path { flag: &'static str, path: PathBuf, source: io::Error },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum OnAccessAction {
+    Deny,
+    Audit,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Fallback {
+    #[default]
+    Allow,
+    Deny,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Options {
+    pub trust: trust::Options,
+    pub may_require_of_host: bool,
+    pub signatures: scan::Options,
+    pub on_access: Vec<PathBuf>,
+    pub only_audits: bool,
+    pub timeout: Duration,
+    pub fallback: Fallback,
+    pub scheduled: Vec<PathBuf>,
+    pub scan_interval: Duration,
+    pub quarantines: bool,
+    pub quarantine_dir: PathBuf,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            trust: trust::Options::default(),
+            may_require_of_host: false,
+            signatures: scan::Options { paths: Vec::new(), max_size: 64 << 20 },
+            on_access: Vec::new(),
+            only_audits: false,
+            timeout: Duration::from_secs(5),
+            fallback: Fallback::Allow,
+            scheduled: Vec::new(),
+            scan_interval: Duration::from_secs(24 * 60 * 60),
+            quarantines: false,
+            quarantine_dir: scan::DEFAULT_QUARANTINE.into(),
+        }
+    }
+}
+
+impl Options {
+    pub fn trusts(&self) -> bool {
+        !self.trust.paths.is_empty()
+    }
+
+    pub fn scans(&self) -> bool {
+        !self.on_access.is_empty() || !self.scheduled.is_empty()
+    }
+
+    /// Whether it needs fanotify and hooks, which scheduled scans don't.
+    pub fn watches(&self) -> bool {
+        self.trusts() || !self.on_access.is_empty()
+    }
+
+    pub fn on_access_action(&self) -> Option<Action> {
+        let action = if self.only_audits { Action::Audit } else { Action::Deny };
+        (!self.on_access.is_empty()).then_some(action)
+    }
+
+    /// Also resolves the paths, since those of open files are resolved.
+    pub fn checked(mut self) -> Result<Self, Error> {
+        const A_SCAN: &str = "--on-access or --scan";
+        let (denies_late, is_on_access) =
+            (self.fallback == Fallback::Deny, !self.on_access.is_empty());
+        for (flag, is_given, other, has_other) in [
+            ("signatures", !self.signatures.paths.is_empty(), A_SCAN, self.scans()),
+            ("quarantine", self.quarantines, A_SCAN, self.scans()),
+            ("on-access-action", self.only_audits, "--on-access", is_on_access),
+            ("gate-default", denies_late, "--on-access", is_on_access),
+            ("accept-text-sig", self.trust.accept_text_sig, "--trust", self.trusts()),
+        ] {
+            if is_given && !has_other {
+                return Err(Error::Idle(flag, other));
+            }
+        }
+        for (flag, is_given) in
+            [("quarantine", self.quarantines), ("gate-default deny", denies_late)]
+        {
+            if is_given && self.only_audits {
+                return Err(Error::NotAnAudit(flag));
+            }
+        }
+        for (flag, paths) in [("on-access", &mut self.on_access), ("scan", &mut self.scheduled)] {
+            for path in paths {
+                let failed = |source| Error::Path { flag, path: path.clone(), source };
+                *path = path.canonicalize().map_err(failed)?;
+            }
+        }
+        // A longer one could overflow the clock.
+        self.timeout = self.timeout.min(Duration::from_secs(1 << 24));
+        Ok(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fault_29_combinations_that_would_mislead_are_refused() {
+        let watching = Options { on_access: vec!["/".into()], ..Options::default() };
+        let auditing = Options { only_audits: true, ..watching.clone() };
+        let signatures = scan::Options { paths: vec!["rules".into()], max_size: 1 };
+        for (options, start) in [
+            (Options { signatures, ..Options::default() }, "--signatures does nothing"),
+            (
+                Options { only_audits: true, ..Options::default() },
+                "--on-access-action does nothing",
+            ),
+            (Options { quarantines: true, ..auditing.clone() }, "--on-access-action audit changes"),
+            (Options { fallback: Fallback::Deny, ..auditing }, "--on-access-action audit changes"),
+            (
+                Options { scheduled: vec!["/no/such".into()], ..watching.clone() },
+                "--scan /no/such: ",
+            ),
+        ] {
+            let error = options.checked().unwrap_err().to_string();
+            assert!(error.starts_with(start), "{error}");
+        }
+        assert_eq!(watching.clone().checked().unwrap(), watching);
+    }
+}

@@ -1,0 +1,84 @@
+//! Scheduled scans, on a thread that gets only the CPU and the disk that nothing else wants.
+
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::desk::{Desk, Note};
+use super::status::{Scheduled, Undecided};
+use crate::clock;
+use crate::diagnostics::reason;
+use crate::event::{Malware, Occasion, Text};
+use crate::scan::{Outcome, Target, Unopened, files_under};
+
+/// At this priority, a file may have to wait a long while.
+const TIME_PER_FILE: Duration = Duration::from_secs(600);
+const IOPRIO_WHO_PROCESS: libc::c_int = 1;
+const IOPRIO_IDLE: libc::c_int = 3 << 13;
+
+fn become_idle() -> io::Result<()> {
+    // SAFETY: the parameters outlive the call. Zero stands for the calling thread in both.
+    let failed = unsafe {
+        libc::sched_setscheduler(0, libc::SCHED_IDLE, &libc::sched_param { sched_priority: 0 }) != 0
+            || libc::syscall(libc::SYS_ioprio_set, IOPRIO_WHO_PROCESS, 0, IOPRIO_IDLE) != 0
+    };
+    if failed { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+pub fn run(desk: &Desk, counts: &Scheduled) {
+    if let Err(error) = become_idle() {
+        let cause = reason(&error);
+        log::warn!(
+            "scheduled scans run at normal priority: {cause}; allow sched_setscheduler and ioprio_set"
+        );
+    }
+    loop {
+        let (started, before) = (Instant::now(), counts.clone());
+        for root in &desk.options.scheduled {
+            files_under(root, &desk.options.quarantine_dir)
+                .for_each(|target| scan(desk, counts, target));
+        }
+        counts.rounds.add(1);
+        let [clean, found, skipped] = [
+            (&counts.clean, before.clean),
+            (&counts.found, before.found),
+            (&counts.skipped, before.skipped),
+        ]
+        .map(|(now, before)| now.get() - before.get());
+        log::info!("scheduled scan: {clean} clean, {found} found, {skipped} skipped");
+        thread::sleep(desk.options.scan_interval.saturating_sub(started.elapsed()));
+    }
+}
+
+fn scan(desk: &Desk, counts: &Scheduled, mut target: Target) {
+    let Some(scanner) = desk.plan().scanner.clone() else { return };
+    let (findings, quarantined) = match target.open() {
+        Err(Unopened::Failed(error)) if error.kind() != ErrorKind::NotFound || target.is_named => {
+            (Err(Undecided::Unreadable), None)
+        }
+        // It has no content, or is gone.
+        Err(_) => return,
+        Ok((file, metadata)) => match scanner.scan(&file, Instant::now() + TIME_PER_FILE) {
+            Outcome::Clean => return counts.clean.add(1),
+            Outcome::Skipped(skip) => (Err(skip.into()), None),
+            Outcome::Found(findings) => {
+                let quarantined = desk.quarantine(&target.path, &file, &metadata, &findings);
+                (Ok(findings), quarantined)
+            }
+        },
+    };
+    (if findings.is_ok() { &counts.found } else { &counts.skipped }).add(1);
+    let (path, findings) = (text_of(&target.path), findings.map_err(Undecided::name));
+    let what =
+        Malware { occasion: Occasion::Schedule, path, is_denied: false, findings, quarantined };
+    let note =
+        Note::Malware { what: what.into(), pid: 0, head: None, time_ns: clock::monotonic_ns() };
+    // It fails only once the event loop has ended.
+    let _ = desk.notes.blocking_send(note);
+}
+
+fn text_of(path: &Path) -> Text {
+    Text { bytes: path.as_os_str().as_bytes().into(), truncated: false }
+}

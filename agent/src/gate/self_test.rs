@@ -1,0 +1,78 @@
+//! Proves that a write clears a verdict, and that an open of the EICAR test file is caught.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use agent_common::gate::{Look, ask};
+
+use super::lane::Kind;
+use super::{Guard, reader, wait_until};
+use crate::policy::model::Action;
+use crate::scan::{Outcome, eicar};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// The one file that the agent's own opens aren't exempt for.
+#[derive(Default)]
+pub struct Canary {
+    inode: AtomicU64,
+    was_found: AtomicBool,
+}
+
+impl Canary {
+    pub fn is_out(&self) -> bool {
+        self.inode.load(Ordering::SeqCst) != 0
+    }
+
+    pub fn is(&self, look: &Look) -> bool {
+        self.inode.load(Ordering::SeqCst) == look.visible
+    }
+
+    pub fn note_find(&self) {
+        self.was_found.store(true, Ordering::SeqCst);
+    }
+}
+
+/// The error says what failed.
+pub fn run(guard: &Arc<Guard>, folder: &Path) -> io::Result<()> {
+    // It never has a name, so no other scanner comes upon it.
+    let written = tempfile::tempfile_in(folder)?;
+    let path_of = |file: &File| format!("/proc/self/fd/{}", file.as_raw_fd());
+    let file = File::open(path_of(&written))?;
+    drop(written);
+    let (path, claimed) = (path_of(&file), guard.verdicts.look(&file, ask::CLAIM)?);
+    fs::write(&path, Vec::from_iter(eicar::text()))?;
+    let now = guard.verdicts.look(&file, ask::LOOK)?;
+    if !claimed.known.continues(claimed.known) || now.known.continues(claimed.known) {
+        return Err(io::Error::other("a write didn't clear a verdict"));
+    }
+
+    let (action, scanner) =
+        (guard.desk.options.on_access_action(), guard.desk.plan().scanner.clone());
+    // The operator's own signatures may allow that file.
+    let finds = |it: Arc<crate::scan::Scanner>| {
+        matches!(it.scan(&file, Instant::now() + PATIENCE), Outcome::Found(_))
+    };
+    if action.is_none() || !scanner.is_some_and(finds) {
+        return Ok(());
+    }
+    let lane = &guard.lanes[Kind::Local as usize];
+    if !reader::start(guard, lane) {
+        return Err(io::Error::other("no thread can start"));
+    }
+    lane.group.watch_file(&file, action)?;
+    guard.canary.inode.store(now.visible, Ordering::SeqCst);
+    let was_found = || guard.canary.was_found.load(Ordering::SeqCst);
+    let is_denied = || File::open(&path).is_err_and(|it| it.raw_os_error() == Some(libc::EPERM));
+    // With a short timeout, the default may come first.
+    let is_caught =
+        wait_until(PATIENCE, || (is_denied() || action == Some(Action::Audit)) && was_found());
+    guard.canary.inode.store(0, Ordering::SeqCst);
+    lane.group.watch_file(&file, None)?;
+    if is_caught { Ok(()) } else { Err(io::Error::other("the EICAR test file wasn't caught")) }
+}

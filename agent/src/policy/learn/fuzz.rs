@@ -1,0 +1,35 @@
+//! Fuzzes learning, where a workload chooses the names.
+
+use super::behavior::Behavior;
+use super::render;
+use crate::fuzz::{Target, texts};
+use crate::policy::parse;
+use crate::policy::selector::Selector;
+use crate::policy::tests::learning::every_kind_of_alert;
+use crate::recording;
+use crate::remarks::Remarks;
+
+/// Whatever was recorded, the policy that is learnt from it must load.
+pub const LEARN: Target = Target {
+    name: "learn",
+    seeds: || {
+        let alerts = every_kind_of_alert();
+        texts(
+            alerts
+                .chunks(3)
+                .map(|some| some.iter().map(|it| format!("{it}\n")).collect::<String>()),
+        )
+    },
+    run: |input| {
+        let mut behavior = Behavior::new(None);
+        let take = &mut |alert| {
+            behavior.take(&alert);
+            Ok(true)
+        };
+        recording::read_lines(input, &mut Remarks::default(), take).ok()?;
+        (behavior.alerts > 0).then_some(())?;
+        let text = render::policy("learnt", &Selector::Command, None, &behavior);
+        assert_eq!(parse(&text, true).errors().next(), None, "{text}");
+        Some(())
+    },
+};

@@ -1,0 +1,167 @@
+//! Where a sink leads. A URL may hold a secret by mistake, so no error repeats one.
+
+use std::fmt;
+use std::net::Ipv6Addr;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+const EXPECTED: &str = "stdout, file:PATH, or a URL with syslog://, http://, https:// or kafka://";
+const NO_CREDENTIALS: &str = "others can read a command line, so an output's URL may hold no \
+    credentials; put `user=NAME password-file=PATH` or `token-file=PATH` before it";
+/// A query's key that ends in one of these is taken for a credential.
+const SECRET_KEYS: [&str; 9] =
+    ["auth", "authorization", "key", "pass", "password", "secret", "sig", "signature", "token"];
+const MAX_TOPIC_BYTES: usize = 249;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Destination {
+    Stdout,
+    File(PathBuf),
+    Remote(Remote),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Remote {
+    /// The URL without its query.
+    shown: String,
+    pub has_tls: bool,
+    pub protocol: Protocol,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    Syslog(Carrier),
+    Http { server: Address, authority: String, target: String },
+    Kafka { brokers: Vec<Address>, topic: String },
+}
+
+/// What carries syslog messages.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Carrier {
+    Tcp(Address),
+    Udp(Address),
+    Local(PathBuf),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Address {
+    /// A name, or an IP address without brackets.
+    pub host: String,
+    pub port: u16,
+}
+
+impl Address {
+    fn parse(text: &str, usual_port: u16) -> Result<Self, String> {
+        let is_name = |host: &str| is_made_of(host, "._-");
+        let parts = match text.strip_prefix('[') {
+            Some(rest) => rest.split_once(']').filter(|(host, _)| host.parse::<Ipv6Addr>().is_ok()),
+            None => Some(text.split_at(text.find(':').unwrap_or(text.len())))
+                .filter(|(host, _)| is_name(host)),
+        };
+        let address = parts.and_then(|(host, port)| {
+            let port = match port {
+                "" => usual_port,
+                _ => port.strip_prefix(':')?.parse().ok().filter(|&port| port > 0)?,
+            };
+            Some(Self { host: host.into(), port })
+        });
+        address.ok_or_else(|| {
+            "bad host or port in an output's URL, expected HOST, HOST:PORT or [IPV6]:PORT".into()
+        })
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') {
+            write!(out, "[{host}]:{port}")
+        } else {
+            write!(out, "{host}:{port}")
+        }
+    }
+}
+
+fn is_made_of(text: &str, marks: &str) -> bool {
+    !text.is_empty() && text.chars().all(|it| it.is_ascii_alphanumeric() || marks.contains(it))
+}
+
+fn has_credentials(url: &str) -> bool {
+    let query = url.split_once('?').unwrap_or_default().1.to_ascii_lowercase();
+    let mut keys = query.split(['&', ';']).filter_map(|pair| Some(pair.split_once('=')?.0));
+    url.contains('@') || keys.any(|key| SECRET_KEYS.iter().any(|end| key.ends_with(end)))
+}
+
+impl Remote {
+    fn parse(scheme: &str, rest: &str) -> Result<Self, String> {
+        if has_credentials(rest) {
+            return Err(NO_CREDENTIALS.into());
+        }
+        let is_http = scheme.starts_with("http");
+        let is_legal = |it: char| it.is_ascii_graphic() && it != '#' && (is_http || it != '?');
+        if !rest.chars().all(is_legal) {
+            return Err(format!(
+                "a space or another stray character in a {scheme}:// URL; settings go before it, as in 'alerts=high {scheme}://HOST'"
+            ));
+        }
+        let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+        let has_tls = scheme == "https" || scheme.ends_with("+tls");
+        let protocol = match scheme {
+            "syslog" if authority.is_empty() && path.len() > 1 => {
+                Protocol::Syslog(Carrier::Local(path.into()))
+            }
+            "syslog" | "syslog+tcp" | "syslog+tls" | "syslog+udp" if path.len() > 1 => {
+                return Err("a syslog URL has a host or a path, as in syslog://HOST:PORT or syslog:///dev/log".into());
+            }
+            "syslog" | "syslog+tcp" => {
+                Protocol::Syslog(Carrier::Tcp(Address::parse(authority, 514)?))
+            }
+            "syslog+tls" => Protocol::Syslog(Carrier::Tcp(Address::parse(authority, 6514)?)),
+            "syslog+udp" => Protocol::Syslog(Carrier::Udp(Address::parse(authority, 514)?)),
+            "http" | "https" => Protocol::Http {
+                server: Address::parse(authority, if has_tls { 443 } else { 80 })?,
+                authority: authority.into(),
+                target: format!("/{}", path.strip_prefix('/').unwrap_or(path)),
+            },
+            "kafka" | "kafka+tls" => {
+                let topic = path.get(1..).unwrap_or_default();
+                if !is_made_of(topic, "._-") || topic.len() > MAX_TOPIC_BYTES {
+                    return Err("a Kafka URL needs a topic of letters, digits, `.`, `_` and `-`, as in kafka://HOST:PORT/TOPIC".into());
+                }
+                let brokers = authority.split(',').map(|broker| Address::parse(broker, 9092));
+                Protocol::Kafka { brokers: brokers.collect::<Result<_, _>>()?, topic: topic.into() }
+            }
+            _ => return Err(format!("unknown output `{scheme}://`, expected {EXPECTED}")),
+        };
+        let shown = format!("{scheme}://{}", rest.split('?').next().unwrap_or_default());
+        Ok(Self { shown, has_tls, protocol })
+    }
+}
+
+impl FromStr for Destination {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match (text.strip_prefix("file:"), text.split_once("://")) {
+            (Some(path), _) if !path.is_empty() => Ok(Self::File(path.into())),
+            _ if text == "stdout" => Ok(Self::Stdout),
+            (_, Some((scheme, rest))) if is_made_of(scheme, "+") => {
+                Remote::parse(&scheme.to_ascii_lowercase(), rest).map(Self::Remote)
+            }
+            _ if is_made_of(text.trim_end_matches(':'), "./_-") => {
+                Err(format!("unknown output `{text}`, expected {EXPECTED}"))
+            }
+            _ => Err(format!("unknown output, expected any settings and then {EXPECTED}")),
+        }
+    }
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Stdout => formatter.write_str("stdout"),
+            Self::File(path) => write!(formatter, "file:{}", path.display()),
+            Self::Remote(remote) => formatter.write_str(&remote.shown),
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Whom a sink trusts, and who it says it is.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, RootCertStore};
+
+use super::Error;
+use crate::text_file;
+
+/// Debian's, Red Hat's, SUSE's and Alpine's.
+const SYSTEM_BUNDLES: [&str; 4] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
+const MAX_FILE_BYTES: u64 = 4 << 20;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TlsFiles {
+    /// In place of the system's.
+    pub authorities: Option<PathBuf>,
+    /// A certificate chain, and its key.
+    pub identity: Option<(PathBuf, PathBuf)>,
+}
+
+/// The parser's own errors would quote the file, which may be a key.
+fn lacks(path: &Path, what: &str) -> Error {
+    Error::Content { path: path.into(), fault: format!("it has no {what}") }
+}
+
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
+    let text = text_file::read(path, MAX_FILE_BYTES)?;
+    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(text.as_bytes()).collect();
+    found.ok().filter(|it| !it.is_empty()).ok_or_else(|| lacks(path, "valid PEM certificate"))
+}
+
+fn system_bundle() -> Option<PathBuf> {
+    let named = env::var_os("SSL_CERT_FILE").filter(|path| !path.is_empty()).map(PathBuf::from);
+    named.or_else(|| SYSTEM_BUNDLES.into_iter().map(PathBuf::from).find(|path| path.exists()))
+}
+
+impl TlsFiles {
+    pub fn load(&self) -> Result<Arc<ClientConfig>, Error> {
+        let bundle = self.authorities.clone().or_else(system_bundle).ok_or(Error::NoAuthorities)?;
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(certificates(&bundle)?);
+        if roots.is_empty() {
+            return Err(lacks(&bundle, "certificate that can be a CA"));
+        }
+        #[allow(
+            deprecated,
+            reason = "it only lacks post-quantum key exchange; aws-lc is larger, and slow to build"
+        )]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let builder = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots);
+        let Some((chain, key_path)) = &self.identity else {
+            return Ok(Arc::new(builder.with_no_client_auth()));
+        };
+        let key =
+            PrivateKeyDer::from_pem_slice(text_file::read(key_path, MAX_FILE_BYTES)?.as_bytes())
+                .map_err(|_| lacks(key_path, "unencrypted PEM private key"))?;
+        let config = builder.with_client_auth_cert(certificates(chain)?, key).map_err(|error| {
+            let fault = format!("its key doesn't work with {}: {error}", chain.display());
+            Error::Content { path: key_path.clone(), fault }
+        })?;
+        Ok(Arc::new(config))
+    }
+}

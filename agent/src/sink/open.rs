@@ -1,0 +1,139 @@
+//! Starts the sinks that were asked for.
+
+use std::fs::{self, File};
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{env, thread};
+
+use sha2::{Digest, Sha256};
+use tokio::sync::Notify;
+
+use super::queue::{Batch, Queue};
+use super::writer::Writer;
+use super::{Destination, Format, Pace, Renderer, Sink, Spec, network, rotation};
+use crate::config::DEFAULT_STATE_DIR;
+use crate::diagnostics::reason;
+use crate::event::json::JsonWriter;
+use crate::event::text::TextWriter;
+
+/// The state folder is usually on /run, which a reboot empties, and which takes memory.
+const SPOOL_DIR: &str = "/var/lib/agent/spool";
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error(
+        "cannot open the output {name}: {}; check that its folder exists and is writable",
+        reason(source)
+    )]
+    File { name: String, source: io::Error },
+    #[error("the output {0} is not a regular file, so it can't be rotated; remove `rotate`")]
+    NotRegular(String),
+    #[error("output {name}: {source}")]
+    Network { name: String, source: network::Error },
+}
+
+/// What all of an agent's sinks are opened with.
+pub struct Common<'a> {
+    pub format: Option<Format>,
+    pub spool_dir: &'a Path,
+    pub pace: Pace,
+    /// It is notified if a reader goes away for good.
+    pub on_closed: Arc<Notify>,
+}
+
+/// Each instance has its own.
+pub fn default_spool_dir(state_dir: &Path) -> PathBuf {
+    let whole: PathBuf =
+        std::path::absolute(state_dir).unwrap_or(state_dir.into()).components().collect();
+    match whole == Path::new(DEFAULT_STATE_DIR) {
+        true => SPOOL_DIR.into(),
+        false => format!("{SPOOL_DIR}-{}", folder_name(&whole.to_string_lossy())).into(),
+    }
+}
+
+/// Readable, and distinct for distinct names.
+fn folder_name(name: &str) -> String {
+    let words = name.split(|it: char| !it.is_ascii_alphanumeric()).filter(|it| !it.is_empty());
+    let digest = const_hex::encode(Sha256::digest(name));
+    format!("{:.80}-{digest:.8}", words.collect::<Vec<_>>().join("-"))
+}
+
+impl Sink {
+    pub fn open_all(specs: &[Spec], common: &Common) -> Result<Vec<Self>, OpenError> {
+        let sinks = specs.iter().map(|spec| Self::open(spec, common)).collect::<Result<_, _>>()?;
+        warn_of_orphans(specs, common.spool_dir);
+        Ok(sinks)
+    }
+
+    fn open(spec: &Spec, common: &Common) -> Result<Self, OpenError> {
+        let (name, queue) = (spec.name.clone(), Arc::new(Queue::new(common.pace)));
+        let (mut progress, mut on_terminal) = (None, false);
+        let failed = |source| OpenError::File { name: spec.name.clone(), source };
+        let mut write_to = |file: File, rotation| {
+            on_terminal = file.is_terminal();
+            let (name, on_closed) = (name.clone(), common.on_closed.clone());
+            let writer = Writer { name, queue: queue.clone(), rotation, on_closed };
+            thread::Builder::new().name("sink".into()).spawn(move || writer.run(file)).map(drop)
+        };
+        match &spec.destination {
+            Destination::Stdout => {
+                let copy = io::stdout().as_fd().try_clone_to_owned();
+                copy.and_then(|copy| write_to(copy.into(), None)).map_err(failed)?;
+            }
+            Destination::File(path) => {
+                warn_of_late_settings(path);
+                let file = rotation::open(path).map_err(failed)?;
+                // Rotating a link such as /dev/stdout would rename the link.
+                if spec.rotation.is_some() && !fs::symlink_metadata(path).map_err(failed)?.is_file()
+                {
+                    return Err(OpenError::NotRegular(name));
+                }
+                write_to(file, spec.rotation.map(|it| (it, path.clone()))).map_err(failed)?;
+            }
+            Destination::Remote(remote) => {
+                let folder = common.spool_dir.join(folder_name(&name));
+                let started = network::start(&name, remote, &spec.network, &folder, queue.clone());
+                progress = Some(
+                    started.map_err(|source| OpenError::Network { name: name.clone(), source })?,
+                );
+            }
+        }
+        let usual = if on_terminal { Format::Text } else { Format::Json };
+        let renderer = match spec.format.or(common.format).unwrap_or(usual) {
+            Format::Json => Renderer::Json(Box::new(JsonWriter::new())),
+            Format::Text => Renderer::Text(TextWriter::new(on_terminal && wants_colour())),
+        };
+        let (events, lowest_alert) = (spec.takes(), spec.lowest_alert);
+        Ok(Self { name, events, lowest_alert, renderer, batch: Batch::default(), queue, progress })
+    }
+}
+
+fn warn_of_late_settings(path: &Path) {
+    let path = path.to_string_lossy();
+    if ["rotate=", "events=", "alerts=", "format="].iter().any(|key| path.contains(key)) {
+        log::warn!("all of `{path}` is the file's name; settings go before `file:`");
+    }
+}
+
+/// A renamed or removed sink leaves its spool behind, and nothing else would say so.
+fn warn_of_orphans(specs: &[Spec], spool_dir: &Path) {
+    let spooling = specs.iter().filter(|spec| spec.network.spool_bytes.is_some());
+    let own: Vec<_> = spooling.map(|spec| spool_dir.join(folder_name(&spec.name))).collect();
+    if own.is_empty() {
+        return;
+    }
+    let folders = fs::read_dir(spool_dir).into_iter().flatten().flatten().map(|it| it.path());
+    for folder in folders.filter(|folder| !own.contains(folder) && network::has_unsent(folder)) {
+        log::warn!(
+            "{} holds unsent lines of an output that is gone; give an output its `name`, or delete it",
+            folder.display()
+        );
+    }
+}
+
+pub fn wants_colour() -> bool {
+    env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && env::var_os("TERM").is_none_or(|term| term != "dumb")
+}

@@ -1,0 +1,16 @@
+//! How grave a line is, on syslog's scale.
+
+use crate::event::Level;
+
+pub const WARNING: u8 = 4;
+/// No alert has it.
+pub const INFO: u8 = 6;
+
+pub fn of(level: Level) -> u8 {
+    match level {
+        Level::Critical => 2,
+        Level::High => 3,
+        Level::Medium => WARNING,
+        Level::Low | Level::Informational => 5,
+    }
+}

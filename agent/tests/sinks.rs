@@ -1,0 +1,202 @@
+//! Network sinks, driven by `agent replay --output`, against receivers on loopback: an HTTP server
+//! of the tests' own, rsyslog and a Kafka broker. A test whose receiver is missing is reported as
+//! ignored, and so is Kafka's without `AGENT_TEST_SLOW`.
+
+#[path = "sinks/http.rs"]
+mod http;
+#[path = "sinks/kafka.rs"]
+mod kafka;
+#[path = "sinks/rsyslog.rs"]
+mod rsyslog;
+
+use std::fs::{self, File};
+use std::net::{TcpListener, TcpStream};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use libtest_mimic::{Arguments, Trial};
+use serde_json::{Value, json};
+
+const RULE: &str = "title: Tea\nid: tea\nlevel: high\nlogsource:\n  category: process_creation\n\
+                    detection:\n  selection:\n    Image: /tea\n  condition: selection\n";
+/// Every credential in these tests starts with it, and no message may have it.
+const SECRET: &str = "hunter2";
+/// For a replay whose receiver is down.
+const BRIEFLY: &str = "--wait=1s";
+/// A loaded machine is slow, but nothing here waits for this long unless it fails.
+const PATIENTLY: &str = "--wait=120s";
+
+/// Where `cargo xtask test` unpacks the receivers.
+fn unpacked(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/guest").join(name)
+}
+
+/// One of those programs, or else an installed one.
+fn tool(path: &str) -> Option<Command> {
+    let root = [unpacked("receivers"), "/".into()].into_iter().find(|it| it.join(path).exists())?;
+    let mut command = Command::new(root.join(path));
+    command.env("LD_LIBRARY_PATH", root.join("usr/lib/x86_64-linux-gnu"));
+    Some(command)
+}
+
+#[track_caller]
+fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(found) = attempt() {
+            return found;
+        }
+        assert!(started.elapsed() < Duration::from_secs(180), "waited in vain for {what}");
+        thread::sleep(Duration::from_millis(100));
+    }
+}
+
+fn free_ports<const N: usize>() -> [u16; N] {
+    let listeners = [(); N].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    listeners.map(|listener| listener.local_addr().unwrap().port())
+}
+
+#[track_caller]
+fn succeeds(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// It is killed when it is dropped.
+struct Running(Child);
+
+impl Running {
+    /// Its output goes to `log`.
+    fn listening(command: &mut Command, log: &Path, ports: &[u16]) -> Self {
+        let file = File::create(log).unwrap();
+        let mut server =
+            Self(command.stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap());
+        wait_for("the receiver to listen", || {
+            assert!(server.0.try_wait().unwrap().is_none(), "{}", fs::read_to_string(log).unwrap());
+            ports.iter().all(|&port| TcpStream::connect(("127.0.0.1", port)).is_ok()).then_some(())
+        });
+        server
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// `ca.pem` has signed `server.pem`, for localhost, and `client.pem`. `other.pem` is another CA.
+fn make_certificates(folder: &Path) {
+    let by_ca = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:localhost";
+    for (name, more) in [("ca", ""), ("other", ""), ("server", by_ca), ("client", by_ca)] {
+        let line = format!(
+            "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN={name} -keyout {name}.key -out {name}.pem {more}"
+        );
+        succeeds(Command::new("openssl").args(line.split_whitespace()).current_dir(folder));
+    }
+}
+
+/// An exec that fires the rule.
+fn exec(number: u64, argument: &str) -> String {
+    let process = json!({ "pid": number, "executable": "/tea", "args": ["tea", argument] });
+    let event = json!({ "kind": "event", "action": "exec" });
+    format!(
+        "{}\n",
+        json!({ "@timestamp": "2026-01-31T12:00:00Z", "event": event, "process": process })
+    )
+}
+
+fn execs(numbers: Range<u64>) -> String {
+    numbers.map(|number| exec(number, "green")).collect()
+}
+
+/// The numbers of the execs that these alerts are about.
+fn numbers<'a>(lines: impl IntoIterator<Item = &'a str>) -> Vec<u64> {
+    let number = |line: &str| {
+        let alert: Value = serde_json::from_str(line).unwrap_or_else(|_| panic!("{line}"));
+        assert_eq!(
+            (&alert["rule"]["id"], alert["event"]["id"].as_str().unwrap().len()),
+            (&json!("tea"), 32)
+        );
+        alert["process"]["pid"].as_u64().unwrap()
+    };
+    lines.into_iter().map(number).collect()
+}
+
+fn replay_command(folder: &Path, wait: &str, sink: &str, recording: &str) -> Command {
+    fs::write(folder.join("recording"), recording).unwrap();
+    let mut agent = Command::new(env!("CARGO_BIN_EXE_agent"));
+    agent
+        .args("replay --no-builtin-rules --rules rule.yml --fold off --spool-dir spool".split(' '));
+    agent.args([wait, "--output", sink, "recording"]).current_dir(folder);
+    agent.env("SECRET", format!("{SECRET}-variable")).env_remove("SSL_CERT_FILE");
+    agent
+}
+
+/// Asserts the exit code, that the messages mention this, and that they have no secret.
+#[track_caller]
+fn ends(agent: &mut Command, code: i32, mention: &str) {
+    let output = agent.output().unwrap();
+    let messages = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        output.status.code() == Some(code) && messages.contains(mention),
+        "{agent:?}: {messages}"
+    );
+    assert!(!messages.contains(SECRET) && output.stdout.is_empty(), "{messages}");
+}
+
+#[track_caller]
+fn delivers(folder: &Path, sink: &str, recording: &str) {
+    ends(&mut replay_command(folder, PATIENTLY, sink, recording), 0, "0 dropped, 0 unsent");
+}
+
+/// Kills the agent once it has complained. By then its alerts are in the spool.
+#[track_caller]
+fn complains(folder: &Path, sink: &str, recording: &str, mention: &str) {
+    let log = folder.join("messages");
+    let mut agent = replay_command(folder, PATIENTLY, sink, recording);
+    let _agent = Running(agent.stderr(File::create(&log).unwrap()).spawn().unwrap());
+    let is_told = |text: &String| {
+        text.ends_with('\n')
+            && (text.contains("cannot send")
+                || text.contains("unsent\n")
+                || text.contains("error:"))
+    };
+    let messages = wait_for("a complaint", || fs::read_to_string(&log).ok().filter(is_told));
+    assert!(messages.contains(mention) && !messages.contains(SECRET), "{sink}: {messages}");
+}
+
+fn main() {
+    macro_rules! trial {
+        ($test:path) => {
+            Trial::test(stringify!($test), || {
+                let folder = tempfile::tempdir()?;
+                fs::write(folder.path().join("rule.yml"), RULE)?;
+                fs::write(folder.path().join("secret"), format!("{SECRET}-file\n"))?;
+                make_certificates(folder.path());
+                $test(folder.path());
+                Ok(())
+            })
+        };
+    }
+    let trials = vec![
+        trial!(http::batches_carry_credentials_and_outlast_failures_under_the_same_ids),
+        trial!(http::alerts_outlast_an_outage_and_a_kill),
+        trial!(http::a_refused_line_is_dropped_alone_but_refusing_all_empties_nothing),
+        trial!(http::a_disk_that_takes_nothing_stops_no_delivery),
+        trial!(http::tls_checks_both_sides),
+        trial!(http::bad_credentials_are_named_at_the_start_and_never_shown),
+        trial!(rsyslog::every_carrier_arrives_and_text_stays_text)
+            .with_ignored_flag(rsyslog::is_missing()),
+        trial!(rsyslog::alerts_outlast_its_restart_and_the_agents)
+            .with_ignored_flag(rsyslog::is_missing()),
+        trial!(kafka::alerts_arrive_by_tls_and_sasl_and_outlast_an_outage)
+            .with_ignored_flag(kafka::is_missing() || env::var_os("AGENT_TEST_SLOW").is_none()),
+    ];
+    libtest_mimic::run(&Arguments::from_args(), trials).exit();
+}

@@ -1,0 +1,29 @@
+//! The file gate: signed execution and on-access scanning.
+//!
+//! A start takes long, so each test takes one agent through many cases, and reports all that failed.
+
+mod attempt;
+mod audit;
+mod changed_code;
+pub mod files;
+mod fuse;
+mod gated;
+mod keys;
+mod mounts;
+mod never_hangs;
+mod on_access;
+mod options;
+mod quarantine;
+mod scopes;
+mod signed;
+pub mod signer;
+mod watched_mounts;
+
+use crate::Test;
+
+pub fn tests() -> Vec<Test> {
+    let with_policies = [signed::TESTS, keys::TESTS, audit::TESTS, scopes::TESTS].concat();
+    let with_policies = with_policies.into_iter().map(|test| Test { bpf_lsm: Some(true), ..test });
+    let others = [options::TESTS, on_access::TESTS, quarantine::TESTS, never_hangs::TESTS].concat();
+    with_policies.chain(others).collect()
+}
