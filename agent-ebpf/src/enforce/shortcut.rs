@@ -1,80 +1,195 @@
 //! Lets the usual open through with the same automaton as an inquiry, at about half the cost.
 //!
-//! It runs in registers and a plain loop, on kernels that can cast. It never denies: whatever is
-//! unusual, or meets an objection, it leaves to the inquiry.
+//! It runs in registers and plain loops. It never denies: whatever is unusual, or meets an
+//! objection, it leaves to the inquiry.
 
-use agent_common::automaton::{AT_END, FINDING, Finding, STATE_WORDS, Step, THEN};
+use core::ops::ControlFlow::{self, Break, Continue};
+
+use agent_common::automaton::{AT_END, FINDING, Finding, Step, THEN};
 use agent_common::path_filter::SHORT_NAME;
 
 use super::climb::{first_folder, read_word};
 use super::table::Table;
-use crate::kernel::{FIRST_ERROR, as_number, cast, opaque};
+use crate::kernel::{FIRST_ERROR, Members, Typed, Window, as_number, can_cast, cast, opaque};
 use crate::settings::fact;
 use crate::task::Task;
+use crate::walk::Location;
 
 /// Names and mounts. The verifier follows each.
 const MAX_STEPS: usize = 16;
 
-/// Takes the addresses of a `struct mount` and a dentry.
-#[inline(never)]
-pub fn surely_consents(policy: u16, question: u64, mount: u64, dentry: u64, task: Task) -> bool {
-    let Some(table) = Table::get() else { return false };
-    let Some(entry) = table.header(policy).entries.get(opaque(question as usize)) else {
-        return false;
-    };
-    let (mut step, mut lacks_listing) = (entry.start, entry.unlisted.0 != 0);
-    if step.is_nowhere() || step.finds() {
-        return step.is_nowhere() && !lacks_listing;
+/// Breaks with the answer.
+type Reading<T = ()> = ControlFlow<bool, T>;
+
+/// Takes a `struct path`.
+#[inline(always)]
+pub fn surely_consents(policy: u16, question: u64, path: Typed, task: Task) -> bool {
+    if !can_cast() {
+        return climb_without_casts(policy, question, path, task);
     }
-    let mut mount = cast(mount, fact!(MountStruct));
-    let mut dentry = cast(dentry, fact!(DentryStruct));
-    let mut root = mount.follow_untrusted(fact!(MountRoot));
-    let mut steps_left = opaque(MAX_STEPS);
-    while steps_left != 0 {
-        // Or the compiler may negate it, and the verifier loses count.
-        steps_left = opaque(steps_left - 1);
-        if dentry.address() == root.address() {
-            let parent = mount.follow_untrusted(fact!(MountParent));
-            if parent.address() == mount.address() {
-                let (top, end) = (as_number(root.address()), Step(table.state(step)[AT_END]));
-                if first_folder(task) == top {
-                    return end.finds()
-                        && settles(table.state(end), &mut lacks_listing) == Some(true);
-                }
-                // No policy has a say in what overlayfs opens behind a file.
-                return mount.get::<u64>(fact!(MountOwner)) >= FIRST_ERROR;
-            }
-            dentry = mount.follow_untrusted(fact!(MountPoint));
-            (mount, root) = (parent, parent.follow_untrusted(fact!(MountRoot)));
-            continue;
-        }
-        if dentry.get::<u32>(fact!(DentryNameLength)) > SHORT_NAME {
-            return false;
-        }
-        step = read_word(table, step, dentry.get(fact!(DentryShortName)));
-        if !step.ends_name() {
-            step = read_word(table, step, dentry.get(fact!(DentryShortName) + 8));
-            if !step.ends_name() {
-                return false;
-            }
-        }
-        if step.finds()
-            && let Some(consents) = settles(table.state(step), &mut lacks_listing)
-        {
-            return consents;
-        }
-        dentry = dentry.follow_untrusted(fact!(DentryParent));
-    }
-    false
+    Location::of_path(path).is_some_and(|location| {
+        climb_by_casts(policy, question, location.whole_mount(), location.dentry.address(), task)
+    })
 }
 
-/// The answer, if this state gives one.
+/// Takes the addresses of a `struct mount` and a dentry.
+#[inline(never)]
+fn climb_by_casts(policy: u16, question: u64, mount: u64, dentry: u64, task: Task) -> bool {
+    answer(
+        #[inline(always)]
+        || {
+            let mut reader = Reader::start(policy, question)?;
+            let mut mount = cast(mount, fact!(MountStruct));
+            let mut dentry = cast(dentry, fact!(DentryStruct));
+            let mut root = mount.follow_untrusted(fact!(MountRoot));
+            let mut steps = Steps::new();
+            loop {
+                steps.take()?;
+                if dentry.address() != root.address() {
+                    reader.read_name(&dentry)?;
+                    dentry = dentry.follow_untrusted(fact!(DentryParent));
+                    continue;
+                }
+                let parent = mount.follow_untrusted(fact!(MountParent));
+                if parent.address() == mount.address() {
+                    if first_folder(task) == as_number(root.address()) {
+                        return reader.read_end();
+                    }
+                    // No policy has a say in what overlayfs opens behind a file.
+                    return Break(mount.get::<u64>(fact!(MountOwner)) >= FIRST_ERROR);
+                }
+                dentry = mount.follow_untrusted(fact!(MountPoint));
+                (mount, root) = (parent, parent.follow_untrusted(fact!(MountRoot)));
+            }
+        },
+    )
+}
+
+/// The first mount's names take plain loads. From there on, each name and mount takes a helper call.
+#[inline(never)]
+fn climb_without_casts(policy: u16, question: u64, path: Typed, task: Task) -> bool {
+    answer(
+        #[inline(always)]
+        || {
+            let mut reader = Reader::start(policy, question)?;
+            let location = known(Location::of_path(path))?;
+            let root = as_number(known(path.follow(fact!(PathMount)))?.get(fact!(VfsRoot)));
+            let (mut dentry, mut steps) = (location.dentry, Steps::new());
+            while as_number(dentry.address()) != root {
+                steps.take()?;
+                reader.read_name(&dentry)?;
+                dentry = known(dentry.follow(fact!(DentryParent)))?;
+            }
+
+            let (mut mount, mut dentry, mut steps) = (location.whole_mount(), root, Steps::new());
+            let mut of_mount = Window::<3>::starting_at(fact!(MountParent));
+            let mut of_dentry = Window::<6>::starting_at(fact!(DentryParent));
+            of_mount.fill(mount);
+            loop {
+                steps.take()?;
+                if dentry != of_mount.member(fact!(MountRoot)) {
+                    of_dentry.fill(dentry);
+                    reader.read_name(&of_dentry)?;
+                    dentry = of_dentry.member(fact!(DentryParent));
+                    continue;
+                }
+                let parent = of_mount.member(fact!(MountParent));
+                if parent == mount {
+                    return if first_folder(task) == dentry {
+                        reader.read_end()
+                    } else {
+                        Break(false)
+                    };
+                }
+                (mount, dentry) = (parent, of_mount.member(fact!(MountPoint)));
+                of_mount.fill(mount);
+            }
+        },
+    )
+}
+
 #[inline(always)]
-fn settles(state: &[u32; STATE_WORDS], lacks_listing: &mut bool) -> Option<bool> {
-    let finding = Finding(state[FINDING]);
-    if finding.verdict().0 != 0 || !Step(state[THEN]).is_nowhere() {
-        return Some(false);
+fn answer(read: impl FnOnce() -> Reading) -> bool {
+    read() == Break(true)
+}
+
+#[inline(always)]
+fn known<T>(value: Option<T>) -> Reading<T> {
+    value.map_or(Break(false), Continue)
+}
+
+/// How many are left.
+struct Steps(usize);
+
+impl Steps {
+    #[inline(always)]
+    fn new() -> Self {
+        Self(opaque(MAX_STEPS))
     }
-    *lacks_listing &= !finding.is_listed();
-    finding.is_last().then_some(!*lacks_listing)
+
+    #[inline(always)]
+    fn take(&mut self) -> Reading {
+        if self.0 == 0 {
+            return Break(false);
+        }
+        // Or the compiler may negate it, and the verifier loses count.
+        self.0 = opaque(self.0 - 1);
+        Continue(())
+    }
+}
+
+/// One policy's automaton for one question.
+struct Reader {
+    table: Table,
+    step: Step,
+    lacks_listing: bool,
+}
+
+impl Reader {
+    #[inline(always)]
+    fn start(policy: u16, question: u64) -> Reading<Self> {
+        let table = known(Table::get())?;
+        let entry = known(table.header(policy).entries.get(opaque(question as usize)))?;
+        let (step, lacks_listing) = (entry.start, entry.unlisted.0 != 0);
+        if step.is_nowhere() || step.finds() {
+            return Break(step.is_nowhere() && !lacks_listing);
+        }
+        Continue(Self { table, step, lacks_listing })
+    }
+
+    #[inline(always)]
+    fn read_name(&mut self, dentry: &impl Members) -> Reading {
+        if dentry.member::<u32>(fact!(DentryNameLength)) > SHORT_NAME {
+            return Break(false);
+        }
+        self.step = read_word(self.table, self.step, dentry.member(fact!(DentryShortName)));
+        if !self.step.ends_name() {
+            self.step = read_word(self.table, self.step, dentry.member(fact!(DentryShortName) + 8));
+            if !self.step.ends_name() {
+                return Break(false);
+            }
+        }
+        self.settle()
+    }
+
+    /// At the root of the namespace.
+    #[inline(always)]
+    fn read_end(&mut self) -> Reading {
+        self.step = Step(self.table.state(self.step)[AT_END]);
+        self.settle()
+    }
+
+    #[inline(always)]
+    fn settle(&mut self) -> Reading {
+        if !self.step.finds() {
+            return Continue(());
+        }
+        let state = self.table.state(self.step);
+        let finding = Finding(state[FINDING]);
+        if finding.verdict().0 != 0 || !Step(state[THEN]).is_nowhere() {
+            return Break(false);
+        }
+        self.lacks_listing &= !finding.is_listed();
+        if finding.is_last() { Break(!self.lacks_listing) } else { Continue(()) }
+    }
 }

@@ -6,6 +6,7 @@ use std::io::{self, Result};
 use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::symlink;
+use std::path::Path;
 use std::process::Command;
 
 use io_uring::squeue::Flags;
@@ -26,6 +27,7 @@ crate::tests! {
     sharing an agent: []
     alone: [
         fault_2_a_file_has_one_verdict_however_it_is_reached,
+        a_path_is_followed_through_its_mounts,
         fault_3_long_and_deep_paths_are_refused,
         fault_10_a_32_bit_program_is_refused,
         fault_11_io_uring_is_refused_in_every_mode,
@@ -36,7 +38,8 @@ crate::tests! {
 }
 
 pub fn cases() -> Vec<Case> {
-    let groups = [ways_to_a_file, long_paths, legacy_calls, rings, overlays, addresses, moves];
+    let groups =
+        [ways_to_a_file, mounts, long_paths, legacy_calls, rings, overlays, addresses, moves];
     groups.iter().flat_map(|cases| cases()).collect()
 }
 
@@ -78,6 +81,43 @@ fn ways_to_a_file() -> Vec<Case> {
         .saying(json!({ "violation.unresolved": true }))
         .refuses_after(|| unmount("/srv").unwrap(), |()| read("secret/key"))
         .saying(json!({ "violation.unresolved": true }));
+    vec![case]
+}
+
+fn a_path_is_followed_through_its_mounts() {
+    check(&mounts());
+}
+
+/// Plants a file with `count` mounts on the way to it, the first of them two names below `/srv`.
+fn plant_on_mounts(path: &'static str, count: usize) -> &'static str {
+    let folders = Vec::from_iter(Path::new(path).ancestors().skip(1));
+    for folder in folders.iter().rev().skip(3).take(count) {
+        fs::create_dir_all(folder).unwrap();
+        cover(text(folder));
+    }
+    plant(path);
+    path
+}
+
+/// The kernel's code reads a name eight bytes at a time, and those of the first mount differently.
+fn mounts() -> Vec<Case> {
+    const GUARDED: &str = "/srv/tenant-volumes/first/database-files/key";
+    const NEAR_MISSES: [&str; 3] = [
+        "/srv/tenant-volumez/first/database-files/key",
+        "/srv/tenant-volumes/first/database-filez/key",
+        "/srv/srv/tenant-volumes/first/database-files/key",
+    ];
+    let mut case = Case::custom("files", "path: /srv/tenant-volumes/*/database-files/key");
+    for count in 0..=2 {
+        for act in [read, write] {
+            case = case
+                .refuses_after(move || plant_on_mounts(GUARDED, count), act)
+                .saying(json!({ "file.path": GUARDED }));
+        }
+        for path in NEAR_MISSES {
+            case = case.spares_after(move || plant_on_mounts(path, count), read);
+        }
+    }
     vec![case]
 }
 

@@ -10,7 +10,7 @@ use crate::arch::{CallName, SystemCall};
 use crate::call::{Call, programs};
 use crate::enforce::{Asks, Inquiry, Objection, Place, flag, shortcut};
 use crate::inode::{self, FMODE_CREATED, FMODE_READ, FMODE_WRITE};
-use crate::kernel::{Ptr, as_number, can_cast};
+use crate::kernel::{Ptr, Typed, as_number};
 use crate::settings::fact;
 use crate::task::Task;
 use crate::walk::Location;
@@ -52,7 +52,7 @@ fn open<const TYPED: bool>(call: Call<TYPED>) -> Objection {
         call.hook,
         task,
         #[inline(always)]
-        |policy| TYPED && can_cast() && is_plainly_allowed(call, task, policy).unwrap_or(false),
+        |policy| TYPED && is_plainly_allowed(call, task, policy).unwrap_or(false),
         #[inline(always)]
         |inquiry| {
             let file = call.pointer(0)?;
@@ -73,7 +73,7 @@ fn open<const TYPED: bool>(call: Call<TYPED>) -> Objection {
     )
 }
 
-/// For an open that only reads, or only overwrites.
+/// For an open that only reads, or only overwrites. The call must be typed.
 #[inline(always)]
 fn is_plainly_allowed<const TYPED: bool>(
     call: Call<TYPED>,
@@ -90,14 +90,8 @@ fn is_plainly_allowed<const TYPED: bool>(
     if device_asks(file)?.0 != 0 {
         return None;
     }
-    let location = Location::of_file(file)?;
-    Some(shortcut::surely_consents(
-        policy,
-        question as u64,
-        location.whole_mount(),
-        location.dentry.address(),
-        task,
-    ))
+    let path = Typed::new(file.address())?.at(fact!(FilePath));
+    Some(shortcut::surely_consents(policy, question as u64, path, task))
 }
 
 #[inline(always)]
