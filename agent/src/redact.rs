@@ -51,13 +51,13 @@ impl FromStr for Redaction {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let compile =
-            |pattern: &String| {
-                let config = Config::new().hybrid_cache_capacity(64 << 10);
-                bounded_regex::compile(pattern, "", config).map_err(|cause| {
-format!("bad redaction `{text:.80}`: {cause}, expected {PRESET} or a regular expression")
-})
-            };
+        let bad = |cause| {
+            format!(
+                "bad redaction `{text:.80}`: {cause}, expected {PRESET} or a regular expression"
+            )
+        };
+        let config = Config::new().hybrid_cache_capacity(64 << 10);
+        let compile = |it: &String| bounded_regex::compile(it, "", config.clone()).map_err(bad);
         let patterns = if text == PRESET { usual_secrets() } else { vec![text.into()] };
         Ok(Self {
             text: text.into(),

@@ -7,6 +7,9 @@ pub use rsigma_parser::Level;
 
 use crate::diagnostics::{counted, printable};
 
+pub const LEVELS: [Level; 5] =
+    [Level::Informational, Level::Low, Level::Medium, Level::High, Level::Critical];
+
 /// What a rule says about itself.
 #[derive(Debug)]
 pub struct RuleInfo {

@@ -24,7 +24,7 @@ use std::sync::Arc;
 
 use agent_common::kind::Kind;
 
-pub use self::alert::{Alert, Level, Response, RuleInfo};
+pub use self::alert::{Alert, LEVELS, Level, Response, RuleInfo};
 pub use self::detail::{Detail, Ends, ExecContext, Finding, Found, Stream};
 pub use self::escape::{append, json_line, terminal_word};
 pub use self::id::Id;

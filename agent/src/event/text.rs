@@ -7,21 +7,9 @@ use super::describe::describe;
 use super::escape::{append, terminal_word};
 use super::timestamp::Timestamps;
 use super::{Alert, Event, Level, LossSummary, Outcome, names, until_nul};
+use crate::style::Style;
 
 const SHORT_CONTAINER_ID: usize = 12;
-
-/// ANSI graphic renditions.
-#[derive(Clone, Copy)]
-enum Style {
-    Bold = 1,
-    Dim = 2,
-    Red = 31,
-    Green = 32,
-    Yellow = 33,
-    Blue = 34,
-    Magenta = 35,
-    Cyan = 36,
-}
 
 pub struct TextWriter {
     colour: bool,
@@ -35,11 +23,11 @@ impl TextWriter {
 
     fn styled(&self, out: &mut Vec<u8>, style: Style, content: impl FnOnce(&mut Vec<u8>)) {
         if self.colour {
-            append(out, format_args!("\x1b[{}m", style as u8));
+            append(out, format_args!("{style}"));
         }
         content(out);
         if self.colour {
-            out.extend_from_slice(b"\x1b[0m");
+            append(out, format_args!("{}", Style::Plain));
         }
     }
 

@@ -15,11 +15,11 @@ use super::lane::Lane;
 use super::reader::Needs;
 use super::request::Request;
 use super::status::Undecided;
-use crate::clock;
 use crate::locks::lock;
 use crate::policy::model::Action;
 use crate::scan::{Finding, Outcome};
 use crate::trust::{Interruption, Store, Verdict};
+use crate::{clock, descriptor};
 
 /// Work goes on past its waiter's deadline, for the sake of the next open.
 const MAX_WORK: Duration = Duration::from_secs(60);
@@ -90,7 +90,7 @@ impl Examination<'_> {
         } else {
             // After a copy-up, reading our descriptor gives another file than it was opened on.
             // Only a new open shows that.
-            let path = format!("/proc/self/fd/{}", self.file.as_raw_fd());
+            let path = descriptor::path(self.file);
             let again =
                 File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
             self.guard.verdicts.look(again, ask::LOOK).ok()?

@@ -12,6 +12,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
+use crate::descriptor;
 use crate::policy::model::Action;
 
 const HOLD: u64 = FAN_OPEN_PERM | FAN_OPEN_EXEC_PERM;
@@ -82,7 +83,7 @@ impl Group {
 
     /// By `/proc`, since the call takes no `O_PATH` descriptor.
     fn mark(&self, flags: u32, mask: u64, object: RawFd) -> io::Result<()> {
-        let (group, path) = (self.descriptor.as_raw_fd(), format!("/proc/self/fd/{object}\0"));
+        let (group, path) = (self.descriptor.as_raw_fd(), descriptor::path(&object) + "\0");
         // SAFETY: the path is terminated, and outlives the call.
         match unsafe {
             libc::fanotify_mark(group, flags, mask, libc::AT_FDCWD, path.as_ptr().cast())

@@ -1,7 +1,6 @@
 //! One open on its way to a verdict, and the report of what came of it.
 
 use std::fs::{File, Metadata};
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
@@ -15,6 +14,7 @@ use super::fanotify::Opening;
 use super::lane::Lane;
 use super::options::Fallback;
 use super::status::Undecided;
+use crate::descriptor;
 use crate::event::{Malware, Occasion, Text};
 use crate::scan::Finding;
 
@@ -59,7 +59,7 @@ pub struct Request {
 
 /// The path of an open file, as its opener's mount namespace has it.
 pub fn path_of(file: &File) -> Option<PathBuf> {
-    std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()
+    std::fs::read_link(descriptor::path(file)).ok()
 }
 
 impl Asker {
@@ -93,6 +93,7 @@ impl Asker {
         }
     }
 
+    /// With the metadata from before the scan, the file goes into the quarantine.
     pub fn report_find(
         self: Arc<Self>,
         guard: &Arc<Guard>,
@@ -108,7 +109,7 @@ impl Asker {
         }
         guard.desk.counts.found.add(1);
         guard.desk.counts.denied.add(is_denied.into());
-        let Some(scanned) = scanned.filter(|_| guard.desk.options.quarantines) else {
+        let Some(scanned) = scanned else {
             return self.report(guard, Ok(findings), is_denied, None);
         };
         let for_clerk = guard.clone();

@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -12,6 +11,7 @@ use agent_common::gate::{Look, ask};
 
 use super::lane::Kind;
 use super::{Guard, reader, wait_until};
+use crate::descriptor;
 use crate::policy::model::Action;
 use crate::scan::{Outcome, eicar};
 
@@ -42,10 +42,9 @@ impl Canary {
 pub fn run(guard: &Arc<Guard>, folder: &Path) -> io::Result<()> {
     // It never has a name, so no other scanner comes upon it.
     let written = tempfile::tempfile_in(folder)?;
-    let path_of = |file: &File| format!("/proc/self/fd/{}", file.as_raw_fd());
-    let file = File::open(path_of(&written))?;
+    let file = File::open(descriptor::path(&written))?;
     drop(written);
-    let (path, claimed) = (path_of(&file), guard.verdicts.look(&file, ask::CLAIM)?);
+    let (path, claimed) = (descriptor::path(&file), guard.verdicts.look(&file, ask::CLAIM)?);
     fs::write(&path, Vec::from_iter(eicar::text()))?;
     let now = guard.verdicts.look(&file, ask::LOOK)?;
     if !claimed.known.continues(claimed.known) || now.known.continues(claimed.known) {

@@ -2,7 +2,6 @@
 
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -11,6 +10,7 @@ use md5::Md5;
 use sha2::{Digest, Sha256};
 
 use crate::clock::SECOND_NS;
+use crate::descriptor;
 use crate::event::Found;
 
 pub const MAX_FILE_BYTES: u64 = 512 << 20;
@@ -54,7 +54,7 @@ impl Job {
         if !self.is_the_file(&handle.metadata()?, is_running) {
             return Ok(None);
         }
-        let file = File::open(format!("/proc/self/fd/{}", handle.as_raw_fd()))?;
+        let file = File::open(descriptor::path(&handle))?;
         let (mut sha256, mut md5) = (Sha256::new(), self.with_md5.then(Md5::new));
         let (mut content, mut buffer) = ((&file).take(self.id.size), vec![0; 64 * 1024]);
         while let count @ 1.. = content.read(&mut buffer)? {

@@ -12,15 +12,13 @@ use crate::clock;
 use crate::control::status::{
     Coverage, Drops, EventStatus, PoliciesStatus, RulesStatus, SinkStatus, SpoolStatus, Status,
 };
-use crate::event::{Alert, Level};
+use crate::event::{Alert, LEVELS};
 use crate::latency::Report;
 
 /// From 128 ns to 17 ms.
 const HOOK_BUCKETS: [u32; 14] = [7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 18, 20, 22, 24];
 /// From 1 ms to 69 s.
 const DELIVERY_BUCKETS: [u32; 11] = [20, 22, 24, 25, 26, 27, 28, 30, 32, 34, 36];
-const LEVELS: [Level; 5] =
-    [Level::Informational, Level::Low, Level::Medium, Level::High, Level::Critical];
 
 /// Matches, by the level of their rule.
 #[derive(Clone, Copy, Default)]

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use http::StatusCode;
@@ -18,6 +18,7 @@ use super::health::Health;
 use super::line::Line;
 use super::{Request, Sample};
 use crate::control::status::Status;
+use crate::locks::lock;
 
 /// One more ends the oldest, so that idle connections can't keep a probe out.
 pub const MAX_CLIENTS: usize = 64;
@@ -144,7 +145,7 @@ impl Site {
         }
         match self.samples.ask(SCRAPE_PATIENCE).await.as_deref() {
             Ok(Some(sample)) => {
-                let peaks = &mut self.peaks.lock().unwrap_or_else(PoisonError::into_inner);
+                let peaks = &mut lock(&self.peaks);
                 let body = families::render(sample, peaks);
                 Response { code: StatusCode::OK, format: " version=0.0.4;", body }
             }

@@ -3,13 +3,14 @@
 use std::collections::HashSet;
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use libc::{O_NOATIME, O_NOCTTY, O_NOFOLLOW, O_NONBLOCK, O_PATH};
 use rustix::fs::StatFs;
 use walkdir::WalkDir;
+
+use crate::descriptor;
 
 /// Their files have no stored content, and reading some of them takes it from another reader.
 const KERNEL_FILESYSTEMS: [i64; 8] = [
@@ -71,8 +72,7 @@ impl Target {
         // Only the owner and root may leave the access time alone.
         let read =
             |path: &Path, flags| open(path, flags | O_NOATIME).or_else(|_| open(path, flags));
-        let file = match read(format!("/proc/self/fd/{}", handle.as_raw_fd()).as_ref(), O_NONBLOCK)
-        {
+        let file = match read(descriptor::path(&handle).as_ref(), O_NONBLOCK) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 read(&path, O_NONBLOCK | O_NOCTTY | follow)?
             }

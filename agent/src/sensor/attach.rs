@@ -10,7 +10,8 @@ use agent_common::settings::{PROBE_ERRNO, PROBE_PROTOCOL};
 use aya::pin::PinError;
 use aya::programs::links::FdLink;
 use aya::programs::{
-    BtfTracePoint, FEntry, FExit, KProbe, Lsm, Program, ProgramError, ProgramFd, RawTracePoint,
+    BtfTracePoint, FEntry, FExit, Iter, KProbe, Lsm, Program, ProgramError, ProgramFd,
+    RawTracePoint,
 };
 use aya::{Btf, Ebpf};
 use rustix::net::{AddressFamily, Protocol, SocketType};
@@ -170,6 +171,11 @@ pub fn descriptor(ebpf: &Ebpf, name: &str) -> Result<ProgramFd, Refusal> {
 /// Loads a program that is never attached.
 pub fn load_for_test_runs(ebpf: &mut Ebpf, name: &str) -> Result<ProgramFd, Refusal> {
     program::<RawTracePoint>(ebpf, name)?.load()?;
+    descriptor(ebpf, name)
+}
+
+pub fn load_task_iterator(ebpf: &mut Ebpf, btf: &Btf, name: &str) -> Result<ProgramFd, Refusal> {
+    program::<Iter>(ebpf, name)?.load("task", btf)?;
     descriptor(ebpf, name)
 }
 

@@ -32,12 +32,11 @@ use agent_common::scope::Reach;
 use agent_common::selection::{CACHE_BITS, Enforcement, MAX_BINDINGS};
 use agent_common::settings::{MAX_FOLLOWED, SLOT_ATTEMPTS, SLOTS_PER_CPU};
 use aya::maps::{Map, MapData, MapError, RingBuf};
-use aya::programs::{Iter, ProgramFd};
+use aya::programs::ProgramFd;
 use aya::{Btf, Ebpf, EbpfError, EbpfLoader};
 use zerocopy::{FromZeros, IntoBytes};
 
 pub use self::attach::HookState;
-use self::attach::program;
 pub use self::generation::{Backlog, BindingMaps, Generator, Unattached};
 pub use self::killer::Killer;
 use self::layout::Layout;
@@ -244,10 +243,7 @@ impl Sensor {
             return Err(Error::Gate(refusal.clone()));
         }
         let verdicts = request.gates_files.then(|| Verdicts::load(&mut ebpf, &btf)).transpose()?;
-        let mut load_iterator = |name| {
-            program::<Iter>(&mut ebpf, name)?.load("task", &btf)?;
-            attach::descriptor(&ebpf, name)
-        };
+        let mut load_iterator = |name| attach::load_task_iterator(&mut ebpf, &btf, name);
         let snapshot = load_iterator("snapshot").map_err(Error::Snapshot)?;
         let identify = request
             .may_kill

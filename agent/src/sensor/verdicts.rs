@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use agent_common::gate::{Entry, Known, Look, Witness, ask, number};
 use aya::maps::{Array, HashMap, MapData, RingBuf};
-use aya::programs::{Iter, ProgramFd};
+use aya::programs::ProgramFd;
 use aya::{Btf, Ebpf};
 use zerocopy::{FromZeros, IntoBytes};
 
@@ -33,13 +33,9 @@ pub type Bell = RingBuf<MapData>;
 impl Verdicts {
     pub(super) fn load(ebpf: &mut Ebpf, btf: &Btf) -> Result<(Self, Bell), Error> {
         let ask = attach::load_for_test_runs(ebpf, "gate_ask").map_err(Error::Gate)?;
-        let mut load_witness = || {
-            attach::program::<Iter>(ebpf, "gate_witness")?.load("task", btf)?;
-            attach::descriptor(ebpf, "gate_witness")
-        };
         let verdicts = Self {
             ask,
-            witness: load_witness().map_err(Error::Gate)?,
+            witness: attach::load_task_iterator(ebpf, btf, "gate_witness").map_err(Error::Gate)?,
             look: Mutex::new(take(ebpf, "GATE_LOOK")?),
             numbers: Mutex::new(take(ebpf, "GATE_NUMBERS")?),
             files: take(ebpf, "GATE_FILES")?,

@@ -22,7 +22,7 @@ use agent_common::kind::Kinds;
 pub use self::destination::Destination;
 pub use self::given::Given;
 use self::network::Progress;
-pub use self::open::{Common, OpenError, default_spool_dir, wants_colour};
+pub use self::open::{Common, OpenError, default_spool_dir};
 pub use self::pace::Pace;
 pub use self::queue::{ALERTS, ROWS, Tally};
 use self::queue::{Batch, Mark, Queue};

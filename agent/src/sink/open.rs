@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{env, thread};
+use std::thread;
 
 use sha2::{Digest, Sha256};
 use tokio::sync::Notify;
@@ -17,6 +17,7 @@ use crate::config::DEFAULT_STATE_DIR;
 use crate::diagnostics::reason;
 use crate::event::json::JsonWriter;
 use crate::event::text::TextWriter;
+use crate::style::wants_colour;
 
 /// The state folder is usually on /run, which a reboot empties, and which takes memory.
 const SPOOL_DIR: &str = "/var/lib/agent/spool";
@@ -131,9 +132,4 @@ fn warn_of_orphans(specs: &[Spec], spool_dir: &Path) {
             folder.display()
         );
     }
-}
-
-pub fn wants_colour() -> bool {
-    env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-        && env::var_os("TERM").is_none_or(|term| term != "dumb")
 }

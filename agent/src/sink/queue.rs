@@ -10,6 +10,7 @@ use agent_common::kind::{Kind, Priority};
 use super::Reading;
 use super::pace::{LAST_PATIENCE, Pace};
 use crate::latency::Distribution;
+use crate::locks::lock;
 
 /// Tallies are by kind of record, and then one for alerts.
 pub const ALERTS: usize = Kind::COUNT;
@@ -177,7 +178,7 @@ impl Queue {
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     /// Waits for `queued_bytes` to fall below `limit`. False if it didn't in time.

@@ -10,7 +10,7 @@ use super::network::{self, Login, Mechanism, Secret, TlsFiles};
 use super::rotation::Rotation;
 use crate::config::{Count, EventName, size_in_bytes};
 use crate::diagnostics::printable;
-use crate::event::Level;
+use crate::event::{LEVELS, Level};
 
 const DEFAULT_KEEP: u32 = 5;
 const MAX_KEEP: u32 = 1000;
@@ -113,10 +113,8 @@ impl Spec {
         {
             return Err(format!("a {key} comes only from `{key}-file` or `{key}-env`"));
         }
-        let levels =
-            [Level::Informational, Level::Low, Level::Medium, Level::High, Level::Critical];
         let mut alerts = vec![("all", Some(Level::Informational)), ("none", None)];
-        alerts.extend(levels.map(|level| (level.as_str(), Some(level))));
+        alerts.extend(LEVELS.map(|level| (level.as_str(), Some(level))));
         let mut spec = Self {
             name: pairs.read("name", |it| Ok(printable(it)))?.unwrap_or(destination.to_string()),
             events: pairs.read("events", events)?.flatten(),
@@ -127,9 +125,7 @@ impl Spec {
                 }
                 _ => pairs.choice("format", &[("json", Format::Json), ("text", Format::Text)])?,
             },
-            rotation: None,
-            network: network::Settings::default(),
-            destination,
+            ..destination.into()
         };
         match &spec.destination {
             Destination::Stdout => {}

@@ -1,8 +1,9 @@
 //! The table of hooks: each one's rate, percentiles and histogram.
 
-use super::line::{Line, Style, amount, duration};
+use super::line::{Line, amount, duration};
 use crate::clock::SECOND_NS;
 use crate::latency::{Distribution, Report};
+use crate::style::Style;
 
 /// The histogram's axis is logarithmic. Calls beyond an end count in its last cell.
 const DECADES: [&str; 5] = ["100ns", "1us", "10us", "100us", "1ms"];

@@ -2,18 +2,7 @@
 
 use unicode_width::UnicodeWidthChar;
 
-/// ANSI graphic renditions.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Style {
-    Plain = 0,
-    Bold = 1,
-    Dim = 2,
-    Reversed = 7,
-    Red = 31,
-    Green = 32,
-    Yellow = 33,
-    Cyan = 36,
-}
+use crate::style::Style;
 
 #[derive(Clone, Default)]
 pub struct Line(Vec<(Style, String)>);
@@ -38,14 +27,14 @@ impl Line {
         for (style, text) in &self.0 {
             let is_styled = with_styles && *style != Style::Plain;
             if is_styled {
-                out += &format!("\x1b[{}m", *style as u8);
+                out += &style.to_string();
             }
             for character in text.chars().map(|it| if it.is_control() { ' ' } else { it }) {
                 room = room.and_then(|room| room.checked_sub(character.width().unwrap_or(1)));
                 out.extend(room.map(|_| character));
             }
             if is_styled {
-                out += "\x1b[0m";
+                out += &Style::Plain.to_string();
             }
         }
         out.truncate(out.trim_end().len());

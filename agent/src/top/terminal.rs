@@ -7,7 +7,7 @@ use rustix::process::{Signal, getpid, kill_process};
 use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex, Termios};
 
 use super::line::Line;
-use crate::sink::wants_colour;
+use crate::style::{is_dumb_terminal, wants_colour};
 
 /// The alternate screen, with no cursor and no wrapping of lines.
 const ENTER: &str = "\x1b[?1049h\x1b[?25l\x1b[?7l";
@@ -26,7 +26,7 @@ pub enum Key {
 }
 
 pub fn is_present() -> bool {
-    io::stdout().is_terminal() && env::var_os("TERM").is_none_or(|term| term != "dumb")
+    io::stdout().is_terminal() && !is_dumb_terminal()
 }
 
 /// Containers often set no locale, on a terminal that has UTF-8 all the same.

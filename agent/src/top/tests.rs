@@ -1,9 +1,7 @@
-use std::sync::Arc;
-
 use unicode_width::UnicodeWidthStr;
 
 use super::activity::MAX_ALERTS;
-use super::line::{Line, Style, amount, duration};
+use super::line::{Line, amount, duration};
 use super::noise::{MAX_SOURCES, Noise};
 use super::*;
 use crate::clock::SECOND_NS;
@@ -12,6 +10,7 @@ use crate::event::fixtures::{self as record, key};
 use crate::event::{Alert, Event, Host, Level, RuleInfo};
 use crate::latency::{Distribution, HookTimes};
 use crate::redact::Redactor;
+use crate::style::Style;
 
 fn exec(pid: u32, args: &[&str]) -> Event {
     let (mut enricher, mut made) = (Enricher::new(Host::default()), None);
@@ -21,18 +20,7 @@ fn exec(pid: u32, args: &[&str]) -> Event {
 }
 
 fn alert(title: &str) -> Alert {
-    let rule = RuleInfo {
-        id: title.into(),
-        title: title.into(),
-        author: None,
-        level: Level::High,
-        description: None,
-        license: None,
-        references: Vec::new(),
-        tags: Vec::new(),
-        origin: "file".into(),
-    };
-    Alert { rule: Arc::new(rule), count: 1, is_repeat: false, measured: None, response: None }
+    Alert::once(RuleInfo::own(title.into(), title, Level::High, "file"))
 }
 
 /// The hook `bind` has `calls`, and twenty others have one each.

@@ -3,13 +3,14 @@
 use std::collections::VecDeque;
 
 use super::activity::{Program, RecentAlert};
-use super::line::{Line, Style, amount};
+use super::line::{Line, amount};
 use super::{Reading, hooks};
 use crate::clock::SECOND_NS;
 use crate::control::client;
 use crate::control::status::Status;
 use crate::diagnostics::counted;
 use crate::latency::Report;
+use crate::style::Style;
 
 /// How many readings back the recent period starts.
 const RECENT_READINGS: usize = 10;

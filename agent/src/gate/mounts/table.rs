@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use crate::gate::lane::Kind;
 
 /// Nobody can store a file on these.
-const KERNELS_OWN: [&str; 21] = [
+const KERNELS_OWN: [&str; 22] = [
     "autofs",
     "binder",
     "binfmt_misc",
@@ -33,6 +33,7 @@ const KERNELS_OWN: [&str; 21] = [
     "securityfs",
     "selinuxfs",
     "sysfs",
+    "tracefs",
 ];
 const ON_A_NETWORK: [&str; 12] = [
     "9p", "afs", "ceph", "cifs", "gfs2", "lustre", "nfs", "nfs4", "ocfs2", "smb3", "vboxsf",
@@ -87,7 +88,7 @@ impl Mount {
     /// `None` if it needs no watching.
     pub fn lane(&self) -> Option<Kind> {
         match &*self.filesystem {
-            name if KERNELS_OWN.contains(&name) || name == "tracefs" => None,
+            name if KERNELS_OWN.contains(&name) => None,
             name if is_fuse(name) => Some(Kind::Fuse),
             name if ON_A_NETWORK.contains(&name) => Some(Kind::Network),
             _ => Some(Kind::Local),

@@ -16,9 +16,6 @@ use crate::scan::quarantine::Quarantine;
 use crate::scan::targets::{self, CleanPrograms, Target, Unopened};
 use crate::scan::{ONLY_EICAR, Options, Outcome, Scanner, load_visiting};
 
-/// A longer timeout could overflow the clock.
-const FOREVER: Duration = Duration::from_secs(1 << 32);
-
 #[derive(Args)]
 pub struct Scan {
     /// A YARA or ClamAV file, or a folder of them. Without any, only the EICAR test file is found
@@ -70,7 +67,7 @@ impl Scan {
             true => targets::all_pids("/proc".as_ref()).map_err(Error::Processes)?,
             false => self.pid.clone(),
         };
-        let timeout = self.timeout.0.min(FOREVER);
+        let timeout = self.timeout.0;
         let mut judge =
             Judge { scanner, quarantine, timeout, programs: CleanPrograms::default(), bytes: 0 };
         let (started, bar) = (Instant::now(), self.progress_bar(&pids));

@@ -22,7 +22,7 @@ mod tls;
 
 use std::io::{self, Write};
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
@@ -44,6 +44,7 @@ use super::destination::{Protocol, Remote};
 use super::queue::{Batch, Queue};
 use super::severity;
 use crate::clock::{self, Offsets};
+use crate::locks::lock;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
@@ -78,7 +79,7 @@ struct Shared {
 
 impl Shared {
     fn with_spool<T>(&self, change: impl FnOnce(&mut Spool) -> T) -> T {
-        let mut spool = self.spool.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut spool = lock(&self.spool);
         let result = change(&mut spool);
         self.progress.note_spool(&spool);
         result

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::spool::Spool;
 use crate::control::status::SpoolStatus;
 use crate::diagnostics::printable;
+use crate::locks::lock;
 use crate::sink::pace::{LAST_PATIENCE, Pace};
 use crate::sink::queue::{Counts, NO_COUNTS, Queue};
 
@@ -67,7 +68,7 @@ impl Progress {
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     fn wait_while<'a>(
