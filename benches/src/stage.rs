@@ -38,8 +38,9 @@ impl Stage {
         self.0.join(COMMANDS).join(name)
     }
 
-    /// Makes a command find the stage's programs and libraries, and no others.
-    pub fn prepare(&self, mut command: Command) -> Command {
+    /// One of its commands, which finds the stage's programs and libraries, and no others.
+    pub fn prepare(&self, name: &str) -> Command {
+        let mut command = Command::new(self.command(name));
         command.current_dir(&self.0).env_clear();
         fix_addresses_of(command.env("PATH", COMMANDS).env("LD_LIBRARY_PATH", LIBRARIES));
         command

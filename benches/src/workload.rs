@@ -90,9 +90,13 @@ pub fn spawn(spawner: &Path, times: u64) -> Result<()> {
 
 /// So that the machine never sees our mounts.
 pub fn make_mounts_private() -> Result<()> {
-    // SAFETY: the benchmark has one thread.
-    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }?;
+    unshare(UnshareFlags::NEWNS)?;
     Ok(mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?)
+}
+
+pub fn unshare(flags: UnshareFlags) -> Result<()> {
+    // SAFETY: the benchmark has one thread.
+    Ok(unsafe { rustix::thread::unshare_unsafe(flags) }?)
 }
 
 pub fn repeat(times: u64, mut run: impl FnMut() -> Result<()>) -> Result<()> {

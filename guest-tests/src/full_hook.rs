@@ -7,7 +7,7 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use aya_obj::btf::BtfKind;
 use serde_json::json;
 
-use crate::Test;
+use crate::policies::acts::call;
 use crate::policies::enforcer::{Enforcer, policy};
 use crate::support::*;
 
@@ -16,10 +16,6 @@ crate::tests! {
     alone: [
         the_39th_program_observes_by_kprobe_or_refuses_to_start in LINUX_6_12,
     ]
-}
-
-pub fn tests() -> Vec<Test> {
-    TESTS.iter().map(|&test| Test { bpf_lsm: Some(true), ..test }).collect()
 }
 
 /// Attaches a program that allows everything to that LSM hook.
@@ -31,18 +27,9 @@ fn attach_idle_program(hook: u32) -> io::Result<OwnedFd> {
     /// `r0 = 0; exit`
     static CODE: [u64; 2] = [0xb7, 0x95];
     let bpf = |command: i32, attributes: &[u64]| {
-        // SAFETY: the addresses among the attributes are of statics. Both commands return a new descriptor.
-        unsafe {
-            match libc::syscall(
-                libc::SYS_bpf,
-                command,
-                attributes.as_ptr(),
-                size_of_val(attributes),
-            ) {
-                ..0 => Err(io::Error::last_os_error()),
-                descriptor => Ok(OwnedFd::from_raw_fd(descriptor as i32)),
-            }
-        }
+        let descriptor = call!(SYS_bpf, command, attributes.as_ptr(), size_of_val(attributes))?;
+        // SAFETY: both commands return a new descriptor.
+        io::Result::Ok(unsafe { OwnedFd::from_raw_fd(descriptor as i32) })
     };
     // The words of `union bpf_attr`.
     let mut load = [0; 14];

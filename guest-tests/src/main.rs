@@ -70,6 +70,11 @@ macro_rules! tests {
 }
 use tests;
 
+/// The same tests, for only those guests whose BPF LSM is active, or inactive.
+fn if_bpf_lsm(is_active: bool, tests: &[Test]) -> Vec<Test> {
+    tests.iter().map(|&test| Test { bpf_lsm: Some(is_active), ..test }).collect()
+}
+
 /// It outlasts a boot. After the emulator has crashed a guest, the tests go on where they were.
 const PASSED: &str = "/job/passed";
 
@@ -120,7 +125,7 @@ fn main() {
         &gate::tests(),
         scopes::TESTS,
         privileges::TESTS,
-        &full_hook::tests(),
+        &if_bpf_lsm(true, full_hook::TESTS),
         &of_pods,
         // Last, since a lockdown can't be lifted.
         rootkit::TESTS,

@@ -1,6 +1,7 @@
 //! What the sinks are tested against. The tests start these themselves, on loopback.
 
 use std::fs;
+use std::path::Path;
 
 use anyhow::Result;
 
@@ -21,13 +22,12 @@ pub fn debian() -> Result<()> {
 /// The broker's own jars, from Maven.
 pub fn kafka() -> Result<()> {
     setup::programs(&[("java", "default-jre-headless"), ("mvn", "maven")])?;
-    let (folder, partial) = (setup::cache().join("kafka"), setup::cache().join("kafka.partial"));
-    if folder.exists() {
-        return Ok(());
-    }
+    setup::cached("kafka", download_kafka).map(drop)
+}
+
+fn download_kafka(folder: &Path, partial: &Path) -> Result<()> {
     step(&format!("Downloading Kafka {KAFKA_VERSION} into {}", folder.display()));
-    setup::remove_folder(&partial)?;
-    fs::create_dir_all(&partial)?;
+    fs::create_dir_all(partial)?;
     let project = format!(
         "<project><modelVersion>4.0.0</modelVersion>\
          <groupId>tests</groupId><artifactId>broker</artifactId><version>1</version>\
@@ -38,7 +38,6 @@ pub fn kafka() -> Result<()> {
     fs::write(partial.join("pom.xml"), project)?;
     command("mvn")
         .args(["--batch-mode", "--quiet", COPY_DEPENDENCIES, "-DoutputDirectory=."])
-        .current_dir(&partial)
-        .run()?;
-    Ok(fs::rename(&partial, &folder)?)
+        .current_dir(partial)
+        .run()
 }

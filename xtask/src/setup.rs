@@ -115,21 +115,15 @@ fn rust_src() -> Result<()> {
 
 /// A folder of the cache that holds a package of conda-forge, without its dependencies.
 pub fn conda(package: &str) -> Result<PathBuf> {
-    let folder = cache().join(package.replace('=', "-"));
-    if folder.exists() {
-        return Ok(folder);
-    }
-    ensure!(
-        find("micromamba").is_some(),
-        "Debian has no {package}; install micromamba, or put its programs in {}/bin",
-        folder.display()
-    );
-    step(&format!("Downloading {package} from conda-forge into {}", folder.display()));
-    let partial = folder.with_added_extension("partial");
-    remove_folder(&partial)?;
-    conda_create(&partial, package)?;
-    fs::rename(&partial, &folder)?;
-    Ok(folder)
+    cached(&package.replace('=', "-"), |folder, partial| {
+        ensure!(
+            find("micromamba").is_some(),
+            "Debian has no {package}; install micromamba, or put its programs in {}/bin",
+            folder.display()
+        );
+        step(&format!("Downloading {package} from conda-forge into {}", folder.display()));
+        conda_create(partial, package)
+    })
 }
 
 fn conda_create(prefix: &Path, package: &str) -> Result<()> {
@@ -223,33 +217,50 @@ pub fn remove_folder(path: &Path) -> Result<()> {
     }
 }
 
-/// A folder of the cache that holds Debian packages, unpacked but not installed. It appears only
-/// when it is whole, so an interrupted download is started again.
-pub fn unpacked(name: &str, packages: impl FnOnce() -> Result<Vec<String>>) -> Result<PathBuf> {
-    let folder = cache().join(name);
-    if folder.exists() {
-        return Ok(folder);
+/// Makes it, and removes what it held.
+pub fn empty_folder(folder: PathBuf) -> Result<PathBuf> {
+    remove_folder(&folder)?;
+    fs::create_dir_all(&folder)?;
+    Ok(folder)
+}
+
+/// A folder of the cache. If it is missing, `make` gets its path and another, at which to make it.
+/// It appears only when it is whole, so an interrupted download is started again.
+pub fn cached(name: &str, make: impl FnOnce(&Path, &Path) -> Result<()>) -> Result<PathBuf> {
+    let (folder, partial) = (cache().join(name), cache().join(format!("{name}.partial")));
+    if !folder.exists() {
+        remove_folder(&partial)?;
+        make(&folder, &partial)?;
+        fs::rename(&partial, &folder)?;
     }
-    apt_update()?;
-    let packages = packages()?;
-    step(&format!("Downloading {} into {}", packages.join(", "), folder.display()));
-    let partial = cache().join(format!("{name}.partial"));
-    remove_folder(&partial)?;
-    fs::create_dir_all(&partial)?;
+    Ok(folder)
+}
+
+/// A folder of the cache that holds Debian packages, unpacked but not installed.
+pub fn unpacked(name: &str, packages: impl FnOnce() -> Result<Vec<String>>) -> Result<PathBuf> {
+    cached(name, |folder, partial| {
+        apt_update()?;
+        let packages = packages()?;
+        step(&format!("Downloading {} into {}", packages.join(", "), folder.display()));
+        unpack(&packages, partial)
+    })
+}
+
+fn unpack(packages: &[String], folder: &Path) -> Result<()> {
+    fs::create_dir_all(folder)?;
     command("apt-get")
         .args(["-o", "APT::Sandbox::User=root", "download"])
-        .args(&packages)
-        .current_dir(&partial)
+        .args(packages)
+        .current_dir(folder)
         .run()?;
     let archives: Vec<PathBuf> =
-        fs::read_dir(&partial)?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
+        fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
     if archives.is_empty() {
         bail!("apt-get downloaded nothing for {}", packages.join(", "));
     }
     for archive in archives {
-        command("dpkg-deb").arg("--extract").args([&archive, &partial]).run()?;
+        command("dpkg-deb").arg("--extract").arg(&archive).arg(folder).run()?;
         fs::remove_file(archive)?;
     }
-    fs::rename(&partial, &folder)?;
-    Ok(folder)
+    Ok(())
 }

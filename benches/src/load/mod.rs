@@ -3,7 +3,6 @@
 mod tables;
 mod traffic;
 
-use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -137,7 +136,7 @@ impl Bench<'_> {
 fn pass(run: &Run, stage: &Stage, monitor: Option<&Watching>) -> Result<Pass> {
     let bench = Bench { run, stage, apache: Apache::start(run, |_| Ok(()))?, monitor };
     // The agent hashes a program the first time that it runs.
-    child::read(stage.prepare(Command::new(stage.command("sh"))).args(["-c", "uname"]))?;
+    child::read(stage.prepare("sh").args(["-c", "uname"]))?;
     run.tool("usr/bin/wrk")?.arg("--version").output()?;
     meter::await_aftermath(run);
     Ok([bench.phase(Phase::Uname)?, bench.phase(Phase::Wrk)?, bench.phase(Phase::Soak)?])

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{BufReader, Read};
 use std::path::PathBuf;
-use std::process::{Child, Command};
+use std::process::Child;
 use std::thread;
 use std::time::Duration;
 
@@ -39,7 +39,7 @@ impl<'a> Loops<'a> {
         for _ in 0..LOOPS {
             let output = File::options().append(true).open(stage.0.join(OUTPUT_FILE))?;
             let script = format!("until [ -e {STOP_FILE} ]; do uname || exit; done");
-            let mut shell = stage.prepare(Command::new(stage.command("sh")));
+            let mut shell = stage.prepare("sh");
             loops.shells.push(shell.args(["-c", &script]).stdout(output).spawn()?);
         }
         Ok(loops)

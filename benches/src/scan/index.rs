@@ -2,7 +2,7 @@
 //! can't be compared with its scores.
 
 use std::io::Read;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -71,7 +71,7 @@ impl<'a> Index<'a> {
     /// What those loops cost. As in UnixBench, starting the item doesn't count. `late_work` is how
     /// long a scanner may go on working for what is over.
     pub fn cost(&self, item: &str, loops: u32, copies: u32, late_work: Duration) -> Result<f64> {
-        let mut command = self.stage.prepare(Command::new(self.stage.command("item")));
+        let mut command = self.stage.prepare("item");
         command.args([item, &loops.to_string()]).stdin(Stdio::piped()).stdout(Stdio::piped());
         let cannot = || format!("cannot run the item `{item}`");
         let children = (0..copies).map(|_| command.spawn());

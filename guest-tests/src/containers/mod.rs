@@ -13,6 +13,5 @@ pub fn tests() -> Vec<crate::Test> {
 
 /// Of what `deploy` holds: the image, and the pods. They need the BPF LSM, and files that only `--slow` brings.
 pub fn slow_tests() -> [Vec<crate::Test>; 2] {
-    let with_lsm = |test: &crate::Test| crate::Test { bpf_lsm: Some(true), ..*test };
-    [shipped_image::TESTS, kubernetes::TESTS].map(|tests| tests.iter().map(with_lsm).collect())
+    [shipped_image::TESTS, kubernetes::TESTS].map(|tests| crate::if_bpf_lsm(true, tests))
 }

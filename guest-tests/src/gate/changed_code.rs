@@ -115,14 +115,8 @@ fn open_files(gated: &mut Gated, signer: &Signer) {
         let program = fresh(gated);
         let writer = for_writing(&program);
         // By a mapping, since the kernel itself refuses an exec with ETXTBSY.
-        eventually("the problem to be being_written", || {
-            let pid = in_workload(|| map_as_code(&File::open(&program).unwrap())).is(DENIED);
-            let alert = gated.alert_with("process.pid", pid);
-            if alert.at("signature.problem") == "being_written" {
-                Ok(())
-            } else {
-                Err(alert.to_string())
-            }
+        gated.soon_says("being_written", || {
+            in_workload(|| map_as_code(&File::open(&program).unwrap()))
         });
         drop(writer);
         soon(DONE, || workload_runs(&program));

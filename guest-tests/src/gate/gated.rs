@@ -5,13 +5,12 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
 
-use rustix::mount::{MountFlags, mount_remount};
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 use serde_json::Value;
 
 use super::attempt::*;
 use crate::policies::acts::read;
-use crate::policies::enforcer::{CGROUPS, Pins};
+use crate::policies::enforcer::{Pins, speed_up_moves};
 use crate::support::*;
 
 pub struct Gated {
@@ -32,8 +31,7 @@ impl Gated {
     /// `prepare` may change the command.
     pub fn spawn(args: &[&str], prepare: impl FnOnce(&mut Command)) -> Self {
         crate::policies::stop_shared_agent();
-        // Otherwise each move into a cgroup waits for a grace period.
-        mount_remount(CGROUPS, MountFlags::empty(), "favordynmods").unwrap();
+        speed_up_moves();
         let agent =
             Agent::spawn(&[&["--events", "none", "--fold", "off"], args].concat(), |command| {
                 prepare(command);
@@ -135,6 +133,15 @@ impl Gated {
         let alert = self.alert_with("process.pid", pid);
         says(&alert, fields);
         alert
+    }
+
+    /// Waits for a message with this in it.
+    #[track_caller]
+    pub fn mentions(&self, name: &str) {
+        eventually(&format!("a message that names {name}"), || {
+            let messages = self.agent.messages();
+            if messages.contains(name) { Ok(()) } else { Err(messages) }
+        });
     }
 
     /// Whether any of its fanotify marks asks for permission events.

@@ -60,10 +60,7 @@ fn reloads(gated: &mut Gated, signer: &Signer) {
     gated.case("a damaged certificate leaves the earlier trust", |gated| {
         let damaged = signer.trust.join("damaged.crt");
         publish(&damaged, b"-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n");
-        eventually("a message that names damaged.crt", || {
-            let messages = gated.agent.messages();
-            if messages.contains("damaged.crt") { Ok(()) } else { Err(messages) }
-        });
+        gated.mentions("damaged.crt");
         workload_runs(&put(&folder, &signer.program)).is(DONE);
         gated.refuses(&of_second, "revoked");
     });

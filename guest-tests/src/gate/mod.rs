@@ -19,11 +19,10 @@ mod signed;
 pub mod signer;
 mod watched_mounts;
 
-use crate::Test;
+use crate::{Test, if_bpf_lsm};
 
 pub fn tests() -> Vec<Test> {
     let with_policies = [signed::TESTS, keys::TESTS, audit::TESTS, scopes::TESTS].concat();
-    let with_policies = with_policies.into_iter().map(|test| Test { bpf_lsm: Some(true), ..test });
     let others = [options::TESTS, on_access::TESTS, quarantine::TESTS, never_hangs::TESTS].concat();
-    with_policies.chain(others).collect()
+    [if_bpf_lsm(true, &with_policies), others].concat()
 }

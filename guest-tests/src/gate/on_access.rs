@@ -214,10 +214,7 @@ fn reloads(gated: &mut Gated, watched: &Path, rules: &Path) {
     });
     gated.case("a broken rule leaves the earlier ones", |gated| {
         publish(&rules.join("broken.yar"), b"rule {");
-        eventually("a message that names broken.yar", || {
-            let messages = gated.agent.messages();
-            if messages.contains("broken.yar") { Ok(()) } else { Err(messages) }
-        });
+        gated.mentions("broken.yar");
         opening(&put(watched, &marked_for("Marked"))).is(DENIED);
     });
 }

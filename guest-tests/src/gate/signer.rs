@@ -115,8 +115,14 @@ impl Gated {
     /// The same, but for a moment the reason may be that there is no verdict yet.
     #[track_caller]
     pub fn refuses_and_soon_says(&mut self, program: &Path, problem: &str) {
+        self.soon_says(problem, || workload_runs(program));
+    }
+
+    /// Every try must be refused, and before long for this reason.
+    #[track_caller]
+    pub fn soon_says(&mut self, problem: &str, try_once: impl Fn() -> Attempt) {
         eventually(&format!("the problem to be {problem}"), || {
-            let alert = self.alert_with("process.pid", workload_runs(program).is(DENIED));
+            let alert = self.alert_with("process.pid", try_once().is(DENIED));
             if alert.at("signature.problem") == problem { Ok(()) } else { Err(alert.to_string()) }
         });
     }

@@ -77,8 +77,7 @@ impl Enforcer {
         args: &[&str],
         prepare: impl FnOnce(&mut Command),
     ) -> Self {
-        // Otherwise each move into a cgroup waits for a grace period.
-        mount_remount(CGROUPS, MountFlags::empty(), "favordynmods").unwrap();
+        speed_up_moves();
         fs::create_dir_all("/srv").unwrap();
         let file = policy_file(policies);
         let own = ["--events", "exit", "--fold", "off", "--policy", text(&file)];
@@ -101,4 +100,9 @@ impl Enforcer {
         });
         self.agent.alerts()
     }
+}
+
+/// Otherwise each move into a cgroup waits for a grace period.
+pub fn speed_up_moves() {
+    mount_remount(CGROUPS, MountFlags::empty(), "favordynmods").unwrap();
 }

@@ -20,7 +20,7 @@ mod selection;
 use std::sync::{Mutex, PoisonError};
 
 use self::enforcer::Enforcer;
-use crate::Test;
+use crate::{Test, if_bpf_lsm};
 
 /// Those that share the agent come first.
 pub fn tests() -> Vec<Test> {
@@ -36,9 +36,8 @@ pub fn tests() -> Vec<Test> {
         no_gap::TESTS,
         degraded::TESTS,
     ];
-    let only_if = |is_active| move |test| Test { bpf_lsm: Some(is_active), ..test };
-    let inactive = degraded::without_the_lsm::TESTS.iter().copied().map(only_if(false));
-    enforcing.concat().into_iter().map(only_if(true)).chain(inactive).collect()
+    [if_bpf_lsm(true, &enforcing.concat()), if_bpf_lsm(false, degraded::without_the_lsm::TESTS)]
+        .concat()
 }
 
 static SHARED: Mutex<Option<Enforcer>> = Mutex::new(None);

@@ -4,7 +4,6 @@ use std::fs;
 use std::ops::Range;
 use std::path::Path;
 
-use rustix::mount::{MountFlags, mount_remount};
 use serde_json::json;
 
 use super::accounts::{Account, Counts, DENIAL, Log, assert_none};
@@ -12,7 +11,7 @@ use super::chart::{Chart, MEMORY_BUDGET_KIB};
 use super::{levels, share};
 use crate::containers::runtimes::write;
 use crate::policies::acts::raw_socket;
-use crate::policies::enforcer::{CGROUPS, Pins, enter, entrance, policy_file};
+use crate::policies::enforcer::{CGROUPS, Pins, enter, entrance, policy_file, speed_up_moves};
 use crate::support::*;
 
 const STEPS: u64 = 10;
@@ -20,8 +19,7 @@ const AT_ONCE: u64 = 50;
 const POLICY: &str = "policy: soak\nselect: {image: soak}\nprivileged: true\nsockets: [{families: [inet], types: [raw]}]";
 
 pub fn soak(count: u64) {
-    // Otherwise each move into a cgroup waits for a grace period.
-    mount_remount(CGROUPS, MountFlags::empty(), "favordynmods").unwrap();
+    speed_up_moves();
     let (mut log, root, _pins) = (Log::new(), scratch(), Pins);
     fs::create_dir(root.join("containers")).unwrap();
     let (file, runtime) = (policy_file(&[POLICY.into()]), format!("docker={}", text(&root)));

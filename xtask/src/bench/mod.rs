@@ -199,9 +199,7 @@ fn measure(options: &Options, benches: &Path) -> Result<Vec<PathBuf>> {
     for boot in tasks.iter().filter_map(|task| task.boot) {
         setup::guest_tools().and_then(|_| Kernel::get(boot.series()))?;
     }
-    let folder = prepared.with_file_name("bench-parts");
-    setup::remove_folder(&folder)?;
-    fs::create_dir_all(&folder)?;
+    let folder = setup::empty_folder(prepared.with_file_name("bench-parts"))?;
     let bench = Bench {
         options,
         programs: [agent, benches.into(), spawner, item],

@@ -68,9 +68,7 @@ fn connect_timer(folder: &Path) -> Result<()> {
 
 /// Returns their folder.
 pub fn files(plan: &Plan, agent: &Path, static_program: &Path) -> Result<PathBuf> {
-    let folder = setup::cache().join("bench-files");
-    setup::remove_folder(&folder)?;
-    fs::create_dir_all(&folder)?;
+    let folder = setup::empty_folder(setup::cache().join("bench-files"))?;
     if has(plan, &[Part::Load]) {
         connect_timer(&folder)?;
     }

@@ -19,10 +19,7 @@ const COMPLETIONS: [(&str, &str); 3] = [
 
 /// An empty folder to lay a package out in.
 fn stage(name: &str) -> Result<PathBuf> {
-    let folder = workspace().join("target/stage").join(name);
-    setup::remove_folder(&folder)?;
-    fs::create_dir_all(&folder)?;
-    Ok(folder)
+    setup::empty_folder(workspace().join("target/stage").join(name))
 }
 
 fn put(path: &Path, content: impl AsRef<[u8]>, mode: u32) -> Result<()> {

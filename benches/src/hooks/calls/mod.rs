@@ -11,9 +11,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use rustix::process::Pid;
-use rustix::thread::{UnshareFlags, unshare_unsafe};
+use rustix::thread::UnshareFlags;
 
-use crate::workload::make_mounts_private;
+use crate::workload::{make_mounts_private, unshare};
 use crate::{child, meter};
 
 /// The one that the agent is told to watch.
@@ -63,8 +63,7 @@ impl Call {
     pub fn run(&self, folder: &Path, times: u64) -> Result<(f64, Pid)> {
         let in_new_process = || {
             make_mounts_private()?;
-            // SAFETY: the benchmark has one thread.
-            unsafe { unshare_unsafe(UnshareFlags::NEWNET | UnshareFlags::NEWUTS) }?;
+            unshare(UnshareFlags::NEWNET | UnshareFlags::NEWUTS)?;
             network::raise_loopback()?;
             env::set_current_dir(folder)?;
             meter::elapsed(|| (self.repeat)(times))

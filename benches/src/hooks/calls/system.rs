@@ -8,13 +8,14 @@ use anyhow::{Result, ensure};
 use rustix::fs::CWD;
 use rustix::mount::{self, MountFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags};
 use rustix::system::{delete_module, finit_module, init_module};
-use rustix::thread::{UnshareFlags, move_into_link_name_space, unshare_unsafe};
+use rustix::thread::{UnshareFlags, move_into_link_name_space};
 
 use super::processes::in_children;
 use super::{Call, call};
 use crate::child;
 use crate::hooks::raw;
 use crate::workload::repeat;
+use crate::workload::unshare;
 
 const POINT: &str = "point";
 
@@ -62,11 +63,6 @@ fn copy_ups(times: u64) -> Result<()> {
     let layers = c"lowerdir=lower,upperdir=upper,workdir=work";
     mount::mount("bench", "merged", "overlay", MountFlags::empty(), layers)?;
     Ok((0..times).try_for_each(|number| fs::write(format!("merged/{number}"), "y"))?)
-}
-
-fn unshare(flags: UnshareFlags) -> Result<()> {
-    // SAFETY: the benchmark has one thread.
-    Ok(unsafe { unshare_unsafe(flags) }?)
 }
 
 fn namespaces(times: u64) -> Result<()> {
