@@ -149,3 +149,16 @@ fn figures_keep_their_width_and_keys_their_meaning() {
     let keys: Vec<_> = terminal::keys_in(b"\x1b[Bx\x1bOQ\x1b[5~tq").collect();
     assert_eq!(keys, [Key::Scroll(1), Key::Scroll(-10), Key::SwitchPeriod, Key::Quit]);
 }
+
+#[test]
+fn the_head_counts_the_gates_denials_and_lost_alerts_with_the_others() {
+    let mut reading = reading(1, vec![], Summary::default());
+    let gate = reading.status.gate.insert(Default::default());
+    gate.counts.denied.add(4);
+    gate.counts.alerts_lost.add(3);
+    reading.status.rules.alerts_dropped = 2;
+    reading.status.lost_state_records = [("fork".into(), 7), ("exit".into(), 0)].into();
+    let lines = shown(&mut View::new(reading, true), 80, 24);
+    assert!(lines[1].ends_with("denials 4"), "{}", lines[1]);
+    assert_eq!(lines[2], "Lost: fork 7, alert 5");
+}

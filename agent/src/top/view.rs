@@ -134,7 +134,8 @@ impl View {
 
 fn totals(status: &Status, events: u64, span_ns: u64) -> Line {
     let seconds = span_ns.max(1) as f64 / SECOND_NS as f64;
-    let denied: u64 = status.policies.iter().flat_map(|it| &it.list).map(|it| it.denied).sum();
+    let by_policies = status.policies.iter().flat_map(|it| &it.list).map(|it| it.denied);
+    let denied: u64 = by_policies.chain(status.gate.iter().map(|it| it.counts.denied.get())).sum();
     let (rate, alerts) = (amount(events as f64 / seconds), status.rules.statistics.matches);
     Line::of(Style::Plain, "Events/s ").and(Style::Bold, rate).and(
         Style::Plain,
@@ -146,8 +147,9 @@ fn losses(status: &Status) -> Line {
     let events = status.events.iter().map(|it| (&*it.event, it.dropped));
     let records = status.lost_state_records.iter().map(|(kind, &count)| (&**kind, count));
     let violations = status.policies.iter().map(|it| ("violation", it.dropped));
-    let all =
-        events.chain(records).chain(violations).chain([("alert", status.rules.alerts_dropped)]);
+    let of_gate = status.gate.as_ref().map_or(0, |it| it.counts.alerts_lost.get());
+    let alerts = [("alert", status.rules.alerts_dropped + of_gate)];
+    let all = events.chain(records).chain(violations).chain(alerts);
     let mut lost: Vec<_> = all.filter(|&(_, count)| count > 0).collect();
     lost.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
     let lost: Vec<_> = lost.iter().map(|(kind, count)| format!("{kind} {count}")).collect();
