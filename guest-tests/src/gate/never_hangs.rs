@@ -6,10 +6,11 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::fs::{CWD, FileType, mknodat};
 use rustix::process::Signal;
+use serde_json::json;
 
 use super::attempt::*;
 use super::files::*;
@@ -20,7 +21,10 @@ use crate::support::*;
 
 crate::tests! {
     sharing an agent: []
-    alone: [fault_27_and_28_no_process_waits_for_long in NO_LSM,]
+    alone: [
+        fault_27_and_28_no_process_waits_for_long in NO_LSM,
+        the_deadline_and_its_default_can_be_set in NO_LSM,
+    ]
 }
 
 fn fault_27_and_28_no_process_waits_for_long() {
@@ -49,6 +53,20 @@ fn fault_27_and_28_no_process_waits_for_long() {
         storm.never_failed();
     });
     gated.finish();
+}
+
+fn the_deadline_and_its_default_can_be_set() {
+    let watched = scratch();
+    let flags = ["--on-access", text(&watched), "--gate-timeout", "9s", "--gate-default", "deny"];
+    let mut gated = Gated::start(&flags);
+    let (fuse, waiter) = stall(&mut gated, &watched, Node::StallsInRead);
+    let began = Instant::now();
+    fuse.wait_for_a_stall();
+    let pid = waiter.finish().is(DENIED);
+    assert!(began.elapsed() > Duration::from_secs(6), "it waited no longer than by default");
+    gated.alerted(pid, json!({ "malware.skipped": "timed_out", "event.type": "denied" }));
+    assert_eq!(gated.count("undecided.timed_out"), 1);
+    still_judges(&watched);
 }
 
 /// As journald might, it needs a verdict for each message that it takes.
@@ -236,10 +254,7 @@ fn stalled_mounts(gated: &mut Gated, watched: &Path) {
             let pid = waiter.finish().is(DONE);
             (fuse, pid)
         });
-        gated.alerted(
-            pid,
-            serde_json::json!({ "rule.name": "not-scanned", "malware.skipped": "timed_out" }),
-        );
+        gated.alerted(pid, json!({ "rule.name": "not-scanned", "malware.skipped": "timed_out" }));
         still_judges(watched);
     });
     gated.case("a mount that stalls in open", |gated| {

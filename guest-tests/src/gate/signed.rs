@@ -46,6 +46,9 @@ fn fault_32_only_signed_code_runs_and_one_changed_byte_is_refused() {
     mappings(&mut gated, &signer);
     changed_code::cases(&mut gated, &signer);
     filesystems(&mut gated, &signer);
+    gated.case("a stopped agent holds nobody, and admits no new code", |gated| {
+        stopped_agent(gated, &signer)
+    });
     gated.finish();
 }
 
@@ -178,6 +181,21 @@ fn mappings(gated: &mut Gated, signer: &Signer) {
             json!({ "rule.name": "require-signed", "signature.problem": "unverified" }),
         );
     });
+}
+
+fn stopped_agent(gated: &mut Gated, signer: &Signer) {
+    let [known, new, unsigned] =
+        [&signer.program, &signer.program, &tiny()].map(|content| put(&scratch(), content));
+    workload_runs(&known).is(DONE);
+    gated.counting("rescues", |gated| {
+        let _stopped = Stopped::new(gated.agent.pid());
+        running(&unsigned).is(DONE);
+        workload_runs(&unsigned).is(DENIED);
+        workload_runs(&new).is(DENIED);
+        workload_runs(&known).is(DONE);
+    });
+    soon(DONE, || workload_runs(&new));
+    gated.refuses_and_soon_says(&unsigned, "unsigned");
 }
 
 fn filesystems(gated: &mut Gated, signer: &Signer) {
