@@ -95,7 +95,8 @@ impl Agent {
         let (state_dir, output, messages) =
             (folder.join("state"), folder.join("events"), folder.join("messages"));
         let mut command = agent_command(&["run", "--state-dir", text(&state_dir)]);
-        if !args.iter().any(|arg| ["--events", "--config"].contains(arg)) {
+        let mut flags = args.iter().flat_map(|arg| arg.split('=').next());
+        if !flags.any(|flag| ["--events", "--config"].contains(&flag)) {
             command.args(["--events", BASIC_EVENTS]);
         }
         command
