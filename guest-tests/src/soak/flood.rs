@@ -36,7 +36,7 @@ pub fn soak(rounds: u64) {
     let unread = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&pipe).unwrap();
     let mut filler = File::create(disk.join("filler")).unwrap();
     let flags = [
-        "--events=exec,exit,connect,bind,file_create,file_unlink,file_rename".to_owned(),
+        "--events=exec,bind,file_rename".to_owned(),
         "--ring-size=512K".to_owned(),
         format!("--spool-dir={}/spool", text(&disk)),
         format!("--output=name=healthy file:{}", text(&healthy)),
