@@ -14,8 +14,7 @@ use super::processes::in_children;
 use super::{Call, call};
 use crate::child;
 use crate::hooks::raw;
-use crate::workload::repeat;
-use crate::workload::unshare;
+use crate::workload::{repeat, unshare};
 
 const POINT: &str = "point";
 
