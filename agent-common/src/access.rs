@@ -14,6 +14,7 @@ table! {
         ChmodSetId => "chmod-set-id",
         OpenBlockDevice => "open-block-device",
         MountBlockDevice => "mount-block-device",
+        TamperWithAgent => "tamper-with-agent",
     }
 }
 
@@ -100,6 +101,8 @@ table! {
         ChmodSetId => spec("feature", false, false, 0),
         OpenBlockDevice => spec("feature", false, false, 0),
         MountBlockDevice => spec("feature", false, false, 0),
+        /// The key says whether the task is in a container.
+        TamperWithAgent => spec("feature", true, false, 0),
         /// Running code that has no trusted signature.
         Unsigned => spec("exec", false, false, 1),
         /// A write by a path that the task may have used, besides the likeliest one.

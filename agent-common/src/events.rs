@@ -38,6 +38,10 @@ macro_rules! with_kinds {
                     args_bytes: u32,
                     file: FileId,
                     traits: u64,
+                    /// The file's [`identity`](FileCall::identity).
+                    identity: u64,
+                    /// The [`fingerprint`](crate::fingerprint) of its content.
+                    fingerprint: u64,
                     account: Account,
                     stdin: Stream,
                     stdout: Stream,
@@ -554,6 +558,9 @@ macro_rules! with_kinds {
                     EnforceCapability => enforcing("enforce_capability", security("capable", "security_capable"), &["cred", "cap", "opts", "ns"], &[A::Capability, A::Mount, A::RootlessMount]),
                     EnforcePtrace => enforcing("enforce_ptrace", security("ptrace_access_check", "security_ptrace_access_check"), &["child", "mode"], &[A::Trace, A::ReadProcess, A::TracedBy, A::ReadBy]),
                     EnforceTraceMe => enforcing("enforce_trace_me", security("ptrace_traceme", "security_ptrace_traceme"), &["parent"], &[A::Trace, A::TracedBy]),
+                    EnforceSignal => enforcing("enforce_signal", security("task_kill", "security_task_kill"), &["p", "sig"], &[A::TamperWithAgent]),
+                    EnforceAttach => enforcing("enforce_attach", security("ptrace_access_check", "security_ptrace_access_check"), &["child", "mode"], &[A::TamperWithAgent]),
+                    EnforceSetSignal => enforcing("enforce_set_signal", security("file_fcntl", "security_file_fcntl"), &["cmd", "arg"], &[A::TamperWithAgent]),
                     EnforceMount => enforcing("enforce_mount", security("sb_mount", "security_sb_mount"), &["path", "type", "flags"], &[A::Mount, A::RootlessMount]),
                     EnforceMoveMount => enforcing("enforce_move_mount", security("move_mount", "security_move_mount"), &["from_path", "to_path"], &[A::Mount, A::RootlessMount]),
                     EnforceSuperblock => enforcing("enforce_superblock", security("sb_kern_mount", "security_sb_kern_mount"), &["sb"], &[A::Mount, A::RootlessMount, A::MountBlockDevice]),
@@ -591,6 +598,117 @@ macro_rules! with_kinds {
                 payload: SkippedChecks {
                     count: u64,
                 },
+                hooks: {},
+            }
+
+            /// A file's times are set.
+            FileTimes = 45 {
+                spec: kind("file_times", Bulk, OnRequest),
+                payload: Times {
+                    call: FileCall,
+                    /// The seconds and nanoseconds of the access time, and then of the modification
+                    /// time, as `utimensat(2)` takes them.
+                    given: [i64; 4],
+                },
+                hooks: {
+                    FileTimes => hook("file_times", Entry("vfs_utimes"), &["path", "times"], Source),
+                    TimesResult => hook("times_result", Return("vfs_utimes"), &[], Detail),
+                },
+            }
+
+            /// A file's extended attributes or flags change. Texts: its path, the attribute's name,
+            /// the start of its value.
+            FileAttribute = 46 {
+                spec: kind("file_attribute", Bulk, OnRequest),
+                payload: Attribute {
+                    call: FileCall,
+                    operation: u64,
+                    /// The `FS_*_FL` flags that it is to have.
+                    flags: u32,
+                    /// The `S_*` flags that its inode has.
+                    inode_flags: u32,
+                },
+                hooks: {
+                    SetXattr => hook("setxattr", security("inode_setxattr", "security_inode_setxattr"), &["dentry", "name", "value", "size"], Source),
+                    RemoveXattr => hook("removexattr", security("inode_removexattr", "security_inode_removexattr"), &["dentry", "name"], Source),
+                    SetAcl => hook("set_acl", security("inode_set_acl", "security_inode_set_acl"), &["dentry", "acl_name"], SourceIfPresent),
+                    SetFlags => hook("set_flags", Entry("vfs_fileattr_set"), &["dentry", "fa"], Source),
+                    AttributeResult => hook("attribute_result", Return("vfs_setxattr vfs_removexattr vfs_fileattr_set"), &[], Detail),
+                    AclResult => hook("acl_result", Return("vfs_set_acl"), &[], DetailIfPresent),
+                },
+            }
+
+            /// A process changes its root directory. Text: the new root's path.
+            Chroot = 47 {
+                spec: kind("chroot", Bulk, OnRequest),
+                payload: Chroot {
+                    is_mount_point: u32,
+                    is_own_root: u32,
+                },
+                hooks: {
+                    Chroot => hook("chroot", security("path_chroot", "security_path_chroot"), &["path"], Source),
+                },
+            }
+
+            /// A packet socket or a raw IP socket is made. A hook on `socket_create` would tax every
+            /// other socket too.
+            RawSocket = 48 {
+                spec: kind("raw_socket", Bulk, OnRequest),
+                payload: RawSocket {
+                    family: u16,
+                    kind: u16,
+                    protocol: u32,
+                },
+                hooks: {
+                    PacketSocket => hook("packet_socket", Entry("packet_create"), &["sock", "protocol"], Source),
+                    RawSocket => hook("raw_socket", Entry("raw_sk_init"), &["sk"], Source),
+                    Raw6Socket => hook("raw6_socket", Entry("rawv6_init_sk"), &["sk"], SourceIfPresent),
+                },
+            }
+
+            /// A kernel parameter is written. Second text: the start of the value.
+            Sysctl = 49 {
+                spec: kind("sysctl", Bulk, OnRequest),
+                payload: FileCall,
+                hooks: {
+                    Sysctl => hook("sysctl", Entry("proc_sys_write"), &["iocb"], Source),
+                    SysctlResult => hook("sysctl_result", Return("proc_sys_write"), &[], Detail),
+                },
+            }
+
+            /// A running program's standard input or output has come to lead to a connection. The
+            /// agent works that out from execs, connects and listens.
+            StreamConnect = 50 {
+                spec: kind("stream_connect", Bulk, OnRequest),
+                payload: NoPayload,
+                hooks: {},
+            }
+
+            /// The agent has started.
+            AgentStart = 51 {
+                spec: kind("agent_start", Critical, Never),
+                payload: NoPayload,
+                hooks: {},
+            }
+
+            /// The agent stops.
+            AgentStop = 52 {
+                spec: kind("agent_stop", Critical, Never),
+                payload: NoPayload,
+                hooks: {},
+            }
+
+            /// The agent still runs.
+            AgentHeartbeat = 53 {
+                spec: kind("agent_heartbeat", Critical, Never),
+                payload: NoPayload,
+                hooks: {},
+            }
+
+            /// The agent's rules, policies or allowlists have changed.
+            AgentChange = 54 {
+                spec: kind("agent_change", Critical, Never),
+                payload: NoPayload,
                 hooks: {},
             }
         }

@@ -76,6 +76,7 @@ impl HookSpec {
             // Every event describes its process, and that process's script.
             (_, Tracking) | (Kind::Script, _) => Kinds::ALL,
             (Kind::ModuleLoad, _) => Kinds::of(&[kind, Kind::Rootkit]),
+            (Kind::Connect | Kind::Listen, _) => Kinds::of(&[kind, Kind::StreamConnect]),
             _ => Kinds::of(&[kind]),
         };
         Self { serves, ..self }

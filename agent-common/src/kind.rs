@@ -31,7 +31,7 @@ pub enum Shown {
     ByDefault,
     /// If `--events` names it.
     OnRequest,
-    /// It only updates the agent's state, or becomes an alert.
+    /// It only updates the agent's state, becomes an alert, or tells of the agent itself.
     Never,
 }
 
@@ -78,6 +78,14 @@ impl Kind {
     /// Whether it is written only as an alert, never as a plain event.
     pub const fn is_only_an_alert(self) -> bool {
         matches!(self, Self::Violation | Self::Malware | Self::SkippedCheck)
+    }
+
+    /// Whether it tells of the agent itself. Such a line goes to the sinks that take alerts.
+    pub const fn is_of_agent(self) -> bool {
+        matches!(
+            self,
+            Self::AgentStart | Self::AgentStop | Self::AgentHeartbeat | Self::AgentChange
+        )
     }
 
     /// From the number in a record's header.

@@ -17,6 +17,7 @@ pub mod access;
 pub mod account;
 pub mod automaton;
 pub mod facts;
+pub mod fingerprint;
 pub mod gate;
 pub mod hash;
 pub mod histogram;

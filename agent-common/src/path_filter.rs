@@ -1,5 +1,5 @@
-//! The kernel's filter for opens and writes. It rules paths out one name at a time, from the leaf
-//! up, without ever building the path.
+//! The kernel's filter for opens, writes and removals. It rules paths out one name at a time, from
+//! the leaf up, without ever building the path.
 //!
 //! It is a bit-parallel automaton: each bit of the state is a place in some pattern. Names are told
 //! apart by a hash of their length and first eight bytes, without regard to case. So it can
@@ -23,6 +23,8 @@ pub struct PathFilter {
     pub write_opens: u64,
     /// The state to start in for a write.
     pub writes: u64,
+    /// The state to start in for an unlink or a truncation.
+    pub removals: u64,
     /// Places of a `**`.
     pub loops: u64,
     /// Places past the end of a pattern.

@@ -14,7 +14,22 @@ pub mod executable {
     pub const MEMFD: u64 = 1 << 1;
     /// The file is in an overlay's upper layer.
     pub const UPPER_LAYER: u64 = 1 << 2;
+    /// The file is in one of an overlay's lower layers.
+    pub const LOWER_LAYER: u64 = 1 << 3;
 }
+
+/// Values of [`Attribute::operation`].
+pub mod attribute {
+    /// An extended attribute or an ACL is set.
+    pub const SET: u64 = 0;
+    /// An extended attribute is removed.
+    pub const REMOVE: u64 = 1;
+    /// The flags are set, as by `chattr`.
+    pub const FLAGS: u64 = 2;
+}
+
+/// A bit of an open's [`FileCall::amount`] that is no `O_*` flag: the open has made the file.
+pub const OPEN_CREATED: u32 = 1 << 31;
 
 /// Bits of [`Violation::flags`].
 pub mod violation {
@@ -112,7 +127,8 @@ layouts! {
     pub struct Stream {
         /// Zero if it is closed.
         pub mode: u64,
-        /// The inode of a socket or an unnamed pipe.
+        /// The inode of a socket or an unnamed pipe. For anything else, its
+        /// [`identity`](FileCall::identity).
         pub inode: u64,
         /// For anything else, the id of a path from an earlier place record.
         pub place: u64,
@@ -125,14 +141,12 @@ layouts! {
         pub descriptor: u32,
     }
 
-
     /// The result of a call that has returned, and the flags that it was given.
     pub struct Returned {
         /// Zero or more on success, else a negated errno.
         pub value: i32,
         pub flags: u32,
     }
-
 
     /// A connect or a bind. For a Unix socket, a text follows: its address.
     pub struct SocketCall {
@@ -143,12 +157,12 @@ layouts! {
         pub protocol: u32,
     }
 
-
-
     /// A call on a file. Its path follows, and for some kinds a second text.
     pub struct FileCall {
         /// The filesystem's name for its device, as in `sda1`.
         pub device: [u64; 2],
+        /// For a create and for times: a hash that stays with the file through writes and renames.
+        pub identity: u64,
         /// Type and permission bits.
         pub mode: u32,
         /// An open's flags, the bytes of a write, or the mode of the file that a rename swaps with.
@@ -164,9 +178,6 @@ layouts! {
         pub tid: u32,
     }
 
-
-
-
     /// Real, effective, saved and filesystem ids.
     pub struct Ids {
         pub users: [u32; 4],
@@ -181,15 +192,6 @@ layouts! {
         /// Zero if `before` is the process's own.
         pub ancestor_pid: u64,
     }
-
-
-
-
-
-
-
-
-
 }
 
 macro_rules! declare_payloads {

@@ -101,6 +101,9 @@ layouts! {
         pub session_id: u32,
         pub process_group: u32,
         pub session_leader: u32,
+        /// The effective capabilities, and the bounding set.
+        pub capabilities: u64,
+        pub capability_bound: u64,
         pub namespaces: Namespaces,
         pub terminal: Terminal,
     }
@@ -136,6 +139,8 @@ layouts! {
     pub struct Script {
         pub header: Header,
         pub process: ProcessKey,
+        /// The file's [`identity`](crate::payloads::FileCall::identity).
+        pub identity: u64,
     }
 
     /// The name of the module that the thread is loading.

@@ -2,7 +2,7 @@
 # disable-cap-all, disable-cap-all-except-net-bind-service and disable-cap-NAME are generated.
 
 runtime-default:
-  forbids: Kernel memory and firmware files, every mount, tracing or inspecting processes outside the workload, leaving its cgroup, and removing the agent's pins
+  forbids: Kernel memory and firmware files, every mount, tracing or inspecting processes outside the workload, leaving its cgroup, and all that protect-agent forbids
   files:
     - /proc/sysrq-trigger
     - /proc/**/mem
@@ -13,8 +13,13 @@ runtime-default:
     - /sys/kernel/security/**
     - {path: /sys/fs/bpf/agent/**, access: write}
   mounts: [{}, {operations: umount, target: [/sys, /sys/fs/bpf]}]
-  features: [leave-cgroup]
+  features: [leave-cgroup, tamper-with-agent]
   ptrace: [{access: [trace, read]}]
+protect-agent:
+  forbids: Signalling or tracing the agent, using or removing its socket, and removing its pins
+  files: [{path: /sys/fs/bpf/agent/**, access: write}]
+  mounts: [{operations: umount, target: [/sys, /sys/fs/bpf]}]
+  features: [tamper-with-agent]
 
 disallow-write-core-pattern:
   forbids: Writing core_pattern, which names a program for the host to run

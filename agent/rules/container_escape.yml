@@ -28,11 +28,7 @@ detection:
   tuner:
     Image|expand: ['%agent_kernel_tuners%', '%agent_init%']
     container.id: null
-  installing:
-    - Image|expand: ['%agent_package_managers%', '%agent_image_tools%']
-    - ParentImage|expand: '%agent_package_managers%'
-    - process.ancestors.executable|expand: '%agent_package_managers%'
-  condition: selection and not tuner and not installing
+  condition: selection and not tuner
 ---
 title: Container mounts a disk
 name: container-mounts-disk
@@ -99,11 +95,7 @@ detection:
   selection:
     file.path|endswith: [/bin/runc, /sbin/runc, /bin/crun, /bin/containerd-shim-runc-v2]
     container.id|exists: true
-  installing:
-    - Image|expand: ['%agent_package_managers%', '%agent_image_tools%']
-    - ParentImage|expand: '%agent_package_managers%'
-    - process.ancestors.executable|expand: '%agent_package_managers%'
-  condition: selection and not installing
+  condition: selection
 ---
 title: Container started with the host's root folder
 name: container-given-host-root
@@ -121,3 +113,146 @@ detection:
     - process.args|startswith: ['/:/', '-v/:/', '--volume=/:/']
     - process.args|contains: ['source=/,', 'src=/,']
   condition: selection and root_volume
+---
+title: Container enters another process's namespaces
+name: container-enters-namespace
+description: With the host's pids or a mounted /proc, this leads out of the container, whichever program does it.
+author: The agent project
+level: high
+tags: [attack.privilege-escalation, attack.t1611]
+falsepositives: [Node maintenance pods, Containers that run containers]
+logsource: {product: linux, category: namespace_change}
+detection:
+  selection:
+    container.id|exists: true
+    namespace.call: setns
+    event.outcome: success
+  # Network plugins enter only that of a pod's network.
+  leaves:
+    namespace.types: [mnt, pid, null]
+  runtime:
+    process.executable|expand: ['%agent_container_runtimes%', '%agent_runtime_copies%']
+  # runc runs from an overlay that is attached nowhere.
+  runtime_without_path:
+    process.executable: null
+    process.name: [runc, crun]
+  condition: selection and leaves and not 1 of runtime*
+---
+title: Container makes a mount its root
+name: container-changes-root
+description: With the host's root folder as a volume, or its disk mounted, this gives a shell on the host.
+author: The agent project
+level: high
+tags: [attack.privilege-escalation, attack.t1611]
+falsepositives: [Node maintenance pods, Storage drivers, Image builders]
+logsource: {product: linux, category: chroot}
+detection:
+  selection:
+    container.id|exists: true
+    file.is_mount_point: true
+  # The root of another namespace, as in /proc/1/root, is `/` too.
+  own_root:
+    file.is_own_root: true
+  runtime:
+    process.executable|expand: ['%agent_container_runtimes%', '%agent_runtime_copies%']
+  # runc runs from an overlay that is attached nowhere.
+  runtime_without_path:
+    process.executable: null
+    process.name: [runc, crun]
+  condition: selection and not own_root and not 1 of runtime*
+---
+title: Container runs a program that its image doesn't have
+name: container-runs-new-program
+description: The program was written after the container started.
+author: The agent project
+level: medium
+tags: [attack.execution, attack.persistence, attack.t1204.003, attack.t1105]
+falsepositives: [Builds, Containers that install programs at their start]
+logsource: {product: linux, category: process_creation}
+detection:
+  selection:
+    container.id|exists: true
+    process.origin: written
+  unpacked:
+    process.writer.executable|expand: '%agent_image_tools%'
+    process.is_upper_layer: false
+  runtime:
+    process.executable|expand: ['%agent_container_runtimes%', '%agent_runtime_copies%']
+  # runc runs from an overlay that is attached nowhere.
+  runtime_without_path:
+    process.executable: null
+    process.name: [runc, crun]
+  condition: selection and not unpacked and not 1 of runtime*
+---
+title: Container started with access to the host
+name: container-with-host-access
+description: It is privileged, or shares the host's pids.
+author: The agent project
+level: low
+tags: [attack.execution, attack.privilege-escalation, attack.t1610]
+falsepositives: [Network and storage drivers, Monitors]
+logsource: {product: linux, category: process_creation}
+detection:
+  started:
+    process.parent.executable|expand: '%agent_container_runtimes%'
+  access:
+    - container.security_context.privileged: true
+    - container.host_namespaces: pid
+  runtime:
+    process.executable|expand: ['%agent_container_runtimes%', '%agent_runtime_copies%']
+  # runc runs from an overlay that is attached nowhere.
+  runtime_without_path:
+    process.executable: null
+    process.name: [runc, crun]
+  condition: started and access and not 1 of runtime*
+---
+title: Container's entry point rewritten
+name: container-entry-point-changed
+description: It runs again at each restart of the container.
+author: The agent project
+level: high
+tags: [attack.persistence, attack.t1525, attack.t1554]
+falsepositives: [Image builds]
+logsource: {product: linux, category: file_modify}
+detection:
+  selection:
+    container.id|exists: true
+    file.name: [entrypoint, entrypoint.sh, docker-entrypoint, docker-entrypoint.sh, docker-init]
+  new:
+    file.open.creates: true
+  condition: selection and not new
+---
+title: Container installs a package
+name: container-installs-package
+description: A running container should get nothing that its image doesn't have.
+author: The agent project
+level: low
+tags: [attack.execution, attack.t1072, attack.t1105]
+falsepositives: [Image builds]
+logsource: {product: linux, category: process_creation}
+detection:
+  selection:
+    container.id|exists: true
+    Image|endswith: [/apt, /apt-get, /apk, /dnf, /yum, /microdnf, /zypper]
+    process.args: [install, add]
+  condition: selection
+---
+title: Disk's device file made
+name: device-file-made
+description: Through it, a disk can be read and written past every permission.
+author: The agent project
+level: medium
+tags: [attack.privilege-escalation, attack.t1611, attack.t1006]
+logsource: {product: linux, category: file_create}
+detection:
+  selection:
+    file.type: block_device
+  manager:
+    process.executable|expand: ['%agent_init%', /usr/bin/udevadm, /usr/sbin/lvm, /usr/sbin/dmsetup]
+  runtime:
+    process.executable|expand: ['%agent_container_runtimes%', '%agent_runtime_copies%']
+  # runc runs from an overlay that is attached nowhere.
+  runtime_without_path:
+    process.executable: null
+    process.name: [runc, crun]
+  condition: selection and not manager and not 1 of runtime*

@@ -11,11 +11,7 @@ detection:
     destination.ip|exists: true
   login:
     process.ancestors.executable: [/usr/sbin/sshd, /usr/lib/openssh/sshd-session, /usr/libexec/openssh/sshd-session]
-  installing:
-    - Image|expand: ['%agent_package_managers%', '%agent_image_tools%']
-    - ParentImage|expand: '%agent_package_managers%'
-    - process.ancestors.executable|expand: '%agent_package_managers%'
-  condition: selection and not login and not installing
+  condition: selection and not login
 ---
 title: Host explored over a connection that is no login
 name: discovery-over-connection
@@ -30,3 +26,33 @@ correlation:
   group-by: [process.parent.entity_id]
   timespan: 1m
   condition: {field: process.invoked_as, gte: 4}
+---
+title: Network scanner run
+name: network-scanned
+description: It looks for hosts and services to move on to.
+author: The agent project
+level: medium
+tags: [attack.discovery, attack.t1046]
+falsepositives: [Administrators, Inventory scans]
+logsource: {product: linux, category: process_creation}
+detection:
+  by_tool:
+    Image|endswith: [/nmap, /masscan, /zmap, /rustscan, /naabu, /fscan, /hydra]
+    process.args_count|gte: 2
+  by_relay:
+    Image|endswith|expand: '/%agent_relays%'
+    CommandLine|re: ' -[a-z]*z.* [0-9]+-[0-9]+$'
+  condition: 1 of by_*
+---
+title: Tool that looks for ways to root run
+name: enumeration-tool-run
+description: It has the name of a well-known script of that kind, or of one that steals passwords.
+author: The agent project
+level: medium
+tags: [attack.discovery, attack.t1082, attack.t1057]
+logsource: {product: linux, category: process_creation}
+detection:
+  selection:
+    process.args|endswith: [linpeas.sh, LinEnum.sh, linux-exploit-suggester.sh, pspy32, pspy64, deepce.sh,
+      mimipenguin.sh, mimipenguin.py, laZagne.py]
+  condition: selection

@@ -55,3 +55,24 @@ detection:
       '[kswapd']
     process.executable|startswith: /
   condition: selection
+---
+title: Another process traced, or its memory opened
+name: process-memory-opened
+description: Something other than a debugger gets at a running process's memory.
+author: The agent project
+level: medium
+tags: [attack.credential-access, attack.defense-evasion, attack.t1003.007, attack.t1055.009, attack.t1055.008]
+falsepositives: [Profilers and crash reporters, 'Debuggers that aren''t in agent_debuggers']
+logsource: {product: linux, category: ptrace}
+detection:
+  selection:
+    ptrace.method: [ptrace_attach, proc_mem]
+    target.pid|fieldref|neq: process.pid
+  debugger:
+    process.executable|expand: ['%agent_debuggers%', /usr/bin/strace, /usr/bin/perf]
+  # The agent's own test of this hook.
+  canary:
+    process.args: canary
+    process.executable|fieldref: process.parent.executable
+    process.unprivileged: false
+  condition: selection and not debugger and not canary

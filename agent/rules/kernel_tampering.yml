@@ -73,25 +73,32 @@ detection:
       /usr/bin/perf, /usr/bin/lshw, /usr/lib/xorg/Xorg]
   condition: selection and not tool
 ---
-title: Kernel protection changed
+title: Kernel protection turned off
 name: kernel-protection-changed
-description: A setting that hinders exploits, or SELinux's mode, is written after boot.
+description: A setting that hinders exploits is turned off after boot, or SELinux's mode is written.
 author: The agent project
 level: medium
 tags: [attack.defense-evasion, attack.t1562.001]
 falsepositives: [sysctl run by an administrator]
-logsource: {product: linux, category: file_modify}
+logsource: {product: linux, service: agent}
 detection:
-  selection:
-    file.path|endswith: [/sys/kernel/randomize_va_space, /sys/kernel/kptr_restrict, /kernel/yama/ptrace_scope,
-      /sys/kernel/ftrace_enabled, /sys/vm/mmap_min_addr, /fs/selinux/enforce]
+  by_setting:
+    event.action: sysctl
+    file.path|endswith: [/kernel/randomize_va_space, /kernel/kptr_restrict, /kernel/yama/ptrace_scope,
+      /kernel/ftrace_enabled, /kernel/dmesg_restrict, /kernel/unprivileged_bpf_disabled, /vm/mmap_min_addr,
+      /fs/protected_hardlinks, /fs/protected_symlinks]
+  by_mode:
+    event.action: file_open
+    file.path|endswith: /fs/selinux/enforce
+    file.open.access: [write, read_write]
+  hardens:
+    sysctl.value|re: '^[1-9][0-9]*$'
+  hardens_partly:
+    sysctl.name: kernel.randomize_va_space
+    sysctl.value: '1'
   tuner:
     Image|expand: ['%agent_kernel_tuners%', '%agent_init%']
-  installing:
-    - Image|expand: ['%agent_package_managers%', '%agent_image_tools%']
-    - ParentImage|expand: '%agent_package_managers%'
-    - process.ancestors.executable|expand: '%agent_package_managers%'
-  condition: selection and not tuner and not installing
+  condition: 1 of by_* and (hardens_partly or not hardens) and not tuner
 ---
 title: Kernel runs a program from a writable place
 name: kernel-runs-temporary-file
@@ -104,4 +111,32 @@ detection:
   selection:
     command.executable|startswith|expand: ['%agent_temporary_folders%', /home/, /proc/, /var/lib/docker/,
       /var/lib/containerd/, /var/lib/containers/, /run/containerd/]
+  condition: selection
+---
+title: Kernel module loaded from memory
+name: module-from-memory
+description: The system's own tools load modules from files, or unpack those first.
+author: The agent project
+level: high
+tags: [attack.persistence, attack.t1547.006]
+logsource: {product: linux, category: module_load}
+detection:
+  selection:
+    module.source: memory
+  tool:
+    process.executable|expand: ['%agent_init%', /usr/bin/kmod, /bin/kmod, /usr/bin/udevadm, /bin/udevadm,
+      /usr/lib/systemd/systemd-modules-load, /usr/lib/systemd/systemd-udevd]
+  condition: selection and not tool
+---
+title: Magic SysRq request sent
+name: kernel-request-key-used
+description: It restarts the host or kills every process, and leaves no log.
+author: The agent project
+level: medium
+tags: [attack.impact, attack.defense-evasion, attack.t1529]
+falsepositives: [Watchdogs that fence a node]
+logsource: {product: linux, category: file_modify}
+detection:
+  selection:
+    file.name: sysrq-trigger
   condition: selection

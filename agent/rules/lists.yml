@@ -2,12 +2,24 @@
 # Those that raise an alert are file names. Those that make an exception are whole resolved paths.
 name: builtin
 vars:
-  agent_shells: [sh, bash, dash, ash, zsh, ksh, mksh, csh, tcsh, fish]
-  agent_interpreters: [python, python2, python3, 'python3.*', perl, ruby, php, node, lua]
+  agent_shells: [sh, bash, dash, ash, zsh, ksh, mksh, csh, tcsh, fish, rbash]
+  agent_interpreters: [python, python2, python3, 'python3.*', perl, 'perl5.*', ruby, 'ruby3.*', php, 'php8.*',
+    node, lua, 'lua5.*']
   agent_relays: [nc, ncat, netcat, nc.openbsd, nc.traditional, socat, telnet]
   # Programs that only pass a file's content on.
   agent_copiers: [cat, tac, head, tail, less, more, cp, dd, tar, zip, gzip, base64, xxd, od, strings,
-    grep, awk, sed, cut, tr, curl, wget, scp]
+    grep, awk, sed, gawk, mawk, cut, tr, sort, nl, curl, wget, scp, rsync, openssl]
+  # Programs that go through a whole folder.
+  agent_sweepers: [tar, bsdtar, cpio, zip, 7z, cp, rsync, restic, rclone, kopia, mksquashfs, grep, rg, ag, diff, git,
+    sha256sum, md5sum, file, clamscan, yara]
+  agent_databases: [mysqld, mariadbd, redis-server, valkey-server, mongod, memcached]
+  agent_service_accounts: [www-data, nginx, apache, httpd, http, wwwrun, 'tomcat*', mysql, redis, daemon, nobody]
+  agent_security_services: [agent, auditd, rsyslog, rsyslogd, syslog, syslog-ng, systemd-journald, apparmor, ufw,
+    firewalld, nftables, iptables, fail2ban, falco, tetragon, osqueryd, wazuh-agent, falcon-sensor, cbdaemon, mdatp,
+    clamav-daemon]
+  # Languages' own package managers download into these.
+  agent_library_folders: [/site-packages/, /node_modules/, /.venv/, /venv/bin/, /.cargo/, /.rustup/, /go/pkg/,
+    /.gradle/, /.m2/, /.npm/, /.nvm/, /.pyenv/, /.terraform/, /.vscode-server/]
   agent_temporary_folders: [/tmp/, /var/tmp/, /dev/shm/, /run/shm/, /dev/mqueue/]
 
   # They, and what they start, may change the system. No exception trusts a program of this list or
@@ -40,3 +52,26 @@ vars:
     '/usr/lib*/dbus*/dbus-daemon-launch-helper']
   agent_debuggers: [/usr/bin/gdb, /usr/bin/gdbserver, /usr/libexec/gdb, '/usr/lib/llvm-*/bin/lldb-server',
     /usr/bin/lldb-server, /usr/bin/ltrace, /usr/bin/rr, /usr/sbin/criu]
+  # They give a remote user a shell.
+  agent_login_services: [/usr/sbin/sshd, /usr/lib/openssh/sshd-session, /usr/lib/openssh/sshd-auth,
+    /usr/libexec/openssh/sshd-session, /usr/libexec/openssh/sshd-auth, /usr/lib/ssh/sshd-session, /usr/bin/sshd,
+    /usr/sbin/dropbear, /usr/bin/mosh-server, /usr/sbin/tailscaled, /usr/local/bin/teleport,
+    /usr/bin/ssm-session-worker, /usr/bin/gitlab-runner]
+  # They check passwords, through PAM or by themselves.
+  agent_authenticators: [/usr/bin/sudo, /usr/bin/su, /bin/su, /usr/sbin/runuser, /usr/bin/login, /bin/login,
+    /usr/sbin/sulogin, /usr/bin/doas, /usr/bin/pkexec, /usr/bin/newgrp, /usr/bin/expiry, /usr/sbin/unix_chkpwd,
+    /usr/sbin/unix_update, /usr/sbin/cron, /usr/sbin/crond, /usr/bin/crontab, /usr/sbin/atd, /usr/sbin/nscd,
+    /usr/lib/systemd/systemd-userwork, /usr/lib/systemd/systemd-logind, /usr/lib/systemd/systemd-homed,
+    /usr/bin/systemd-tmpfiles, '/usr/lib*/polkit*/polkit-agent-helper-1', '/usr/lib*/accounts-daemon',
+    '/usr/lib*/gdm-session-worker', '/usr/lib*/sddm-helper', /usr/sbin/lightdm, '/usr/lib*/sssd/*',
+    '/usr/lib*/cockpit-session', '/usr/lib*/dovecot/auth', /usr/sbin/saslauthd, /usr/sbin/vsftpd, /usr/sbin/cupsd,
+    /usr/sbin/smbd, /usr/sbin/xrdp-sesman]
+  agent_ssh_tools: [/usr/bin/ssh, /usr/bin/ssh-add, /usr/bin/ssh-keygen, /usr/bin/ssh-agent,
+    '/usr/lib*/openssh/ssh-keysign', /usr/bin/gnome-keyring-daemon, '/usr/lib*/gcr-ssh-agent']
+  agent_log_keepers: [/usr/sbin/logrotate, /usr/lib/systemd/systemd-journald, /lib/systemd/systemd-journald,
+    /usr/lib/systemd/systemd-update-utmp, /usr/sbin/rsyslogd, /usr/sbin/syslog-ng, /usr/sbin/auditd, /usr/sbin/agetty,
+    /usr/bin/lastlog, '/usr/lib*/utempter/utempter', /usr/bin/kubelet, /usr/local/bin/kubelet, /usr/bin/conmon]
+  agent_network_services: [/usr/sbin/dhclient, /sbin/dhclient, /usr/sbin/dhcpcd, /usr/sbin/dhcpd, /usr/sbin/dnsmasq,
+    /usr/sbin/NetworkManager, /usr/lib/systemd/systemd-networkd, /usr/sbin/wpa_supplicant, /usr/sbin/lldpd,
+    /usr/sbin/keepalived, /usr/bin/arping, /usr/sbin/ovs-vswitchd, /usr/bin/dockerd, /usr/sbin/dockerd,
+    '/opt/cni/bin/*', '/usr/lib*/cni/*', '/usr/lib*/podman/netavark', /usr/bin/cilium-agent, /usr/bin/calico-node]

@@ -163,6 +163,13 @@ impl Allowlist {
         }
     }
 
+    /// The entries that `earlier` lacks, in words.
+    pub fn added_to(&self, earlier: &Self) -> Vec<String> {
+        let executables = self.executables.difference(&earlier.executables).map(|it| it.0.clone());
+        let commands = self.commands.difference(&earlier.commands).map(ToString::to_string);
+        executables.chain(commands).map(|entry| format!("allowlisted {entry}")).collect()
+    }
+
     pub fn check_size(&self) -> Result<(), Error> {
         let entries = self.executables.len() + self.commands.len();
         if entries <= MAX_ALLOWED as usize { Ok(()) } else { Err(Error::TooMany(entries)) }

@@ -37,6 +37,10 @@ fn extras(guest: &str) -> &'static [&'static str] {
 }
 
 /// A guest is told its name only in a whole run, or with `--short`. Otherwise it runs everything.
+pub fn is_short() -> bool {
+    std::env::var_os("GUEST").is_some()
+}
+
 pub fn runs_here(test: &str, is_alone: bool, places: &[&[&str]]) -> bool {
     let Ok(guest) = std::env::var("GUEST") else { return true };
     let is_placed_here = match places {

@@ -2,6 +2,7 @@
 //! only in the guests that `cargo xtask test` boots. Anywhere else, each is reported as ignored.
 
 mod access;
+mod attributes;
 mod borrowed_paths;
 mod builtin_rules;
 mod containers;
@@ -22,13 +23,13 @@ mod modules;
 mod monitoring;
 mod network;
 mod operating;
+mod origins;
 mod other_ways_in;
 mod packages;
 mod permissions;
 mod policies;
 mod privileges;
 mod processes;
-mod quiet;
 mod reloading;
 mod rootkit;
 mod rules;
@@ -100,6 +101,8 @@ fn main() {
         exec_context::TESTS,
         dns::TESTS,
         file_changes::TESTS,
+        attributes::TESTS,
+        origins::TESTS,
         access::TESTS,
         system::TESTS,
         other_ways_in::TESTS,
@@ -120,7 +123,7 @@ fn main() {
         &containers::tests(),
         &of_image,
         sigmahq::TESTS,
-        quiet::TESTS,
+        builtin_rules::quiet::TESTS,
         // After the tests that need a guest without bpffs.
         &policies::tests(),
         monitoring::TESTS,
@@ -158,7 +161,10 @@ fn main() {
         Trial::test(short_name, run).with_ignored_flag(!can_run)
     };
     // On the main thread, so that tests can fork.
-    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
+    let mut arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
+    if let Some(filters) = arguments.filter.take_if(|it| it.contains(',')) {
+        all.retain(|test| filters.split(',').any(|it| test.name.contains(it)));
+    }
     let conclusion = libtest_mimic::run(&arguments, all.into_iter().map(trial).collect());
     support::stop_shared_agent();
     policies::stop_shared_agent();

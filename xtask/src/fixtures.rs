@@ -77,8 +77,28 @@ fn archive(folder: &Path, members: &[&str], name: &str) -> Result<PathBuf> {
 
 /// Servers and tools that a guest lays over this machine's `/usr`. Installing them here would start them.
 pub fn platform() -> Result<PathBuf> {
-    setup::programs(&[("systemctl", "systemd")])?;
-    let packages = ["cron", "libwrap0", "openssh-client", "openssh-server", "runc", "sudo"];
+    setup::programs(&[
+        ("chattr", "e2fsprogs"),
+        ("curl", "curl"),
+        ("git", "git"),
+        ("pgrep", "procps"),
+        ("python3", "python3"),
+        ("setcap", "libcap2-bin"),
+        ("strace", "strace"),
+        ("systemctl", "systemd"),
+        ("wget", "wget"),
+    ])?;
+    let packages = [
+        "cron",
+        "libbsd0",
+        "libwrap0",
+        "netcat-openbsd",
+        "openssh-client",
+        "openssh-server",
+        "runc",
+        "socat",
+        "sudo",
+    ];
     archive(
         &setup::unpacked("platform", || Ok(packages.map(String::from).into()))?,
         &["."],

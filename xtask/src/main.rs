@@ -60,6 +60,11 @@ enum Task {
     },
     /// Check formatting, run clippy, the unit tests, and the tests in guests
     Test(test::Plan),
+    /// Try the built-in rules on imitated techniques and on ordinary work, in a guest
+    Scorecard {
+        #[arg(long, value_name = "GUEST", value_enum, default_value_t = Boot::DEFAULT)]
+        boot: Boot,
+    },
     /// Fuzz the parsers, on one core
     Fuzz(fuzz::Plan),
     /// Check that memory stays level, and that every loss is counted, under a long and heavy load
@@ -85,6 +90,7 @@ fn main() -> ExitCode {
         Task::Run { vm: false, args } => run::on_this_machine(&args),
         Task::Run { vm: true, args } => run::demo(&args),
         Task::Test(plan) => test::run(&plan),
+        Task::Scorecard { boot } => test::run(&test::Plan::only("builtin_rules::", boot)),
         Task::Fuzz(plan) => fuzz::run(&plan),
         Task::Soak(plan) => plan.run(),
         Task::Vm { boot, command } => run::shell(boot, &command),

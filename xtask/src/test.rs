@@ -17,7 +17,7 @@ include!("../../agent-ebpf/cargo_command.rs");
 
 #[derive(clap::Args)]
 pub struct Plan {
-    /// Run only the guest tests whose names contain this
+    /// Run only the guest tests whose names contain this, or one of several between commas
     pub filter: Option<String>,
     /// Run only the guest tests, and all of them in this guest. Repeat it for several
     #[arg(long, value_name = "GUEST")]
@@ -37,6 +37,14 @@ pub struct Plan {
     /// Keep every core busy meanwhile, to find the tests that lean on timing
     #[arg(long)]
     pub busy: bool,
+}
+
+impl Plan {
+    /// The guest tests with `filter` in their names, in one guest.
+    pub fn only(filter: &str, boot: Boot) -> Self {
+        let (filter, boot) = (Some(filter.into()), vec![boot]);
+        Self { filter, boot, short: false, quick: false, slow: false, repeat: 1, busy: false }
+    }
 }
 
 pub fn run(plan: &Plan) -> Result<()> {

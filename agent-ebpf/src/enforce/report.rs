@@ -57,6 +57,12 @@ fn executable_of(task: Task) -> u64 {
     location.map_or(0, |location| as_number(location.dentry.address()))
 }
 
+/// Whether root is running the agent in that task.
+#[inline(always)]
+pub fn runs_agent(task: Task) -> bool {
+    task.is_root() && is_agent_binary(executable_of(task))
+}
+
 /// Whether root is running the agent, or about to.
 #[inline(always)]
 fn is_agent(task: Task, request: &AccessRequest) -> bool {

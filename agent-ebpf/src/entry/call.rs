@@ -75,16 +75,19 @@ pub fn plain_result<const TYPED: bool>(call: Call<TYPED>, kind: Kind) -> Option<
 ///
 /// The site is `tracepoint`, `security` (LSM and kprobe), `entering` (fentry and kprobe) or
 /// `returning` (fexit and kretprobe). The logic returns `None` if it leaves without an event.
+///
+/// After the logic of the last three, `only_if: test` leaves before the clock is read, which would
+/// double the cost of a call that is mostly of no interest.
 macro_rules! programs {
-    ($($site:ident $hook:ident $name:literal => $logic:expr;)*) => {
-        $($crate::entry::call::programs!(@$site $hook $name $logic);)*
+    ($($site:ident $hook:ident $name:literal => $logic:expr $(, only_if: $test:expr)?;)*) => {
+        $($crate::entry::call::programs!(@$site $hook $name $logic $(, $test)?);)*
     };
     (@tracepoint $hook:ident $name:literal $logic:expr) => {
         $crate::entry::call::programs!(@one "tp_btf" "tp" true $hook $name $logic);
     };
-    (@security $hook:ident $name:literal $logic:expr) => {
-        $crate::entry::call::programs!(@one "lsm" "lsm" true $hook $name $logic);
-        $crate::entry::call::programs!(@one "kprobe" "kprobe" false $hook $name $logic);
+    (@security $hook:ident $name:literal $logic:expr $(, $test:expr)?) => {
+        $crate::entry::call::programs!(@one "lsm" "lsm" true $hook $name $logic $(, $test)?);
+        $crate::entry::call::programs!(@one "kprobe" "kprobe" false $hook $name $logic $(, $test)?);
     };
     // These two sites leave timing to the logic, and run for tasks outside the agent's scope too.
     (@unscoped_security $hook:ident $name:literal $logic:expr) => {
@@ -101,16 +104,19 @@ macro_rules! programs {
             0
         });
     };
-    (@entering $hook:ident $name:literal $logic:expr) => {
-        $crate::entry::call::programs!(@one "fentry" "fentry" true $hook $name $logic);
-        $crate::entry::call::programs!(@one "kprobe" "kprobe" false $hook $name $logic);
+    (@entering $hook:ident $name:literal $logic:expr $(, $test:expr)?) => {
+        $crate::entry::call::programs!(@one "fentry" "fentry" true $hook $name $logic $(, $test)?);
+        $crate::entry::call::programs!(@one "kprobe" "kprobe" false $hook $name $logic $(, $test)?);
     };
-    (@returning $hook:ident $name:literal $logic:expr) => {
-        $crate::entry::call::programs!(@one "fexit" "fexit" true $hook $name $logic);
-        $crate::entry::call::programs!(@one "kretprobe" "kretprobe" false $hook $name $logic);
+    (@returning $hook:ident $name:literal $logic:expr $(, $test:expr)?) => {
+        $crate::entry::call::programs!(@one "fexit" "fexit" true $hook $name $logic $(, $test)?);
+        $crate::entry::call::programs!(@one "kretprobe" "kretprobe" false $hook $name $logic $(, $test)?);
     };
-    (@one $section:literal $prefix:literal $typed:literal $hook:ident $name:literal $logic:expr) => {
+    (@one $section:literal $prefix:literal $typed:literal $hook:ident $name:literal $logic:expr $(, $test:expr)?) => {
         $crate::entry::call::programs!(@entry $section $prefix $hook $name |context, hook| {
+            $(if !$test($crate::entry::call::Call::<$typed> { hook, context, now: 0 }) {
+                return 0;
+            })?
             $crate::entry::timing::timed(hook, #[inline(always)] |now| {
                 $logic($crate::entry::call::Call::<$typed> { hook, context, now })
             });

@@ -25,9 +25,18 @@ pub fn may_match<const TYPED: bool>(
     path: Ptr<TYPED>,
     start: impl FnOnce(&PathFilter) -> u64,
 ) -> Option<bool> {
+    may_match_on(path, Location::of_path(path)?, start)
+}
+
+/// The same for a location on the mount of the `struct path`.
+#[inline(always)]
+pub fn may_match_on<const TYPED: bool>(
+    path: Ptr<TYPED>,
+    location: Location<TYPED>,
+    start: impl FnOnce(&PathFilter) -> u64,
+) -> Option<bool> {
     let filter = element(&PATH_FILTER, 0)?;
     let mut state = start(filter);
-    let location = Location::of_path(path)?;
     let (mount, mut dentry) = (location.whole_mount(), location.dentry);
     if can_cast() {
         return Some(climb_typed(filter, state, dentry.address(), mount));

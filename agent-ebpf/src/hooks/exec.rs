@@ -1,5 +1,6 @@
 //! Execs, with the context that reveals a reverse shell or a fileless program.
 
+use agent_common::fingerprint;
 use agent_common::kind::Kind;
 use agent_common::payloads::{Exec, Returned};
 use agent_common::provenance::{SCRIPT, TRACED, UNTRUSTED};
@@ -53,8 +54,11 @@ fn script<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     }
     let (location, task) = (Location::of_file(file)?, Task::current()?);
     let Some(mut draft) = Draft::small(Kind::Script) else { return Some(()) };
-    *draft.begin() =
-        Script { header: ring::header(Kind::Script, task.tid(), call.now), process: task.key() };
+    *draft.begin() = Script {
+        header: ring::header(Kind::Script, task.tid(), call.now),
+        process: task.key(),
+        identity: inode::identity(node),
+    };
     draft.program_path(location);
     if draft.send(Kind::Script) {
         let is_untrusted = provenance::of(task, location) & UNTRUSTED & !TRACED != 0;
@@ -120,6 +124,12 @@ fn report_exec(call: Call<true>, task: Task) -> Option<()> {
             (exec.args_count, exec.args_bytes) =
                 (program.get(fact!(BinprmArgc)), args_bytes as u32);
             inode::write_id(node, &mut exec.file);
+            exec.identity = inode::identity(node);
+            let start = program.at(fact!(BinprmBuffer));
+            exec.fingerprint = fingerprint::of(
+                #[inline(always)]
+                |offset| start.get(offset),
+            );
             exec.account = account::of(task);
             exec.traits = script_traits | inode::traits(node, executable.dentry);
             write_open_files(task, call.now, exec);

@@ -1,4 +1,4 @@
-//! Changes to names and attributes in a filesystem.
+//! Changes to a file's names, mode, owner and size.
 
 use agent_common::kind::Kind;
 use agent_common::payloads::FileCall;
@@ -7,19 +7,21 @@ use agent_common::records::MAX_PATH;
 use crate::bpf::settings::fact;
 use crate::entry::call::{Call, plain_result, programs};
 use crate::entry::event::Event;
+use crate::filters::path_filter::{may_match, may_match_on};
 use crate::kernel::arch::{CallName, SystemCall};
 use crate::kernel::constants::RENAME_EXCHANGE;
-use crate::kernel::inode::{SYMLINK, mode_at};
+use crate::kernel::inode::{SYMLINK, TYPE_BITS, mode_at};
 use crate::kernel::location::Location;
+use crate::kernel::ptr::Ptr;
 use crate::kernel::task::Task;
-use crate::records::awaited::NOTHING;
+use crate::records::awaited::{NOTHING, may_await};
 use crate::records::draft::{Draft, Memory, SMALL};
 
 programs! {
     security Mknod "mknod" => mknod;
     returning MknodResult "mknod_result" => |call| plain_result(call, Kind::FileCreate);
-    security FileUnlink "file_unlink" => |call| removal(call, Kind::FileUnlink);
-    returning UnlinkResult "unlink_result" => |call| plain_result(call, Kind::FileUnlink);
+    security FileUnlink "file_unlink" => |call| removal(call, Kind::FileUnlink), only_if: is_watched_name;
+    returning UnlinkResult "unlink_result" => |call| plain_result(call, Kind::FileUnlink), only_if: |_| may_await(Kind::FileUnlink);
     security FileRmdir "file_rmdir" => |call| removal(call, Kind::FileRmdir);
     returning RmdirResult "rmdir_result" => |call| plain_result(call, Kind::FileRmdir);
     security FileRename "file_rename" => rename;
@@ -37,6 +39,13 @@ programs! {
     returning TruncateResult "truncate_result" => |call| plain_result(call, Kind::FileTruncate);
 }
 
+/// The filesystem's name for its device.
+#[inline(always)]
+pub fn device_of<const TYPED: bool>(location: Location<TYPED>) -> [u64; 2] {
+    let block = location.dentry.follow(fact!(DentrySuperblock));
+    block.map_or([0; 2], |block| block.short_text(fact!(SuperblockId)))
+}
+
 /// Sends an event about the file at `location`. `more` may add a second text.
 #[inline(always)]
 pub fn send<const TYPED: bool>(
@@ -47,13 +56,7 @@ pub fn send<const TYPED: bool>(
 ) -> Option<()> {
     event.send_with(
         #[inline(always)]
-        |payload: &mut FileCall| {
-            let block = location.dentry.follow(fact!(DentrySuperblock));
-            *payload = FileCall {
-                device: block.map_or([0; 2], |block| block.short_text(fact!(SuperblockId))),
-                ..values
-            };
-        },
+        |payload: &mut FileCall| *payload = FileCall { device: device_of(location), ..values },
         #[inline(always)]
         |draft| {
             draft.path(location);
@@ -95,6 +98,18 @@ fn mknod<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     attempt(call, Kind::FileCreate, named(call, 0)?, with_mode(call.arg(2)))
 }
 
+/// Whether the name that is to be unlinked may be a watched one.
+#[inline(always)]
+fn is_watched_name<const TYPED: bool>(call: Call<TYPED>) -> bool {
+    call.pointer(0).zip(call.pointer(1)).is_some_and(
+        #[inline(always)]
+        |(directory, dentry)| {
+            let location = Location::in_directory(directory, dentry);
+            may_match_on(directory, location, |filter| filter.removals) == Some(true)
+        },
+    )
+}
+
 /// `path_unlink(const struct path *dir, struct dentry *dentry)`, and `path_rmdir`
 #[inline(always)]
 fn removal<const TYPED: bool>(call: Call<TYPED>, kind: Kind) -> Option<()> {
@@ -132,7 +147,9 @@ fn symlink<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
 /// `path_chmod(const struct path *path, umode_t mode)`
 #[inline(always)]
 fn chmod<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
-    attempt(call, Kind::FileChmod, Location::of_path(call.pointer(0)?)?, with_mode(call.arg(1)))
+    let location = Location::of_path(call.pointer(0)?)?;
+    let kind = u64::from(mode_at(location.dentry)) & u64::from(TYPE_BITS);
+    attempt(call, Kind::FileChmod, location, with_mode(kind | call.arg(1) & 0o7777))
 }
 
 /// `path_chown(const struct path *path, kuid_t uid, kgid_t gid)`
@@ -146,11 +163,19 @@ fn chown<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
 /// `path_truncate(const struct path *path)`
 #[inline(always)]
 fn path_truncate<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
-    attempt(call, Kind::FileTruncate, Location::of_path(call.pointer(0)?)?, FileCall::default())
+    truncation(call, call.pointer(0)?)
 }
 
 /// `file_truncate(struct file *file)`, which took over `ftruncate` and `O_TRUNC` in Linux 6.2
 #[inline(always)]
 fn file_truncate<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
-    attempt(call, Kind::FileTruncate, Location::of_file(call.pointer(0)?)?, FileCall::default())
+    truncation(call, call.pointer(0)?.at(fact!(FilePath)))
+}
+
+#[inline(always)]
+fn truncation<const TYPED: bool>(call: Call<TYPED>, path: Ptr<TYPED>) -> Option<()> {
+    if !may_match(path, |filter| filter.removals)? {
+        return None;
+    }
+    attempt(call, Kind::FileTruncate, Location::of_path(path)?, FileCall::default())
 }

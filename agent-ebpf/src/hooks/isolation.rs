@@ -1,9 +1,9 @@
-//! Mounts and changes of namespace, with which containers are built and escaped from.
+//! Mounts, and changes of namespace or root, with which containers are built and escaped from.
 
 use agent_common::hash::mix;
 use agent_common::kind::Kind;
 use agent_common::payloads::mount::{HAS_SOURCE_PATH, PROPAGATES};
-use agent_common::payloads::{Mount, NamespaceChange, Returned, mount_call};
+use agent_common::payloads::{Chroot, Mount, NamespaceChange, Returned, mount_call};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::LruHashMap;
 
@@ -32,6 +32,7 @@ programs! {
     returning Unshare "unshare" => |call| namespace_change(call, false);
     returning Setns "setns" => |call| namespace_change(call, true);
     returning Setns32 "setns32" => |call| namespace_change(call, true);
+    security Chroot "chroot" => chroot;
 }
 
 const MAX_SOURCE: usize = 4096 - MAX_TYPE;
@@ -290,4 +291,20 @@ fn namespace_change<const TYPED: bool>(call: Call<TYPED>, is_setns: bool) -> Opt
         is_setns: is_setns.into(),
     };
     call.event(Kind::NamespaceChange)?.send(|payload| *payload = change)
+}
+
+/// `path_chroot(const struct path *path)`, which is called after every other check has passed
+#[inline(always)]
+fn chroot<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
+    let root = Location::of_path(call.pointer(0)?)?;
+    let of_mount: u64 = Untyped::new(root.whole_mount())?.get(fact!(MountRoot));
+    let is_mount_point = (of_mount == as_number(root.dentry.address())).into();
+    let own = Location::of_path(Task::current()?.follow(fact!(TaskFs))?.at(fact!(FsRoot)))?;
+    let is_own_root = (own.mount == root.mount
+        && as_number(own.dentry.address()) == as_number(root.dentry.address()))
+    .into();
+    call.event(Kind::Chroot)?.send_with(
+        |payload| *payload = Chroot { is_mount_point, is_own_root },
+        |draft| draft.path(root),
+    )
 }

@@ -4,6 +4,7 @@
 //! `open_files` and `recvmsg` have no hooks, and serve `exec` and `dns`.
 
 mod access;
+mod attributes;
 mod credentials;
 mod dns;
 mod exec;
@@ -14,5 +15,6 @@ mod network;
 mod open_files;
 mod port_scan;
 mod process;
+mod raw_socket;
 mod recvmsg;
 mod watched_file;

@@ -64,6 +64,7 @@ fn describe_stream<const TYPED: bool>(file: Ptr<TYPED>, now: u64, stream: &mut S
     if has_no_path {
         stream.inode = node.get(fact!(InodeNumber));
     } else {
+        stream.inode = inode::identity(node);
         stream.place = announce::place(location, now, Class::of(Kind::Exec));
     }
 }

@@ -3,21 +3,25 @@
 use agent_common::hooks::Hook;
 use agent_common::kind::Kind;
 use agent_common::path_filter::PathFilter;
-use agent_common::payloads::FileCall;
+use agent_common::payloads::{FileCall, OPEN_CREATED};
 
 use super::file::send;
 use crate::bpf::settings::{self, fact};
-use crate::entry::call::{Call, programs};
+use crate::entry::call::{Call, plain_result, programs};
+use crate::entry::event::Event;
 use crate::filters::path_filter::may_match;
 use crate::kernel::arch::{CallName, SystemCall};
 use crate::kernel::constants::MAY_WRITE;
 use crate::kernel::inode::{self, FMODE_CREATED, FMODE_WRITE, mode_of};
 use crate::kernel::location::Location;
+use crate::records::awaited::NOTHING;
 
 programs! {
     security FileCreate "file_create" => create;
     security FileOpen "file_open" => open;
     security FileWrite "file_write" => write;
+    entering Sysctl "sysctl" => sysctl;
+    returning SysctlResult "sysctl_result" => |call| plain_result(call, Kind::Sysctl);
 }
 
 const WRITTEN_BYTES_KEPT: usize = 256;
@@ -32,8 +36,12 @@ fn create<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     if file.get::<u32>(fact!(FileMode)) & FMODE_CREATED == 0 {
         return None;
     }
-    let (values, location) =
-        (FileCall { mode: mode_of(file)?.into(), ..FileCall::default() }, Location::of_file(file)?);
+    let (node, location) = (file.follow(fact!(FileInode))?, Location::of_file(file)?);
+    let values = FileCall {
+        mode: node.get::<u16>(fact!(InodeMode)).into(),
+        identity: inode::identity(node),
+        ..FileCall::default()
+    };
     send(call.event(Kind::FileCreate)?, location, values, |_| {})
 }
 
@@ -55,9 +63,10 @@ fn report_open<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
         return None;
     }
     let location = Location::of_visible_file(file)?;
+    let is_created = file.get::<u32>(fact!(FileMode)) & FMODE_CREATED != 0;
     let values = FileCall {
         mode: mode_of(file)?.into(),
-        amount: file.get(fact!(FileFlags)),
+        amount: file.get::<u32>(fact!(FileFlags)) | if is_created { OPEN_CREATED } else { 0 },
         ..FileCall::default()
     };
     send(call.event(Kind::FileOpen)?, location, values, |_| {})
@@ -77,7 +86,18 @@ fn write<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
         return None;
     }
     let location = Location::of_visible_file(file)?;
-    let event = call.event(Kind::FileWrite)?;
+    send_write(call.event(Kind::FileWrite)?, location)
+}
+
+/// `proc_sys_write(struct kiocb *iocb, struct iov_iter *iter)`
+#[inline(always)]
+fn sysctl<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
+    let location = Location::of_file(call.pointer(0)?.follow(fact!(KiocbFile))?)?;
+    send_write(call.event(Kind::Sysctl)?.awaiting(NOTHING), location)
+}
+
+#[inline(always)]
+fn send_write<const TYPED: bool>(event: Event, location: Location<TYPED>) -> Option<()> {
     // The hook isn't given the data. A plain write has it in the saved registers.
     let system_call = SystemCall::of(event.task)?;
     let is_plain = system_call.is(CallName::Write) && !event.task.is_kernels_own();

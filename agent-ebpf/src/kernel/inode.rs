@@ -37,6 +37,16 @@ pub fn mode_at<const TYPED: bool>(dentry: Ptr<TYPED>) -> u32 {
     dentry.follow(fact!(DentryInode)).map_or(0, |inode| inode.get::<u16>(fact!(InodeMode)).into())
 }
 
+/// Its [`identity`](agent_common::payloads::FileCall::identity). The generation tells apart the
+/// files that have had one number.
+#[inline(always)]
+pub fn identity<const TYPED: bool>(inode: Ptr<TYPED>) -> u64 {
+    let block = inode.follow(fact!(InodeSuperblock));
+    let device = block.map_or(0, |block| block.get::<u32>(fact!(SuperblockDevice)));
+    let generation: u32 = inode.get(fact!(InodeGeneration));
+    mix(u64::from(device) << 32 | u64::from(generation), inode.get(fact!(InodeNumber)))
+}
+
 /// Writes every field of `id`.
 #[inline(always)]
 pub fn write_id<const TYPED: bool>(inode: Ptr<TYPED>, id: &mut FileId) {
@@ -75,18 +85,19 @@ pub fn traits<const TYPED: bool>(inode: Ptr<TYPED>, dentry: Ptr<TYPED>) -> u64 {
             as_number(dentry.get(fact!(DentryParent))) == as_number(dentry.address());
         return if is_own_parent { executable::MEMFD } else { executable::DELETED };
     }
-    if is_in_upper_layer(inode, dentry).unwrap_or(false) { executable::UPPER_LAYER } else { 0 }
+    let magic = dentry.follow(fact!(DentrySuperblock)).map(|it| it.get(fact!(SuperblockMagic)));
+    match () {
+        () if magic != Some(OVERLAYFS_MAGIC) => 0,
+        () if is_in_upper_layer(inode) == Some(true) => executable::UPPER_LAYER,
+        () => executable::LOWER_LAYER,
+    }
 }
 
 /// Whether an overlay's file is in its upper layer. overlayfs is usually a module, whose types
 /// aren't in the kernel's BTF. It keeps the upper dentry right after the inode; as a check, that
 /// must be the dentry of a file with the same size.
 #[inline(always)]
-fn is_in_upper_layer<const TYPED: bool>(inode: Ptr<TYPED>, dentry: Ptr<TYPED>) -> Option<bool> {
-    if dentry.follow(fact!(DentrySuperblock))?.get::<u64>(fact!(SuperblockMagic)) != OVERLAYFS_MAGIC
-    {
-        return None;
-    }
+fn is_in_upper_layer<const TYPED: bool>(inode: Ptr<TYPED>) -> Option<bool> {
     let upper = Untyped::new(as_number(inode.address()))?.follow(fact!(InodeStructSize))?;
     Some(
         upper.follow(fact!(DentryInode))?.get::<u64>(fact!(InodeSize))

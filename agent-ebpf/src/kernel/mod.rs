@@ -10,5 +10,6 @@ pub mod location;
 pub mod mount;
 pub mod ptr;
 pub mod socket;
+pub mod stacked;
 pub mod task;
 pub mod uring;

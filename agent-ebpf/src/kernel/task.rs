@@ -200,6 +200,7 @@ impl Task {
         if self.write_ids(context).is_none() {
             (context.uid, context.euid) = (UNSET_ID, UNSET_ID);
             (context.gid, context.egid) = (UNSET_ID, UNSET_ID);
+            (context.capabilities, context.capability_bound) = (0, 0);
             context.namespaces.user = 0;
         }
         (context.login_uid, context.session_id) = if settings::has(Fact::TaskLoginUid) {
@@ -233,6 +234,8 @@ impl Task {
         context.euid = cred.get(fact!(CredEuid));
         context.gid = cred.get(fact!(CredGid));
         context.egid = cred.get(fact!(CredEgid));
+        context.capabilities = cred.get(fact!(CredEffective));
+        context.capability_bound = cred.get(fact!(CredBound));
         context.namespaces.user =
             cred.follow(fact!(CredUserNamespace))?.get(fact!(UserNamespaceId));
         Some(())

@@ -147,6 +147,14 @@ pub fn disarm() {
     }
 }
 
+/// False if the current thread surely awaits no result of a `kind` of event.
+#[inline(always)]
+pub fn may_await(kind: Kind) -> bool {
+    let tid = current_tid();
+    element(&AWAITED, tid % ENTRIES)
+        .is_some_and(|it| load(&it.wait.owner) == owner(tid, kind) || load(&it.spilled) != 0)
+}
+
 /// Ends a thread's wait for `kind`, and returns what was kept.
 #[inline(always)]
 pub fn take(tid: u32, kind: Kind) -> Option<Kept> {

@@ -22,7 +22,7 @@ use tempfile::TempDir;
 use super::exit::{Error, Exit, SUCCESS};
 use super::output::ignore_broken_pipe;
 use super::rules::{RuleFlags, report, valid};
-use crate::config::{self, FoldWindow};
+use crate::config::{self, TimeOrOff};
 
 #[derive(clap::Args)]
 pub struct Replay {
@@ -33,7 +33,7 @@ pub struct Replay {
     flags: RuleFlags,
     /// Fold repeats of an alert within this time into a count, or `off` [default: 60s]
     #[arg(long, value_name = "TIME")]
-    fold: Option<FoldWindow>,
+    fold: Option<TimeOrOff>,
     /// What to hide in alerts: `secrets`, `none`, or also a regular expression [default: secrets]
     #[arg(long, value_name = "WHAT", allow_hyphen_values = true)]
     redact: Vec<Redaction>,

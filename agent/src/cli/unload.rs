@@ -16,7 +16,6 @@ pub struct Unload {
 
 impl Unload {
     pub fn run(self) -> Exit {
-        let state_dir = if self.all { None } else { Some(self.agent.state_dir()?) };
-        print(unload::run(state_dir.as_deref())?)
+        print(unload::run(&self.agent.state_dir()?, self.all)?)
     }
 }

@@ -23,7 +23,7 @@ use serde::Deserialize;
 pub use self::file::Error;
 pub use self::listen_address::ListenAddress;
 pub use self::resolve::Config;
-pub use self::values::FoldWindow;
+pub use self::values::TimeOrOff;
 use self::values::{RingSize, comma_list, keyword, list, parsed};
 use crate::allowlist::{CommandLine, Executable};
 use crate::containers::{KubeletUrl, Root};
@@ -71,7 +71,7 @@ pub struct Options {
     /// Fold repeats of an alert within this time into a count, or `off` [default: 60s]
     #[arg(long, value_name = "TIME")]
     #[serde(deserialize_with = "parsed")]
-    fold: Option<FoldWindow>,
+    fold: Option<TimeOrOff>,
 
     /// A policy file, or a folder of them. Repeat it for several. Changes apply at once, and policies stay in force until `agent unload`
     #[arg(long, value_name = "PATH")]
@@ -215,6 +215,11 @@ pub struct Options {
     #[arg(long)]
     #[serde(deserialize_with = "keyword")]
     hash: Option<Digests>,
+
+    /// The time between the heartbeats that network outputs get, or `off` [default: 60s]
+    #[arg(long, value_name = "TIME")]
+    #[serde(deserialize_with = "parsed")]
+    heartbeat: Option<TimeOrOff>,
 
     /// The time between rootkit checks [default: 15m]
     #[arg(long, value_name = "TIME")]

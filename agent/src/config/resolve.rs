@@ -15,6 +15,7 @@ use crate::allowlist::Allowlist;
 use crate::scope::Scope;
 use crate::{containers, gate};
 
+const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(60);
 const DEFAULT_ROOTKIT_INTERVAL: Duration = Duration::from_secs(15 * 60);
 const DEFAULT_RING_BYTES: u32 = 8 << 20;
 
@@ -39,6 +40,8 @@ pub struct Config {
     pub allowlist: Allowlist,
     pub rate_limit: Option<u32>,
     pub digests: Digests,
+    /// Zero for none.
+    pub heartbeat: Duration,
     pub rootkit_interval: Duration,
     pub containers: containers::Options,
     pub verbose: bool,
@@ -111,6 +114,7 @@ impl Options {
             metrics: self.metrics.or(file.metrics),
             rate_limit: self.rate_limit.or(file.rate_limit).map(|limit| limit.0),
             digests,
+            heartbeat: self.heartbeat.or(file.heartbeat).map_or(DEFAULT_HEARTBEAT, |it| it.0),
             rootkit_interval: self
                 .rootkit_interval
                 .or(file.rootkit_interval)

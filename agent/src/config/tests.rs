@@ -58,6 +58,7 @@ fn the_manuals_example_loads() {
         metrics: Some("127.0.0.1:9464".parse().unwrap()),
         rate_limit: Some(5000),
         digests: Digests::Md5,
+        heartbeat: Duration::from_secs(30),
         rootkit_interval: Duration::from_secs(300),
         containers: containers::Options::default().with_defaults(),
         verbose: false,

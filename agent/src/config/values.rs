@@ -12,9 +12,9 @@ use serde::de::{self, Deserializer};
 
 /// A time, or `off` for none.
 #[derive(Clone, Copy, Debug)]
-pub struct FoldWindow(pub Duration);
+pub struct TimeOrOff(pub Duration);
 
-impl FromStr for FoldWindow {
+impl FromStr for TimeOrOff {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {

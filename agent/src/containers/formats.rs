@@ -34,7 +34,7 @@ pub enum Error {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Description {
     pub workload: Workload,
-    /// Outside Kubernetes, containerd keeps the image's name only in its database.
+    /// containerd keeps the image's digest only in its database, and outside Kubernetes its name too.
     pub image_query: Option<ImageQuery>,
 }
 
@@ -90,7 +90,9 @@ pub fn describe(
             let (spec, id, namespace) = (json::<Spec>(file, &content()?)?, folder(1), folder(2));
             let cgroup = spec.cgroup().unwrap_or_else(|| format!("/{namespace}/{id}"));
             let workload = spec.describe(id, &cgroup);
-            let image_query = (workload.image.is_none() && workload.pod.is_none()).then(|| {
+            let image_query = (workload.image_digest.is_none()
+                && (workload.image.is_some() || workload.pod.is_none()))
+            .then(|| {
                 let bundle = file.parent().and_then(|folder| folder.metadata().ok());
                 let bundle = bundle.map(|folder| (folder.ino(), folder.created().ok()));
                 let socket = root.path.join("containerd.sock");
@@ -114,6 +116,12 @@ fn valid_name(text: Option<String>) -> Option<String> {
     text.filter(|text| (1..=MAX_NAME_BYTES).contains(&text.len()))
 }
 
+/// The digest that a reference ends with, or that an image's bare id is.
+pub fn digest_in(reference: &str) -> Option<String> {
+    let digits = reference.rsplit_once("sha256:").map_or(reference, |it| it.1);
+    container::is_id(digits).then(|| format!("sha256:{digits}"))
+}
+
 /// The wanted annotations of a bundle, or labels of a Docker container.
 #[derive(Default, Deserialize)]
 struct Annotations {
@@ -131,6 +139,8 @@ struct Annotations {
     cri_uid: Option<String>,
     #[serde(rename = "io.kubernetes.cri-o.ImageName")]
     crio_image: Option<String>,
+    #[serde(rename = "io.kubernetes.cri-o.ImageRef")]
+    crio_digest: Option<String>,
     #[serde(rename = "io.kubernetes.cri-o.ContainerType")]
     crio_type: Option<String>,
     /// The kubelet's labels, as JSON.
@@ -160,10 +170,12 @@ impl Annotations {
         let kind = self.cri_type.or(self.crio_type).or(self.docker_type);
         let is_sandbox = pod.is_some() && matches!(kind.as_deref(), Some("sandbox" | "podsandbox"));
         let name = self.cri_name.or(inner.name).or(self.name).or(self.nerdctl_name);
+        let image = valid_name(self.cri_image.or(self.crio_image));
         Workload {
             key,
             name: valid_name(name).filter(|_| !is_sandbox),
-            image: valid_name(self.cri_image.or(self.crio_image)),
+            image_digest: self.crio_digest.iter().chain(&image).find_map(|it| digest_in(it)),
+            image,
             pod: pod.map(|(namespace, name)| Pod {
                 namespace,
                 name,
@@ -220,6 +232,8 @@ impl Spec {
 #[serde(rename_all = "PascalCase")]
 struct Docker {
     name: Option<String>,
+    /// Its id.
+    image: Option<String>,
     config: Option<DockerConfig>,
 }
 
@@ -240,7 +254,11 @@ impl Docker {
         if workload.pod.is_none() || !name.as_ref().is_some_and(|name| name.starts_with("k8s_")) {
             (workload.name, workload.pod, workload.is_sandbox) = (valid_name(name), None, false);
         }
-        Workload { image: valid_name(image), ..workload }
+        Workload {
+            image: valid_name(image),
+            image_digest: self.image.as_deref().and_then(digest_in),
+            ..workload
+        }
     }
 }
 
@@ -249,6 +267,8 @@ impl Docker {
 struct Stored {
     id: String,
     names: Option<Vec<String>>,
+    /// Its id.
+    image: Option<String>,
     /// A [`StoredMetadata`], as JSON.
     metadata: Option<String>,
 }
@@ -270,6 +290,7 @@ impl Stored {
             // Renaming a container changes `names`, but not the metadata.
             name: valid_name(self.names.into_iter().flatten().next().or(metadata.name)),
             image: valid_name(metadata.image_name),
+            image_digest: self.image.as_deref().and_then(digest_in),
             pod: None,
             is_sandbox: false,
         })

@@ -8,7 +8,7 @@ use agent_event::workload::{Key, Workload};
 use serde::{Deserialize, Serialize};
 
 use super::formats::Description;
-use super::remote::PodLabels;
+use super::remote::{Image, PodLabels};
 use super::shared::Shared;
 use super::subscriber::Subscriber;
 
@@ -33,11 +33,23 @@ pub struct Record {
     pub refusal: Option<String>,
     #[serde(skip)]
     is_notified: bool,
+    /// Whether containerd has answered, if perhaps without a digest.
+    #[serde(skip)]
+    has_answer: bool,
 }
 
 impl Record {
     pub fn is_missing_image(&self) -> bool {
         self.description.image_query.is_some() && self.description.workload.image.is_none()
+    }
+
+    /// Nothing waits for a digest, so it is asked for only in a round that is due anyway, or in the
+    /// container's first.
+    pub fn is_missing_digest(&self) -> bool {
+        let Description { workload, image_query } = &self.description;
+        !self.has_answer
+            && workload.image_digest.is_none()
+            && image_query.as_ref().is_some_and(|it| it.socket.exists())
     }
 }
 
@@ -93,6 +105,7 @@ impl Inventory {
             earlier.filter(|it| image_query.is_some() && it.description.image_query == *image_query)
         {
             workload.image.clone_from(&earlier.description.workload.image);
+            workload.image_digest.clone_from(&earlier.description.workload.image_digest);
         }
         if let Some(pod) = &mut workload.pod {
             let mut pods =
@@ -112,8 +125,9 @@ impl Inventory {
             );
             return self.shared.report("catalog", &"memory", Err(failure));
         }
-        let record = Record { description, origin, refusal: None, is_notified: false };
-        self.needs_round |= self.is_incomplete(&record);
+        let record =
+            Record { description, origin, refusal: None, is_notified: false, has_answer: false };
+        self.needs_round |= self.is_incomplete(&record) || record.is_missing_digest();
         self.records.insert(key.clone(), record);
         self.notify(&key);
     }
@@ -144,9 +158,13 @@ impl Inventory {
         }
     }
 
-    pub fn set_image(&mut self, key: &Key, image: String) {
-        if let Some(record) = self.records.get_mut(key).filter(|record| record.is_missing_image()) {
-            record.description.workload.image = Some(image);
+    pub fn set_image(&mut self, key: &Key, Image { name, digest }: Image) {
+        if let Some(record) =
+            self.records.get_mut(key).filter(|it| it.description.image_query.is_some())
+        {
+            record.has_answer = true;
+            record.description.workload.image.get_or_insert(name);
+            record.description.workload.image_digest = digest;
             self.notify(key);
         }
     }

@@ -214,7 +214,7 @@ impl Tracker {
     fn start_round(&mut self) {
         self.in_round.append(&mut self.before_round);
         let records = || self.inventory.records.iter();
-        let images = records().filter(|(_, record)| record.is_missing_image());
+        let images = records().filter(|(_, it)| it.is_missing_image() || it.is_missing_digest());
         let images =
             images.filter_map(|(key, it)| Some((key.clone(), it.description.image_query.clone()?)));
         let wanted = remote::Wanted {

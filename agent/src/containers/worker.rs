@@ -115,12 +115,14 @@ impl Worker {
         let shared = self.shared.clone();
         match found {
             Some(Description { workload, image_query: Some(query) })
-                if workload.image.is_none()
+                if (workload.image.is_none() || query.socket.exists())
                     && self.image_queries.len() < remote::MAX_IMAGE_QUERIES =>
             {
                 self.image_queries.spawn(async move {
-                    let image = remote::image(&query, &shared).await;
-                    shared.cache.publish(&key, Some(Workload { image, ..workload }.into()));
+                    let found = remote::image(&query, &shared).await.map(|it| (it.name, it.digest));
+                    let (image, digest) = found.unzip();
+                    let workload = Workload { image, image_digest: digest.flatten(), ..workload };
+                    shared.cache.publish(&key, Some(workload.into()));
                 });
             }
             found => {
@@ -134,7 +136,7 @@ impl Worker {
     fn in_own_pod(&self, key: &Key) -> Option<Workload> {
         let is_new = matches!(key, Key::Id(_)) && !self.shared.cache.knows(key);
         let pod = Some(self.shared.own_pod.get().filter(|_| is_new)?.clone());
-        Some(Workload { key: key.clone(), name: None, image: None, pod, is_sandbox: false })
+        Some(Workload { pod, ..Workload::new(key.clone()) })
     }
 
     /// Reads one container's files directly, for as long as there is no tracker.

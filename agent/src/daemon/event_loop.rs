@@ -1,28 +1,33 @@
 //! Waits for whatever comes next: records, answers, requests, timers and signals.
 
 use std::io;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use agent_base::{Problem, clock};
 use agent_common::kind::Kind;
-use agent_event::Detail;
+use agent_event::{Actor, Change, Detail};
 use agent_rules::RuleSet;
 use agent_sinks::Sink;
 use rustix::process::Signal;
-use tokio::signal::unix::{self, SignalKind};
-use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::signal::unix::SignalKind;
+use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep_until};
 
 use super::command::Watched;
 use super::housekeeping::Housekeeping;
 use super::skip_watch::SkipWatch;
+use crate::allowlist::Allowlist;
 use crate::enforce::Prepared;
+use crate::instance::lifecycle::Stop;
 use crate::instance::{Instance, coverage};
-use crate::monitor::control::server::Server;
-use crate::monitor::control::{Request, Response};
+use crate::monitor::control::Request;
+use crate::monitor::control::server::{Pending, Server};
 use crate::monitor::metrics::Endpoint;
+use crate::os::caller::Caller;
 use crate::os::readiness::watch_readable;
+use crate::os::signals::Listener;
 use crate::reload;
 use crate::rootkit::periodic::{PeriodicChecks, Round};
 
@@ -31,12 +36,18 @@ const BATCH_DELAY: Duration = Duration::from_millis(20);
 /// How often to look for overdue results while events wait for theirs.
 const RESULT_CHECK: Duration = Duration::from_millis(500);
 
+/// A reload that ends this soon after a SIGHUP is its sender's.
+const HANGUP_TO_RELOAD: Duration = Duration::from_secs(60);
+
 pub struct EventLoop {
     /// It is dropped first, so that the socket is gone before the slow detaching of hooks.
     pub server: Server,
     pub metrics: Option<Endpoint>,
     pub instance: Instance,
     pub stop: StopSignals,
+    pub hangups: Listener,
+    /// The time between heartbeats, if a sink takes them.
+    pub heartbeat: Option<Duration>,
     pub sink_closed: Arc<Notify>,
     pub command: Option<Watched>,
     pub rootkit_checks: Option<PeriodicChecks>,
@@ -49,8 +60,11 @@ impl EventLoop {
     /// Runs until it is time to stop, writes out what is held, and returns the exit code.
     pub async fn run(mut self) -> io::Result<u8> {
         let mut housekeeping = Housekeeping::new();
-        let code = self.turn(&mut housekeeping).await;
+        let ended = self.turn(&mut housekeeping).await;
         let instance = &mut self.instance;
+        // Before the gate stops, which ends the agent's readiness.
+        instance.stream.catch_up();
+        instance.report_stop(ended.as_ref().map_or(&Stop::Error, |it| &it.0));
         instance.stop_gate();
         instance.report_skipped_checks();
         instance.stream.drain();
@@ -64,15 +78,17 @@ impl EventLoop {
             // If this fails, the next start tells of the same losses again.
             let _ = instance.sensor.reset_policy_counters();
         }
-        code
+        ended.map(|it| it.1)
     }
 
-    async fn turn(&mut self, housekeeping: &mut Housekeeping) -> io::Result<u8> {
+    async fn turn(&mut self, housekeeping: &mut Housekeeping) -> io::Result<(Stop, u8)> {
         let Self {
             server,
             metrics,
             instance,
             stop,
+            hangups,
+            heartbeat,
             sink_closed,
             command,
             rootkit_checks,
@@ -85,6 +101,9 @@ impl EventLoop {
         let looked_up = instance.stream.pipeline.lookups.answered.clone();
         let mut read_at = Some(Instant::now());
         let mut skip_watch = SkipWatch::new(instance);
+        let mut next_heartbeat = heartbeat.map(|interval| Instant::now() + interval);
+        // Who sent the last SIGHUP, and when: for the rules' reload, and for the policies'.
+        let mut reloaders: [Option<(Rc<Actor>, Instant)>; 2] = [None, None];
         loop {
             let window_end = instance.stream.pipeline.detector.due_ns().and_then(instant_of);
             let skip_check = skip_watch.due(instance);
@@ -118,12 +137,12 @@ impl EventLoop {
                     read_at = Some(Instant::now());
                 }
                 Some(outcome) = reloads.recv() => {
-                    apply_reload(instance, outcome);
+                    apply_reload(instance, outcome, reloader(&mut reloaders[0]));
                     start_or_stop_rootkit_checks(rootkit_checks, instance, *rootkit_interval)?;
                     read_at = Some(Instant::now());
                 }
                 Some(outcome) = async { policy_reloads.as_mut()?.recv().await } => {
-                    apply_policies(instance, outcome);
+                    apply_policies(instance, outcome, reloader(&mut reloaders[1]));
                     read_at = Some(Instant::now());
                 }
                 Some(message) = async { instance.gate_handle.as_mut()?.next().await } => {
@@ -138,17 +157,29 @@ impl EventLoop {
                     Housekeeping::apply(instance, repair);
                     read_at = Some(Instant::now());
                 }
-                Some((request, reply)) = server.requests.recv() => answer(instance, request, reply),
+                Some(pending) = server.requests.recv() => {
+                    if answer(instance, pending) {
+                        read_at = Some(Instant::now());
+                    }
+                }
+                () = at(next_heartbeat) => {
+                    instance.report_heartbeat();
+                    next_heartbeat = heartbeat.map(|interval| Instant::now() + interval);
+                }
+                sender = hangups.next() => {
+                    reloaders.fill(sender.map(|it| (instance.identify(&it), Instant::now())));
+                    read_at = Some(Instant::now());
+                }
                 Some(request) = async { metrics.as_mut()?.requests.recv().await } => instance.answer_metrics(request),
-                signal = stop.next() => match &command {
+                (signal, sender) = stop.next() => match &command {
                     Some(command) => command.forward(signal),
-                    None => return Ok(0),
+                    None => return Ok((Stop::Signal(sender.map(|it| instance.identify(&it))), 0)),
                 },
                 // A command runs to its end, whatever became of our output.
                 () = sink_closed.notified() => if command.is_none() && all_sinks_closed(instance) {
-                    return Ok(1);
+                    return Ok((Stop::OutputClosed, 1));
                 },
-                Some(code) = async { Some(command.as_mut()?.wait().await) } => return Ok(code),
+                Some(code) = async { Some(command.as_mut()?.wait().await) } => return Ok((Stop::CommandEnded, code)),
             }
         }
     }
@@ -173,7 +204,14 @@ fn start_or_stop_rootkit_checks(
     Ok(())
 }
 
-fn apply_reload(instance: &mut Instance, outcome: reload::Outcome<RuleSet>) {
+fn reloader(hangup: &mut Option<(Rc<Actor>, Instant)>) -> Option<Rc<Actor>> {
+    hangup.take().filter(|(_, time)| time.elapsed() < HANGUP_TO_RELOAD).map(|it| it.0)
+}
+
+fn apply_reload(instance: &mut Instance, outcome: reload::Outcome<RuleSet>, by: Option<Rc<Actor>>) {
+    let weakened =
+        outcome.as_ref().map(|it| it.weaker_than(instance.stream.pipeline.detector.rules()));
+    let weakened = weakened.unwrap_or_default();
     let switched = outcome.and_then(|rules| {
         instance.switch_rules(rules).map_err(|error| Problem {
             cause: format!(
@@ -185,6 +223,7 @@ fn apply_reload(instance: &mut Instance, outcome: reload::Outcome<RuleSet>) {
     match &switched {
         Ok(()) => {
             instance.reloads += 1;
+            instance.report_change(Change::Rules, weakened, by.as_deref());
             coverage::problems(&instance.verdicts)
                 .iter()
                 .for_each(|problem| log::warn!("{problem}"));
@@ -195,7 +234,13 @@ fn apply_reload(instance: &mut Instance, outcome: reload::Outcome<RuleSet>) {
     instance.reload_problem = switched.err();
 }
 
-fn apply_policies(instance: &mut Instance, outcome: reload::Outcome<Prepared>) {
+fn apply_policies(
+    instance: &mut Instance,
+    outcome: reload::Outcome<Prepared>,
+    by: Option<Rc<Actor>>,
+) {
+    let both = outcome.as_ref().ok().zip(instance.enforcer.as_ref());
+    let weakened = both.map(|(new, old)| new.weaker_than(&old.summary)).unwrap_or_default();
     let switched = outcome.and_then(|prepared| {
         instance.switch_policies(prepared).map_err(|error| Problem {
             cause: format!("the earlier policies stay in force, since {error}"),
@@ -205,6 +250,7 @@ fn apply_policies(instance: &mut Instance, outcome: reload::Outcome<Prepared>) {
     match &switched {
         Ok(()) => {
             instance.enforcer.iter_mut().for_each(|enforcer| enforcer.reloads += 1);
+            instance.report_change(Change::Policies, weakened, by.as_deref());
             log::info!("reloaded: {}", instance.describe_policies().unwrap_or_default());
         }
         Err(problem) => log::warn!("{problem}"),
@@ -238,23 +284,46 @@ fn report_round(instance: &mut Instance, round: Round) {
     }
 }
 
-fn answer(instance: &mut Instance, request: Request, reply: oneshot::Sender<Response>) {
+/// Returns whether it has read from the ring.
+fn answer(instance: &mut Instance, (request, peer, reply): Pending) -> bool {
+    let is_change = matches!(request, Request::Allow { .. });
     let answer = match request {
         Request::Container(announcement) => {
-            return instance.containers.announce(*announcement, reply);
+            instance.containers.announce(*announcement, reply);
+            return false;
         }
         Request::Status => instance.status().map(|status| serde_json::json!(status)),
-        Request::Allow { entries, remove } => {
-            let changed = match instance.allowlist.changed(entries, remove) {
-                Ok(changed) => changed,
-                Err(error) => return drop(reply.send(Err(error.to_string()))),
-            };
-            instance.set_allowlist(changed).map(|()| serde_json::json!(instance.allowlist))
-        }
+        Request::Allow { entries, remove } => match instance.allowlist.changed(entries, remove) {
+            Ok(changed) => {
+                let caller = Caller::new(peer.pid().unwrap_or(0) as u32, peer.uid());
+                change_allowlist(instance, changed, caller)
+                    .map(|()| serde_json::json!(instance.allowlist))
+            }
+            Err(error) => {
+                drop(reply.send(Err(error.to_string())));
+                return false;
+            }
+        },
         Request::Top => instance.top().map(|reading| serde_json::json!(reading)),
         Request::Latency => instance.latency().map(|report| serde_json::json!(report)),
     };
     drop(reply.send(answer.map_err(|error| Problem::from(error).to_string())));
+    is_change
+}
+
+fn change_allowlist(
+    instance: &mut Instance,
+    changed: Allowlist,
+    caller: Option<Caller>,
+) -> Result<(), agent_sensor::Error> {
+    let (added, removed) =
+        (changed.added_to(&instance.allowlist), instance.allowlist.added_to(&changed));
+    instance.set_allowlist(changed)?;
+    if !added.is_empty() || !removed.is_empty() {
+        let by = caller.map(|it| instance.identify(&it));
+        instance.report_change(Change::Allowlist, added, by.as_deref());
+    }
+    Ok(())
 }
 
 pub fn forward_debug_log(instance: &mut Instance) -> io::Result<()> {
@@ -270,22 +339,22 @@ pub fn forward_debug_log(instance: &mut Instance) -> io::Result<()> {
 }
 
 pub struct StopSignals {
-    interrupt: unix::Signal,
-    terminate: unix::Signal,
+    interrupt: Listener,
+    terminate: Listener,
 }
 
 impl StopSignals {
     pub fn listen() -> io::Result<Self> {
         Ok(Self {
-            interrupt: unix::signal(SignalKind::interrupt())?,
-            terminate: unix::signal(SignalKind::terminate())?,
+            interrupt: Listener::new(SignalKind::interrupt())?,
+            terminate: Listener::new(SignalKind::terminate())?,
         })
     }
 
-    async fn next(&mut self) -> Signal {
+    async fn next(&mut self) -> (Signal, Option<Caller>) {
         tokio::select! {
-            _ = self.interrupt.recv() => Signal::INT,
-            _ = self.terminate.recv() => Signal::TERM,
+            sender = self.interrupt.next() => (Signal::INT, sender),
+            sender = self.terminate.next() => (Signal::TERM, sender),
         }
     }
 }

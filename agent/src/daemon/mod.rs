@@ -13,12 +13,13 @@ use std::time::Duration;
 
 use agent_base::Problem;
 use agent_base::messages::{counted, reason};
-use agent_common::kind::Kinds;
+use agent_common::kind::{Kind, Kinds};
 use agent_common::scope::Reach;
 use agent_event::watch::{self, Watches};
 use agent_policy::compile;
 use agent_rules::{Detector, Loaded};
 use agent_sensor::Request;
+use tokio::signal::unix::SignalKind;
 use tokio::sync::{Notify, mpsc};
 
 use self::command::Watched;
@@ -143,7 +144,8 @@ pub fn run(config: &Config, command: &[OsString]) -> Result<u8, Error> {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.enable_all().thread_keep_alive(Duration::ZERO).build()?;
     runtime.block_on(async {
-        let stop = StopSignals::listen()?;
+        let (stop, hangups) =
+            (StopSignals::listen()?, signals::Listener::new(SignalKind::hangup())?);
         let reloads = reload::start(config.rules.clone(), (rules.digest.clone(), watch))?;
         let sink_closed = Arc::new(Notify::new());
         let request = Request {
@@ -180,6 +182,7 @@ pub fn run(config: &Config, command: &[OsString]) -> Result<u8, Error> {
         let policy_reloads = start_policies(&mut instance, config, policies, policy_watch)?;
         let server = Server::listen(&config.state_dir)?;
         metrics.iter().for_each(Endpoint::set_started);
+        instance.report_start();
         announce(&instance);
         systemd::note_started(instance.is_ready());
         let command = command
@@ -188,11 +191,16 @@ pub fn run(config: &Config, command: &[OsString]) -> Result<u8, Error> {
             .transpose()?;
 
         let (rootkit_checks, rootkit_interval) = (None, config.rootkit_interval);
+        let has_listener =
+            instance.stream.pipeline.outputs.sinks.iter().any(|it| it.takes(Kind::AgentHeartbeat));
+        let heartbeat = Some(config.heartbeat).filter(|it| has_listener && !it.is_zero());
         Ok(EventLoop {
             instance,
             server,
             metrics,
             stop,
+            hangups,
+            heartbeat,
             sink_closed,
             command,
             rootkit_checks,

@@ -38,6 +38,7 @@ use self::prepare::Summary;
 pub use self::prepare::{PolicyStatus, Prepared, Preparer};
 pub use self::skips::Skips;
 use crate::containers::Catalog;
+use crate::os::state_dir;
 use crate::scope::Scope;
 
 /// A kernel parameter that makes policies only audit, for a host that a policy keeps from booting.
@@ -140,6 +141,9 @@ impl Enforcer {
                 denies_by: sensor.denies_by.clone().ok(),
                 preemption: sensor.preemption.clone(),
                 scope: environment.scope.clone(),
+                socket: state_dir::socket_path(
+                    &environment.state_dir.canonicalize().unwrap_or_default(),
+                ),
                 identity: own_identity(environment.own_exec).unwrap_or_default(),
                 generator: sensor.generator(pins.as_ref().and_then(Pins::exemptions))?.into(),
             },

@@ -1,5 +1,6 @@
 //! Compiles policies for this agent, and loads their programs, on any thread.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use agent_base::clock::{self, SECOND_NS};
@@ -36,6 +37,8 @@ pub struct Preparer {
     pub(super) denies_by: Option<Mechanism>,
     pub(super) preemption: Arc<Preemption>,
     pub(super) scope: Scope,
+    /// The resolved path of the control socket.
+    pub(super) socket: PathBuf,
     /// What the BPF programs recognise the agent's own binary by.
     pub(super) identity: Enforcement,
     pub(super) generator: Arc<Generator>,
@@ -54,6 +57,8 @@ pub struct Prepared {
 pub struct Summary {
     pub digest: String,
     pub policies: Vec<PolicyStatus>,
+    /// The policies themselves, to tell whether the next ones are weaker.
+    content: Vec<Policy>,
     /// The first policy that denies anything.
     pub(super) first_denying: Option<String>,
     /// The strictest action that any policy takes on unsigned code.
@@ -70,13 +75,25 @@ impl Summary {
 }
 
 impl Prepared {
+    /// Each policy of the `earlier` ones that is gone, or may now allow more.
+    pub fn weaker_than(&self, earlier: &Summary) -> Vec<String> {
+        let describe =
+            |old: &Policy| match self.summary.content.iter().find(|it| it.name == old.name) {
+                None => Some(format!("policy {} removed", old.name)),
+                Some(new) => {
+                    new.is_weaker_than(old).then(|| format!("policy {} loosened", old.name))
+                }
+            };
+        earlier.content.iter().filter_map(describe).collect()
+    }
+
     pub fn signed(&self) -> Option<Action> {
         self.summary.signed
     }
 }
 
 impl Preparer {
-    pub fn prepare(&self, loaded: Loaded) -> Result<Prepared, compile::Error> {
+    pub fn prepare(&self, mut loaded: Loaded) -> Result<Prepared, compile::Error> {
         let first_denying = loaded.content.iter().find(|it| it.denies()).map(|it| it.name.clone());
         let mechanism = self.mechanism(first_denying.is_some() && !self.is_switched_off);
         let only_audits = self.is_switched_off || mechanism == Mechanism::Kprobe;
@@ -108,8 +125,11 @@ impl Preparer {
                 },
             ),
             digest: loaded.digest,
+            content: Vec::new(),
         };
+        loaded.content.iter_mut().for_each(|policy| policy.shield_socket(&self.socket));
         let compiled = compile::compile(&loaded.content, &options)?;
+        let summary = Summary { content: loaded.content, ..summary };
         Ok(Prepared { compiled, summary, generation: clock::monotonic_ns(), programs: None })
     }
 

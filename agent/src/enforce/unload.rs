@@ -5,7 +5,7 @@ use std::path::Path;
 use agent_base::messages::counted;
 
 use super::pins::{self, Pins};
-use crate::os::state_dir;
+use crate::os::{run_marks, state_dir};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -17,8 +17,10 @@ pub enum Error {
     Running(String),
 }
 
-/// Unloads one instance, or every instance if `state_dir` is `None`. Returns the text to print.
-pub fn run(state_dir: Option<&Path>) -> Result<String, Error> {
+/// Unloads the instance of `own_dir`, or with `all` every instance. The next run in that folder
+/// reports it. Returns the text to print.
+pub fn run(own_dir: &Path, all: bool) -> Result<String, Error> {
+    let state_dir = (!all).then_some(own_dir);
     // The lock keeps an agent from starting meanwhile. If the folder can't be locked for another
     // reason, no agent can be using it.
     let _lock = match state_dir.filter(|it| it.exists()).map(state_dir::lock) {
@@ -31,6 +33,9 @@ pub fn run(state_dir: Option<&Path>) -> Result<String, Error> {
     };
     let hooks =
         chosen.iter().map(|pins| pins.remove_except(None, &mut || {})).sum::<Result<usize, _>>()?;
+    if hooks > 0 && own_dir.exists() {
+        run_marks::note_unload(own_dir);
+    }
     let others = Pins::of_every_instance()?.len();
     if others > 0 {
         log::warn!(

@@ -5,6 +5,7 @@ pub mod coverage;
 mod error;
 pub mod gate;
 mod gate_handle;
+pub mod lifecycle;
 pub mod limitations;
 pub mod losses;
 pub mod policies;
@@ -60,6 +61,8 @@ pub struct Instance {
     pub limitations: Vec<Problem>,
     /// Whether a snapshot lists every process of the host.
     pub sees_all_processes: bool,
+    /// The agent's pid namespace, unless that is the host's.
+    pid_namespace: Option<u32>,
     pub allowlist: Allowlist,
     /// The rootkit checks that couldn't run the last time.
     pub rootkit_problems: Vec<Problem>,
@@ -127,6 +130,7 @@ impl Instance {
         pipeline.selection.own_pid = own_key.pid;
         pipeline.outputs.killer = sensor.identifier.take().map(|it| Killer::new(it, own_namespace));
         pipeline.enricher.set_clocks(Offsets::now());
+        pipeline.enricher.watching_since_ns = clock::wall_ns() as u64;
         pipeline.enricher.merge(running, None);
         let instance = Self {
             gate_handle: None,
@@ -138,6 +142,7 @@ impl Instance {
             scope: Scope::Host,
             limitations: Vec::new(),
             sees_all_processes,
+            pid_namespace: own_namespace,
             allowlist: Allowlist::default(),
             rootkit_problems: Vec::new(),
             reload_problem: None,
@@ -172,7 +177,7 @@ impl Instance {
         sensor.widen_path_filter(&filter)?;
         sensor.set_ruled(rules.needs.kinds)?;
         stream.catch_up();
-        stream.pipeline.detector.switch_to(Arc::new(rules));
+        stream.pipeline.switch_rules(Arc::new(rules));
         if let Err(error) = sensor.narrow_path_filter(filter) {
             log::warn!("{error}; the kernel goes on reporting the paths of the earlier rules too");
         }

@@ -41,7 +41,9 @@ impl Instance {
             }
         };
         let unreported = Kind::ALL.iter().filter(|&&kind| {
-            !pipeline.selection.reported.contains(kind) && !kind.is_only_an_alert()
+            !pipeline.selection.reported.contains(kind)
+                && !kind.is_only_an_alert()
+                && !kind.is_of_agent()
         });
         let lost =
             unreported.map(|&kind| (kind.name().into(), accounts[kind as usize].drops.total()));

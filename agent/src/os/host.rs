@@ -14,5 +14,6 @@ pub fn describe() -> Host {
             |_| boot_second(),
             |id| id.chars().filter(char::is_ascii_hexdigit).collect(),
         ),
+        agent_version: None,
     }
 }

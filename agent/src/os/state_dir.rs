@@ -39,6 +39,10 @@ pub fn prepare(path: &Path) -> Result<(), Error> {
     })
 }
 
+pub fn socket_path(state_dir: &Path) -> PathBuf {
+    state_dir.join("control.sock")
+}
+
 /// The lock lasts while the file is open, so it ends with the process however that ends.
 pub fn lock(path: &Path) -> Result<File, Error> {
     let unusable = |source| Error::Unusable { path: path.into(), source };

@@ -12,11 +12,13 @@ pub mod selection;
 pub mod stream;
 mod violations;
 
+use std::sync::Arc;
+
 use agent_base::clock;
 use agent_common::kind::{Kind, Kinds};
 use agent_event::enrich::Enricher;
 use agent_event::{Alert, Detail, Event, Host, Id, Level, Response, RuleInfo};
-use agent_rules::{AlertHandler, Detector};
+use agent_rules::{AlertHandler, Detector, RuleSet};
 use agent_sinks::Sink;
 
 use self::lookup::Lookups;
@@ -55,7 +57,8 @@ impl Steps<'_> {
     /// that takes I/O, the event waits, and goes on in [`Pipeline::release`].
     fn look_up(&mut self, event: &Event, lookups: &mut Lookups) {
         let other_half = event.other_half();
-        self.selection.counts[event.kind as usize].made += u64::from(other_half.is_some());
+        let is_made = other_half.is_some() || event.kind == Kind::StreamConnect;
+        self.selection.counts[event.kind as usize].made += u64::from(is_made);
         for event in [event].into_iter().chain(&other_half) {
             if self.selection.admits(event, self.detector.rules().needs.kinds) {
                 lookups.submit(event, &mut |event| self.detect(event));
@@ -73,6 +76,7 @@ impl Steps<'_> {
             // A file that was moved to the quarantine is never a mere repeat.
             let object = (malware.trigger, &malware.path, malware.is_denied, &malware.quarantined);
             detector.raise_external(Alert::once(malware.rule_info()), object, event, *outputs);
+            detector.detect(event, *outputs);
         } else {
             if selection.reports(event) {
                 redact_and_route(outputs, event, Sink::event);
@@ -112,7 +116,20 @@ impl Pipeline {
         outputs: Outputs,
     ) -> Self {
         let (enricher, violations) = (Enricher::new(host), Violations::default());
-        Self { enricher, selection, lookups, detector, violations, outputs }
+        let mut pipeline = Self { enricher, selection, lookups, detector, violations, outputs };
+        pipeline.name_programs();
+        pipeline
+    }
+
+    /// The next event is the first that the new rules see.
+    pub fn switch_rules(&mut self, rules: Arc<RuleSet>) {
+        self.detector.switch_to(rules);
+        self.name_programs();
+    }
+
+    fn name_programs(&mut self) {
+        let names = &self.detector.rules().needs.programs;
+        self.lookups.inventory.name_programs(names, &mut self.enricher.originals);
     }
 
     fn split(&mut self) -> (&mut Enricher, &mut Lookups, Steps<'_>) {
@@ -141,6 +158,21 @@ impl Pipeline {
         self.detector.raise_external(Alert::once(rule), hook, &event, &mut self.outputs);
     }
 
+    /// Writes an event about the agent itself, and then its alert. No rule or allowlist can hide them.
+    pub fn report_lifecycle(&mut self, event: &Event, rule: Option<RuleInfo>) {
+        self.selection.counts[event.kind as usize].made += 1;
+        redact_and_route(&mut self.outputs, event, Sink::event);
+        if let Some(rule) = rule {
+            self.detector.raise_external(
+                Alert::once(rule),
+                event.actor.serial,
+                event,
+                &mut self.outputs,
+            );
+        }
+        self.outputs.sinks.iter_mut().for_each(Sink::flush);
+    }
+
     /// Sends on the events whose results are overdue at that time, without them.
     pub fn expire(&mut self, now_ns: u64) {
         let (enricher, lookups, mut steps) = self.split();
@@ -149,6 +181,7 @@ impl Pipeline {
 
     /// Sends on the events whose look-ups are done or overdue.
     pub fn release(&mut self, now_ns: u64) {
+        self.lookups.inventory.update(now_ns, &mut self.enricher.originals);
         let (_, lookups, mut steps) = self.split();
         lookups.release(now_ns, &mut |event| steps.detect(event));
     }

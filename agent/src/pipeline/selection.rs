@@ -87,7 +87,7 @@ impl Selection {
             || event.actor.parent().is_some_and(|parent| parent.key.pid == self.own_pid);
         let pid = event.actor.process.key.pid;
         if event.kind == Kind::Exec && self.canary_events.is_none() && is_own_child() {
-            self.command_pid = Some(pid);
+            self.command_pid.get_or_insert(pid);
         }
         let canary =
             self.canary_events.as_mut().filter(|_| is_own_child() && self.command_pid != Some(pid));

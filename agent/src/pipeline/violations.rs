@@ -98,7 +98,8 @@ impl Violations {
             [usize::from(!violation.is_denied)] += 1;
         let alert = Alert::once(violation.rule_info());
         if !violation.is_modelled() {
-            return detector.raise_external(alert, violation, event, outputs);
+            detector.raise_external(alert, violation, event, outputs);
+            return detector.detect(event, outputs);
         }
         // Learning needs every access that one call asked for, such as both reading and writing.
         for &access in AccessKind::ALL.iter().filter(|it| violation.unlisted & it.bit() != 0) {

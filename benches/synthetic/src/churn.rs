@@ -98,11 +98,9 @@ impl Node {
         let cgroup = format!("/system.slice/docker-{id}.scope");
         self.accept(&record::announcement(Kind::Cgroup, number.into(), &cgroup));
         let workload = Workload {
-            key: Key::Id(id),
             name: Some(format!("job-{number}")),
             image: Some(format!("registry.example.com/jobs:{number}")),
-            pod: None,
-            is_sandbox: false,
+            ..Workload::new(Key::Id(id))
         };
         let (reply, is_known) = oneshot::channel();
         self.pipeline.lookups.catalog().announce(workload.into(), reply);

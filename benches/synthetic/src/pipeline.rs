@@ -22,7 +22,7 @@ pub fn open(
     let sink_options = SinkOptions { format, spool_dir, backpressure, on_closed: Arc::default() };
     let sinks = Sink::open_all(&[Destination::File("/dev/null".into()).into()], &sink_options)?;
     Ok(Pipeline::new(
-        Host { name: "bench".into(), boot_id: "0".repeat(32) },
+        Host { name: "bench".into(), boot_id: "0".repeat(32), agent_version: None },
         Selection::new(Kind::events().collect(), Watches::default()),
         lookups,
         Detector::new(Arc::new(loaded.content), DEFAULT_FOLD_WINDOW),

@@ -24,10 +24,15 @@ fn events_name_a_container_whose_cgroup_holds_no_id() {
     let on_disk = stages.without("process.executable", "/memfd:runc_cloned:/proc/self/exe");
     assert_eq!(on_disk.column("process.executable"), ["/opt/runtimes/usr/sbin/runc"; 4]);
     let execs = events.with("process.executable", "/bin/busybox");
-    let expected = [
-        json!({"id": "plain", "name": "plain"}),
-        json!({"id": "job", "name": "job", "image": {"name": IMAGE}}),
-    ];
-    assert_eq!(execs.iter().map(|exec| exec["container"].clone()).collect::<Vec<_>>(), expected);
+    assert_eq!(
+        [execs.column("container.id"), execs.column("container.name")],
+        [["plain", "job"]; 2]
+    );
+    execs[0].has(json!({"container.image": null, "container.security_context": null}));
+    execs[1].has(json!({
+        "container.image.name": IMAGE, "container.security_context": null,
+        "container.host_namespaces": null, "process.cap_effective": "a80425fb",
+    }));
+    assert_eq!(execs[1].text("container.image.hash.all.0").len(), "sha256:".len() + 64);
     agent.status().row("containers.sources", "place", SOCKET).has(json!({"state": "working"}));
 }

@@ -63,10 +63,49 @@ fn each_refuses_its_action_and_an_audit_predicts_it() {
 }
 
 pub fn cases() -> Vec<Case> {
-    [of_files, of_programs, of_mounts, of_the_network, of_the_kernel]
+    [of_files, of_programs, of_mounts, of_the_network, of_the_kernel, of_the_agent]
         .iter()
         .flat_map(|cases| cases())
         .collect()
+}
+
+/// The pid and the control socket of the agent that holds the policies.
+fn running_agent() -> (i32, String) {
+    let mut pids =
+        fs::read_dir("/proc").unwrap().filter_map(|it| it.ok()?.file_name().to_str()?.parse().ok());
+    let found = pids.find_map(|pid| {
+        let line = fs::read_to_string(format!("/proc/{pid}/cmdline")).ok()?;
+        let folder =
+            line.strip_prefix(&format!("{AGENT}\0run\0--state-dir\0"))?.split('\0').next()?;
+        Some((pid, format!("{folder}/control.sock")))
+    });
+    found.unwrap()
+}
+
+fn of_the_agent() -> Vec<Case> {
+    let set_signal = |signal: i32| {
+        const F_SETSIG: i32 = 10;
+        let file = File::open("/dev/null")?;
+        call!(SYS_fcntl, file.as_raw_fd(), F_SETSIG, signal).map(drop)
+    };
+    vec![
+        Case::builtin("protect-agent")
+            .refuses_after(running_agent, |(pid, _)| call!(SYS_kill, pid, libc::SIGWINCH).map(drop))
+            .saying(json!({ "event.action": "kill", "feature.name": "tamper-with-agent" }))
+            .refuses_after(running_agent, |(pid, _)| {
+                call!(SYS_ptrace, libc::PTRACE_SEIZE, pid, 0, 0).map(drop)
+            })
+            .refuses_after(running_agent, |(_, socket)| UnixStream::connect(socket).map(drop))
+            .refuses_after(running_agent, |(_, socket)| {
+                std::os::unix::fs::chown(socket, Some(0), None)
+            })
+            .refuses(move || set_signal(libc::SIGKILL))
+            .spares(move || set_signal(libc::SIGUSR1))
+            .spares_after(running_agent, |(pid, _)| call!(SYS_kill, pid, 0).map(drop))
+            .spares(|| {
+                call!(SYS_kill, std::os::unix::process::parent_id(), libc::SIGWINCH).map(drop)
+            }),
+    ]
 }
 
 /// Imitations of the files, on a file system laid over `folder`.

@@ -15,6 +15,7 @@ mod degraded;
 pub mod enforcer;
 mod escapes;
 mod holds;
+mod lifecycle;
 mod matcher;
 mod modes;
 mod no_gap;
@@ -43,6 +44,7 @@ pub fn tests() -> Vec<Test> {
         pressure::TESTS,
         selection::TESTS,
         modes::TESTS,
+        lifecycle::TESTS,
         no_gap::TESTS,
         degraded::TESTS,
     ];

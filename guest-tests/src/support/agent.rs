@@ -18,7 +18,7 @@ use super::{
 pub const AGENT: &str = "/opt/bin/agent";
 
 /// All but `nanosleep`, which waiting for the agent would cause without end.
-const SHARED_EVENTS: &str = "default,exit,accept,port_scan,file_unlink,file_rmdir,file_chmod,file_chown,file_truncate,mprotect,kill";
+const SHARED_EVENTS: &str = "default,exit,accept,port_scan,file_unlink,file_rmdir,file_chmod,file_chown,file_truncate,mprotect,kill,file_times,file_attribute,chroot,raw_socket,sysctl,stream_connect";
 /// For a test that names none. Each hook adds to the time of a start.
 const BASIC_EVENTS: &str = "exec,exit,connect,bind,file_create,file_unlink";
 const NO_POLICIES: &str = "/tmp/no-policies";
@@ -85,6 +85,8 @@ pub struct Agent {
     pub state_dir: PathBuf,
     output: File,
     messages: PathBuf,
+    /// The lines about the agent itself, which the other methods leave out.
+    own_lines: Vec<Value>,
 }
 
 impl Agent {
@@ -121,6 +123,7 @@ impl Agent {
             state_dir,
             output: File::open(output).unwrap(),
             messages,
+            own_lines: Vec::new(),
         }
     }
 
@@ -207,8 +210,10 @@ impl Agent {
     pub fn written(&mut self) -> Events {
         let mut lines = String::new();
         self.output.read_to_string(&mut lines).unwrap();
-        Events::parse(&lines)
-            .without("destination.address", text(&self.state_dir.join("control.sock")))
+        let socket = self.state_dir.join("control.sock");
+        let is_of_test =
+            |it: &Value| it.at("destination.address") == text(&socket) && it["policy"].is_null();
+        self.of_others(&lines).split(is_of_test).1
     }
 
     /// The same while it is still writing: half a line is left for the next call.
@@ -217,7 +222,21 @@ impl Agent {
         self.output.read_to_end(&mut bytes).unwrap();
         let whole = bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
         self.output.seek_relative(whole as i64 - bytes.len() as i64).unwrap();
-        Events::parse(&String::from_utf8_lossy(&bytes[..whole]))
+        self.of_others(&String::from_utf8_lossy(&bytes[..whole]))
+    }
+
+    fn of_others(&mut self, lines: &str) -> Events {
+        let (own, others) = Events::parse(lines).split(|line| line.get("lifecycle").is_some());
+        self.own_lines.extend_from_slice(&own);
+        others
+    }
+
+    /// Waits for the next `count` lines about the agent itself.
+    pub fn own_lines(&mut self, count: usize) -> Vec<Value> {
+        wait_for("lines about the agent", || {
+            self.whole_lines();
+            (self.own_lines.len() >= count).then(|| std::mem::take(&mut self.own_lines))
+        })
     }
 
     /// The events of everything that has happened since the last call.

@@ -34,6 +34,12 @@ impl Events {
         Self(self.iter().filter(|event| *event.at(field) == value).cloned().collect())
     }
 
+    /// Those that are of the first sort, and the rest.
+    pub fn split(self, is_first: impl Fn(&Value) -> bool) -> (Self, Self) {
+        let (first, rest) = self.0.into_iter().partition(is_first);
+        (Self(first), Self(rest))
+    }
+
     pub fn without(self, field: &str, value: &str) -> Self {
         Self(self.0.into_iter().filter(|event| event.at(field) != value).collect())
     }

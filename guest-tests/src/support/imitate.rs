@@ -15,7 +15,6 @@ use super::{TESTS_BINARY, in_child, scratch, unshare};
 /// Tells a stand-in what to do: where the function is, counted from [`nothing`].
 const ACT: &str = "IMITATE";
 const STAND_IN: &str = "/stand-in";
-const CGROUPS: &str = "/cgroups";
 
 pub fn nothing() {}
 
@@ -43,8 +42,6 @@ pub fn on_stage(act: impl FnOnce()) -> u32 {
         fs::hard_link(stand_in, root.join(&STAND_IN[1..])).unwrap();
         mount_bind(&root, &root).unwrap();
         env::set_current_dir(&root).unwrap();
-        fs::create_dir(&CGROUPS[1..]).unwrap();
-        mount_bind("/sys/fs/cgroup", &CGROUPS[1..]).unwrap();
         rustix::process::pivot_root(".", ".").unwrap();
         unmount(".", UnmountFlags::DETACH).unwrap();
         env::set_current_dir("/").unwrap();
@@ -52,12 +49,6 @@ pub fn on_stage(act: impl FnOnce()) -> u32 {
     });
     fs::remove_dir_all(root).unwrap();
     pid
-}
-
-/// Moves this process into a cgroup that is named as a container's is.
-pub fn enter_container() {
-    let cgroup = format!("{CGROUPS}/docker-{}.scope", "c".repeat(64));
-    fs::create_dir_all(&cgroup).and_then(|()| fs::write(cgroup + "/cgroup.procs", "0")).unwrap();
 }
 
 pub fn with_folder(path: &str) -> &str {
@@ -80,11 +71,6 @@ pub fn program(path: &str, act: fn()) -> Command {
     let mut command = running(path, act);
     command.arg0(Path::new(path).file_name().unwrap());
     command
-}
-
-/// As [`program`], for one whose mode or life must differ from the others'.
-pub fn copy_to(path: &str) {
-    fs::copy(STAND_IN, with_folder(path)).unwrap();
 }
 
 pub trait Succeeds {

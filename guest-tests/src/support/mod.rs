@@ -24,6 +24,8 @@ pub use self::platform::*;
 const PATIENCE: Duration = Duration::from_secs(120);
 
 pub const TESTS_BINARY: &str = "/opt/bin/guest-tests";
+/// The archive of a small platform's packages.
+pub const PLATFORM: &str = "/opt/bin/platform.tar";
 pub const ALICE: u32 = 1000;
 
 pub fn boot_parameters() -> String {

@@ -11,12 +11,11 @@ use crate::enforce::path_cursor::RawLocation;
 use crate::enforce::request::{ALLOWED, AccessRequest, Accesses, DENIED, tag};
 use crate::enforce::selection::has_policies;
 use crate::entry::call::Call;
-use crate::kernel::arch::SystemCall;
+use crate::kernel::inode;
 use crate::kernel::location::Location;
 use crate::kernel::ptr::Untyped;
+use crate::kernel::stacked::{is_stacked_call, mount_of_descriptor};
 use crate::kernel::task::Task;
-use crate::kernel::uring::UringRequest;
-use crate::kernel::{descriptors, inode};
 
 enforcing_programs! {
     EnforceTimes "enforce_times" => |call| if keeps_times(call) { None } else { change_inode(call) }, skip_if: keeps_times;
@@ -88,30 +87,6 @@ extern "C" fn farther_mount(dentry: u64, earlier: u64, later: u64) -> u64 {
     } else {
         later
     }
-}
-
-/// Whether overlayfs, or the like, repeats the call on the file beneath with credentials of its own.
-#[inline(never)]
-fn is_stacked_call(task: Task) -> bool {
-    let address = |offset| task.follow(offset).map_or(0, |it| as_number(it.address()));
-    let lent = address(fact!(TaskCred));
-    // io_uring lends credentials too, but makes these changes only in its workers.
-    lent != address(fact!(TaskRealCred))
-        && !(task.is_kernels_own()
-            && UringRequest::of(task).is_some_and(|it| it.credentials() == lent))
-}
-
-/// If the system call's first argument is a descriptor of that dentry, its `struct mount`, and else
-/// zero. Even if it matches by chance or by a race, the task could have used that mount.
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn mount_of_descriptor(dentry: u64) -> u64 {
-    let find = || {
-        let task = Task::current()?;
-        let file = descriptors::file(task, SystemCall::of(task)?.arg(0) as u32)?;
-        Location::of_file(file).filter(|it| it.dentry.address() == dentry)
-    };
-    find().map_or(0, Location::whole_mount)
 }
 
 /// Checks a write to the dentry through one mount. With zero for the mount, the path is unresolved.

@@ -182,7 +182,7 @@ fn trace_me<const TYPED: bool>(call: Call<TYPED>) -> Decision {
 
 /// A kprobe's argument has no type, and only newer kernels can give it one.
 #[inline(always)]
-fn other_task<const TYPED: bool>(call: Call<TYPED>) -> Option<Task> {
+pub fn other_task<const TYPED: bool>(call: Call<TYPED>) -> Option<Task> {
     let task = Typed::new(call.arg(0)).filter(|_| TYPED || can_cast())?;
     Some(Task(task.untrusted(fact!(TaskStruct))))
 }

@@ -53,6 +53,7 @@ pub fn numbers_of(name: CallName) -> (&'static [u64], &'static [u64]) {
         ProcessVmWrite => (&[271], &[377]),
         PidfdGetfd => (&[438], &[438]),
         SocketCall => (&[], &[]),
+        NewNamespace => (&[220, 435, 97], &[120, 435, 337]),
         Splice => (&[76], &[340]),
         OpenTree => (&[428, 467], &[428, 467]),
         ChangeMount => (&[433, 442], &[433, 442]),

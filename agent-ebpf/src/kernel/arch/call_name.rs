@@ -21,6 +21,8 @@ pub enum CallName {
     ProcessVmWrite,
     PidfdGetfd,
     SocketCall,
+    /// `clone`, `clone3` and `unshare`
+    NewNamespace,
     Splice,
     OpenTree,
     /// `fspick` and `mount_setattr`

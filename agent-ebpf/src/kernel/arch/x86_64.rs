@@ -60,6 +60,7 @@ pub fn numbers_of(name: CallName) -> (&'static [u64], &'static [u64]) {
         ProcessVmWrite => (&[311, 540], &[348]),
         PidfdGetfd => (&[438], &[438]),
         SocketCall => (&[], &[102]),
+        NewNamespace => (&[56, 435, 272], &[120, 435, 310]),
         Splice => (&[275], &[313]),
         OpenTree => (&[428, 467], &[428, 467]),
         ChangeMount => (&[433, 442], &[433, 442]),

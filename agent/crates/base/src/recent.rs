@@ -40,6 +40,11 @@ impl<T> Recent<T> {
     pub fn get(&self, id: u64) -> Option<&T> {
         self.young.get(&id).or_else(|| self.old.get(&id))
     }
+
+    /// Likewise, to change it.
+    pub fn get_mut(&mut self, id: u64) -> Option<&mut T> {
+        self.young.get_mut(&id).or_else(|| self.old.get_mut(&id))
+    }
 }
 
 #[cfg(test)]

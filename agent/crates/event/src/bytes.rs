@@ -21,6 +21,14 @@ impl Text {
         file_name(&self.bytes)
     }
 
+    /// As a working directory, the path that a name means there. Symlinks and `..` stay as they are.
+    pub(crate) fn resolve(&self, name: &[u8]) -> Vec<u8> {
+        let start = if name.starts_with(b"/") { b"/" } else { &self.bytes[..] };
+        let mut path = Self { bytes: start.to_vec(), truncated: false };
+        path.join(name);
+        path.bytes
+    }
+
     /// Adds the names of a relative path to a resolved one.
     pub(crate) fn join(&mut self, path: &[u8]) {
         for name in path.split(|&byte| byte == b'/').filter(|name| !matches!(name, [] | [b'.'])) {

@@ -7,7 +7,7 @@ use agent_common::records::{self as raw, Head, Header, Origin, ProcessKey};
 use zerocopy::IntoBytes;
 
 use crate::bytes::{Text, until_nul};
-use crate::detail::{ExecContext, Stream};
+use crate::detail::{ExecContext, Source, Stream};
 use crate::ends::Ends;
 use crate::kinds;
 use crate::process::{Args, Program};
@@ -25,8 +25,8 @@ pub enum Record {
     Exec(Head, Origin, Program, Box<ExecContext>, Text),
     /// A new process.
     Fork(raw::Fork),
-    /// The path of the script that a process is about to exec.
-    Script(ProcessKey, Text),
+    /// The script that a process is about to exec, and its path.
+    Script(raw::Script, Text),
     /// A path, and the id by which later records name it.
     Place(u64, Text),
     /// A cgroup that later records name by its id.
@@ -74,7 +74,7 @@ pub fn decode(kind: Kind, bytes: &[u8]) -> Option<Record> {
     let record = match kind {
         Kind::Exec => exec(reader)?,
         Kind::Fork => Record::Fork(reader.fixed()?),
-        Kind::Script => Record::Script(reader.fixed::<raw::Script>()?.process, reader.path()?),
+        Kind::Script => Record::Script(reader.fixed()?, reader.path()?),
         Kind::Place => Record::Place(reader.fixed::<raw::Announcement>()?.id, reader.path()?),
         Kind::Cgroup => Record::Cgroup {
             id: reader.fixed::<raw::Announcement>()?.id,
@@ -105,6 +105,8 @@ fn exec(reader: &mut Reader) -> Option<Record> {
         args: Args { text: reader.text()?, count: exec.args_count, bytes: exec.args_bytes },
         invoked_as: Some(reader.text()?),
         script: None,
+        copy_of: None,
+        channels: [0; 2],
         redacted_args: Default::default(),
         mount_namespace: head.context.namespaces.mount,
         socket: Ends::outbound(&exec.socket.ends),
@@ -120,6 +122,12 @@ fn exec(reader: &mut Reader) -> Option<Record> {
         account: exec.account,
         streams: [exec.stdin, exec.stdout].map(|open| Stream { open, path: None }),
         variables: chosen_variables(environment, is_cut),
+        identity: exec.identity,
+        fingerprint: exec.fingerprint,
+        source: Source::Unknown,
+        writer: None,
+        names_download: false,
+        leads: Default::default(),
     };
     Some(Record::Exec(head, exec.origin, program, Box::new(context), reader.path()?))
 }

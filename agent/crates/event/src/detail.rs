@@ -9,8 +9,10 @@ use zerocopy::{Immutable, IntoBytes};
 
 use crate::bytes::Text;
 use crate::dns::Answer;
+use crate::lead::Leads;
+use crate::lifecycle::Lifecycle;
 use crate::malware::Malware;
-use crate::process::Args;
+use crate::process::{Args, Process};
 use crate::violation::Violation;
 
 /// Room for the largest payload that is kept as [`Detail::Plain`].
@@ -58,6 +60,21 @@ pub enum Detail {
         /// The old path, a symlink's content, or written data.
         second: Text,
     },
+    /// A change of a file's times.
+    Times {
+        /// Its numbers.
+        times: payload::Times,
+        /// The file's path.
+        path: Text,
+        /// Whether the same process has made the file.
+        is_own: bool,
+    },
+    /// A change of a file's extended attributes or flags.
+    Attribute(Box<AttributeChange>),
+    /// Where a program's standard input and output have come to lead.
+    Streams(Box<Leads>),
+    /// The agent's own state.
+    Lifecycle(Box<Lifecycle>),
     /// A mount.
     Mount {
         /// Its numbers.
@@ -122,6 +139,42 @@ pub struct ExecContext {
     pub streams: [Stream; 2],
     /// The few environment variables that are shown.
     pub variables: Args,
+    /// The identity of the executable's file.
+    pub identity: u64,
+    /// That of its content.
+    pub fingerprint: u64,
+    /// Where the program came from.
+    pub source: Source,
+    /// The process that wrote the script, or else the executable.
+    pub writer: Option<Rc<Process>>,
+    /// Whether a networked process wrote the file that the first operand names.
+    pub names_download: bool,
+    /// Where its standard input and output lead.
+    pub leads: Leads,
+}
+
+/// What the records alone tell of where a program came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// An overlay's lower layer.
+    Image,
+    /// The executable is newer than the agent or the image. It may still be a package's.
+    Changed,
+    /// The agent has seen its script written.
+    WrittenScript,
+    /// It was there before the agent. It may be a package's.
+    Unknown,
+}
+
+/// What a `file_attribute` event says.
+#[derive(Clone, Debug)]
+pub struct AttributeChange {
+    pub call: payload::Attribute,
+    pub path: Text,
+    /// Empty for a change of flags.
+    pub name: Text,
+    /// The start of the value that is set.
+    pub value: Text,
 }
 
 /// What a standard descriptor is open on.
@@ -153,6 +206,8 @@ pub enum Found {
         sha256: String,
         /// Only with `--hash md5`.
         md5: Option<String>,
+        /// Whether an installed package has this content at this path.
+        is_packaged: bool,
     },
     /// What sysfs says of a USB device.
     Usb {

@@ -91,6 +91,10 @@ impl Event {
         if let Found::Digests { md5, .. } = self.found.as_deref()? { md5.as_deref() } else { None }
     }
 
+    pub(crate) fn is_packaged(&self) -> bool {
+        matches!(self.found.as_deref(), Some(Found::Digests { is_packaged: true, .. }))
+    }
+
     /// Its detail, if it is a violation of a policy.
     pub fn violation(&self) -> Option<&Violation> {
         if let Detail::Violation(violation) = &self.detail { Some(violation) } else { None }

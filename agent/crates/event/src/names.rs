@@ -44,3 +44,14 @@ pub const CAPABILITIES: [&str; 41] = [
     "lease", "audit-write", "audit-control", "setfcap", "mac-override", "mac-admin", "syslog",
     "wake-alarm", "block-suspend", "audit-read", "perfmon", "bpf", "checkpoint-restore",
 ];
+
+/// As in `CAP_NET_RAW`.
+pub fn capability(number: usize) -> String {
+    let name = CAPABILITIES.get(number).map_or(number.to_string(), |it| it.replace('-', "_"));
+    format!("CAP_{}", name.to_uppercase())
+}
+
+/// The names of those in a set.
+pub fn capabilities(set: u64) -> impl Iterator<Item = String> {
+    (0..u64::BITS as usize).filter(move |number| set >> number & 1 != 0).map(capability)
+}

@@ -1,7 +1,7 @@
 //! Who caused an event: a process, its program, its ancestors, and its user, namespaces and
 //! container.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use agent_common::records::{Context, ProcessKey};
 
 use crate::bytes::Text;
 use crate::ends::Ends;
+use crate::lead::Contact;
 use crate::workload::{Pod, Workload};
 
 /// Arguments as the kernel keeps them, each ended by a zero byte.
@@ -53,6 +54,10 @@ pub struct Program {
     pub invoked_as: Option<Text>,
     /// The path of the file that the executable interprets, if there is one.
     pub script: Option<Text>,
+    /// The installed program whose content it has, if that is another file.
+    pub copy_of: Option<Arc<Text>>,
+    /// Numbers for the pipe, socket or pseudo-terminal on its standard input and output, or zero.
+    pub channels: [u64; 2],
     /// The mount namespace that it started in, or for a process older than the agent, was first
     /// seen in.
     pub mount_namespace: u32,
@@ -83,9 +88,29 @@ pub struct Process {
     pub parent_uid: Option<u32>,
     /// `None` if the record of its exec was lost.
     pub program: Option<Rc<Program>>,
+    /// Its last use of the network, or its forker's.
+    pub contact: Cell<Option<Contact>>,
+    /// Whether a pipeline brings it data from the network.
+    pub is_fed: Cell<bool>,
 }
 
 impl Process {
+    /// Roughly the memory that it takes, with its place in the process table.
+    pub(crate) fn bytes(&self) -> usize {
+        const OVERHEAD: usize = 1024;
+        let texts = self.program.as_ref().map(|program| {
+            let paths = [&program.executable, &program.invoked_as, &program.script];
+            program.args.text.bytes.len()
+                + paths.into_iter().flatten().map(|path| path.bytes.len()).sum::<usize>()
+        });
+        OVERHEAD + texts.unwrap_or(0)
+    }
+
+    /// Whether what it writes may come from the network.
+    pub fn is_networked(&self) -> bool {
+        self.contact.get().is_some() || self.is_fed.get()
+    }
+
     /// Its program's bits of `agent_common::provenance`, or none if that is unknown.
     pub fn provenance(&self) -> u16 {
         self.program.as_ref().map_or(0, |program| program.provenance)
@@ -131,13 +156,23 @@ pub struct Cgroup {
 }
 
 /// The machine that the agent runs on.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Host {
     /// Its name when the agent started.
     pub name: String,
     /// The kernel's random id for this boot.
     pub boot_id: String,
+    /// The agent's version. Only the events about the agent itself have it.
+    pub agent_version: Option<&'static str>,
 }
+
+/// The inode numbers of the initial namespaces. Those of networks and mounts changed in Linux 6.18.
+const HOSTS_PIDS: u32 = 0xefff_fffc;
+const HOSTS_USERS: u32 = 0xefff_fffd;
+const HOSTS_NAMES: u32 = 0xefff_fffe;
+const HOSTS_IPC: u32 = 0xefff_ffff;
+const HOSTS_NETWORK: [u32; 2] = [0xf000_0000, 0xefff_fff9];
+const HOSTS_MOUNTS: [u32; 2] = [0xf000_0001, 0xefff_fff8];
 
 /// A process with its current user, namespaces, directory and cgroup. Events share one until any of
 /// that changes.
@@ -196,11 +231,31 @@ impl Actor {
     /// Whether it is in a container. Its own pid and UTS namespaces count too, for a container
     /// whose cgroup isn't recognised.
     pub fn is_contained(&self) -> bool {
-        const HOSTS_PIDS: u32 = 0xefff_fffc;
-        const HOSTS_NAMES: u32 = 0xefff_fffe;
         self.container().is_some()
             || !(matches!(self.process.pid_namespace, 0 | HOSTS_PIDS)
                 || matches!(self.context.namespaces.uts, 0 | HOSTS_NAMES))
+    }
+
+    /// Whether it is in a container, and may gain every capability over the host.
+    pub fn is_privileged(&self) -> bool {
+        // Runtimes may not know the capabilities that came after `CAP_AUDIT_READ`.
+        const ALL: u64 = (1 << 38) - 1;
+        self.container().is_some()
+            && self.context.capability_bound & ALL == ALL
+            && self.context.namespaces.user == HOSTS_USERS
+    }
+
+    /// For a process in a container, the namespaces that it shares with the host.
+    pub fn host_namespaces(&self) -> impl Iterator<Item = &'static str> {
+        let own = &self.context.namespaces;
+        let all = [
+            ("pid", self.process.pid_namespace == HOSTS_PIDS),
+            ("net", HOSTS_NETWORK.contains(&own.net)),
+            ("ipc", own.ipc == HOSTS_IPC),
+            ("uts", own.uts == HOSTS_NAMES),
+            ("mnt", HOSTS_MOUNTS.contains(&own.mount)),
+        ];
+        all.into_iter().filter(|it| it.1 && self.container().is_some()).map(|it| it.0)
     }
 
     /// Drops the host's user names for a process in a container, which has users of its own. Only

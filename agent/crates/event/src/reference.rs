@@ -46,7 +46,7 @@ fn markdown() -> String {
          Generated from `agent/crates/event`, as is the [JSON Schema](event.schema.json). \
          [Events](events.md) explains the types and the limits.\n\n\
          ## Every event\n\n\
-         `port_scan` and `rootkit` have no process, so they lack `process`, `user`, `group` and `container`.\n\n{COLUMNS}\
+         `port_scan`, `rootkit` and most events about the agent have no process, so they lack `process`, `user`, `group` and `container`.\n\n{COLUMNS}\
          | `event.id` | string | {ID} |\n{}{}{}| `agent.shortened` | flag | {SHORTENED} |\n",
         rows("", event_fields().filter(common)),
         rows("", ACTOR_FIELDS),

@@ -8,7 +8,7 @@ use agent_common::kind::Kind;
 use crate::alert::{Level, RuleInfo};
 use crate::bytes::Text;
 use crate::ends::Ends;
-use crate::names::CAPABILITIES;
+use crate::names;
 
 /// The name of the rule that stands for whatever is missing from an allow-list.
 pub const UNLISTED: &str = "unlisted";
@@ -81,7 +81,8 @@ impl Violation {
             EnforceBind | EnforceSctp => like(Kind::Bind),
             EnforceListen => ("listen", Kind::Bind),
             EnforceCapability => ("capability", Kind::Ptrace),
-            EnforcePtrace | EnforceTraceMe => like(Kind::Ptrace),
+            EnforcePtrace | EnforceTraceMe | EnforceAttach => like(Kind::Ptrace),
+            EnforceSignal => like(Kind::Kill),
             EnforceSuperblock => like(Kind::Mount),
             _ => ("feature", Kind::Ptrace),
         }
@@ -156,9 +157,7 @@ impl Violation {
 
     /// The capability that was used, as in `CAP_NET_RAW`.
     pub fn capability(&self) -> Option<String> {
-        let number = self.key_of(AccessKind::Capability)?.0[0] as usize;
-        let name = CAPABILITIES.get(number).map_or(number.to_string(), |it| it.replace('-', "_"));
-        Some(format!("CAP_{}", name.to_uppercase()))
+        Some(names::capability(self.key_of(AccessKind::Capability)?.0[0] as usize))
     }
 
     /// A mount's operation, and its flags if they are known.

@@ -58,6 +58,11 @@ impl Pattern {
         Self("**".into())
     }
 
+    /// Matches [`CANARY_FILE`] in any folder.
+    pub fn of_canary() -> Self {
+        Self(format!("**/{CANARY_FILE}"))
+    }
+
     /// A pattern that matches at least the paths that consist of these texts with anything between
     /// them, in any letter case.
     pub fn covering(texts: &[&[u8]]) -> Self {
@@ -140,7 +145,12 @@ pub struct Paths {
     pub write_opens: Vec<Pattern>,
     /// When they are written.
     pub writes: Vec<Pattern>,
+    /// When they are unlinked or truncated.
+    pub removals: Vec<Pattern>,
 }
+
+/// The name of the file that the self-test acts on.
+pub const CANARY_FILE: &str = "agent-canary";
 
 /// The paths whose events are written.
 #[derive(Clone, Default)]
@@ -202,22 +212,22 @@ fn first_bytes(name: &str) -> u64 {
 }
 
 impl Paths {
-    fn lists(&self) -> [&Vec<Pattern>; 3] {
-        [&self.opens, &self.write_opens, &self.writes]
+    fn lists(&self) -> [&Vec<Pattern>; 4] {
+        [&self.opens, &self.write_opens, &self.writes, &self.removals]
     }
 
     /// The filter for these paths and `more`, which are widened to at most `most_names` fixed
     /// names.
     fn filter_with(&self, more: &Self, most_names: usize) -> Result<Box<PathFilter>, TooVaried> {
         let (mut filter, next_place) = (Box::new(PathFilter::new_zeroed()), &mut 0);
-        let mut starts = [0; 3];
+        let mut starts = [0; 4];
         for ((own, more), start) in self.lists().into_iter().zip(more.lists()).zip(&mut starts) {
             let patterns: Vec<_> =
                 own.iter().cloned().chain(more.iter().map(|it| it.widened(most_names))).collect();
             *start = compile(&mut filter, next_place, &patterns)?;
         }
-        (filter.opens, filter.write_opens, filter.writes) =
-            (starts[0], starts[0] | starts[1], starts[2]);
+        (filter.opens, filter.write_opens, filter.writes, filter.removals) =
+            (starts[0], starts[0] | starts[1], starts[2], starts[3]);
         Ok(filter)
     }
 }
@@ -231,7 +241,10 @@ impl Watches {
             _ => patterns.to_vec(),
         };
         let (opens, writes) = (or_all(Kind::FileOpen, opens), or_all(Kind::FileWrite, writes));
-        let paths = Paths { opens, writes, write_opens: Vec::new() };
+        let reports_removals =
+            events.intersects(Kinds::of(&[Kind::FileUnlink, Kind::FileTruncate]));
+        let removals = Vec::from_iter(reports_removals.then(Pattern::everything));
+        let paths = Paths { opens, writes, removals, write_opens: Vec::new() };
         paths.filter_with(&Paths::default(), 0).map(|_| Self(paths))
     }
 

@@ -36,10 +36,20 @@ pub struct Workload {
     pub name: Option<String>,
     /// Its image, with any tag or digest.
     pub image: Option<String>,
+    /// That image's digest, as in `sha256:...`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image_digest: Option<String>,
     /// The pod that it is in.
     pub pod: Option<Pod>,
     /// The pause container, which only holds a pod's namespaces.
     pub is_sandbox: bool,
+}
+
+impl Workload {
+    /// One of which nothing else is known.
+    pub fn new(key: Key) -> Self {
+        Self { key, name: None, image: None, image_digest: None, pod: None, is_sandbox: false }
+    }
 }
 
 /// A Kubernetes pod.

@@ -1,13 +1,16 @@
 //! A policy after parsing, whichever format it was written in.
 
 use std::ops::RangeInclusive;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::time::Duration;
 
 use agent_base::diagnostics::Place;
 use agent_common::access::{Feature, MountOperation, Transport};
 use ipnet::IpNet;
 
-use crate::glob::Glob;
+use crate::builtin::RUNTIME_DEFAULT;
+use crate::glob::{self, Glob};
 use crate::selector::Selector;
 
 /// The rules for one set of workloads.
@@ -35,6 +38,44 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// Whether the rule keeps all that the policy selects from tampering with the agent. On a whole
+    /// host, `runtime-default` keeps only containers from it, so that an operator can stop the agent.
+    pub(crate) fn shields_agent_by(&self, rule: &Rule) -> bool {
+        rule.target == Target::Feature(Feature::TamperWithAgent)
+            && !(self.select == Selector::Host && rule.name == RUNTIME_DEFAULT)
+    }
+
+    /// Extends each rule against tampering with the agent to the control socket at this resolved
+    /// path, which no policy's file can know.
+    pub fn shield_socket(&mut self, socket: &Path) {
+        let Ok(path) = glob::escaped(socket.as_os_str().as_bytes()).parse::<Glob>() else { return };
+        let targets = [
+            Target::UnixPath { path: path.clone() },
+            Target::File { path, access: vec![Access::Write] },
+        ];
+        let rules = self.rules.iter().filter(|rule| self.shields_agent_by(rule));
+        let added =
+            rules.flat_map(|rule| targets.clone().map(|target| Rule { target, ..rule.clone() }));
+        self.rules.extend(Vec::from_iter(added));
+    }
+
+    /// Whether it may allow something that an `earlier` version of it denied or audited.
+    pub fn is_weaker_than(&self, earlier: &Self) -> bool {
+        let keeps = |old: &Rule| {
+            let is_same =
+                |it: &&Rule| (&it.target, &it.executables) == (&old.target, &old.executables);
+            self.rules.iter().filter(is_same).any(|it| it.action >= old.action)
+        };
+        let has_allow_list = earlier.mode == Mode::DefenseInDepth;
+        let widens = self.mode != earlier.mode
+            || self.action < earlier.action
+            || !self.allowed.iter().all(|it| earlier.allowed.contains(it));
+        self.select != earlier.select
+            || (self.allows_rootless_mounts && !earlier.allows_rootless_mounts)
+            || !earlier.rules.iter().all(keeps)
+            || (has_allow_list && widens)
+    }
+
     /// Whether the policy can refuse anything, rather than only audit.
     pub fn denies(&self) -> bool {
         self.rules.iter().any(|rule| rule.action == Action::Deny)
@@ -75,7 +116,7 @@ pub enum Action {
 }
 
 /// One thing that a policy forbids or allows.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
     /// The name in alerts: a built-in rule's, the rule's own `name`, or a summary such as `files:
     /// /srv/**`.
@@ -91,7 +132,7 @@ pub struct Rule {
 
 /// An operation, and the objects of it that a rule covers. An empty list means any, unless its
 /// field says otherwise.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Target {
     /// Access to files.
     File {

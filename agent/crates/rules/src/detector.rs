@@ -20,7 +20,7 @@ use crate::values::Fields;
 pub const DEFAULT_FOLD_WINDOW: Duration = Duration::from_secs(60);
 
 /// Alerts of one rule are repeats if their events agree in all of these.
-const REPEAT_KEY_FIELDS: [&str; 22] = [
+const REPEAT_KEY_FIELDS: [&str; 25] = [
     "event.action",
     "event.outcome",
     "host.name",
@@ -43,6 +43,9 @@ const REPEAT_KEY_FIELDS: [&str; 22] = [
     "rootkit.subject",
     "usb.device",
     "process.env_vars",
+    "file.attribute.name",
+    "sysctl.value",
+    "policy.name",
 ];
 
 /// The inode number of the initial user namespace, the same on every kernel.
@@ -157,7 +160,7 @@ impl<S: Subject> Detector<S> {
     /// Matches one event against the rules, and passes any alerts to `handler`.
     #[inline]
     pub fn detect(&mut self, subject: &S, handler: &mut impl AlertHandler<S>) {
-        if self.rules.needs.kinds.contains(subject.kind()) {
+        if self.rules.by_kind.get(subject.kind() as usize).is_some_and(|it| !it.rules.is_empty()) {
             self.evaluate(subject, handler);
         }
     }

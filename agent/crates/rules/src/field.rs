@@ -9,6 +9,8 @@ use agent_event::classes;
 use agent_event::fields::{ACTOR_FIELDS, ANCESTOR_FIELDS, Field, Getter, event_fields};
 use agent_event::{Actor, Event, Process};
 
+use crate::auditd::{self, AuditField};
+
 /// A field that rules can name, as an index into the catalogue of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FieldId(u16);
@@ -47,6 +49,12 @@ pub enum View {
     Labelled(&'static str),
     /// Whether `network.type`, or an address, is IPv6.
     IsIpv6,
+    /// The names of the capabilities in a hexadecimal set.
+    Capabilities,
+    /// The argument at this position.
+    Argument(usize),
+    /// What auditd's record of such an event has in that field.
+    Audit(AuditField),
 }
 
 /// Which process a field describes, relative to the event's.
@@ -89,8 +97,8 @@ pub struct RuleField {
     pub parts: Vec<Part>,
     /// Whether only the first part that has a value counts, rather than all of them.
     pub takes_first: bool,
-    /// The field to use instead under a `not`. It omits the invoked name, which a process can
-    /// choose.
+    /// The field to use instead under a `not`. It omits the invoked name and the original of a
+    /// copy, which a process can choose.
     pub trusted: Option<FieldId>,
     /// The field to use instead in an exception. It is empty when the program's path is untrusted.
     pub guarded: Option<FieldId>,
@@ -142,7 +150,7 @@ const ALIASES: &[(&str, &[&str])] = &[
 ];
 
 /// Sigma's names for what only Windows has, or the agent doesn't learn.
-const NEVER_SET: [&str; 18] = [
+const NEVER_SET: [&str; 17] = [
     "Archived",
     "Company",
     "Description",
@@ -152,7 +160,6 @@ const NEVER_SET: [&str; 18] = [
     "Hashes",
     "IntegrityLevel",
     "IsExecutable",
-    "OriginalFileName",
     "Product",
     "QueryStatus",
     "RuleName",
@@ -211,6 +218,7 @@ impl Catalogue {
         all.add(EVERY_TEXT, Type::Text, texts, false);
         all.add_sigma_names();
         all.add_guarded();
+        all.add_audit_names();
         all
     }
 
@@ -259,6 +267,8 @@ impl Catalogue {
             let parts = self.parts(&[&format!("{owner}.args")], Some(View::Joined));
             self.add(&format!("{owner}.command_line"), Type::Text, parts, true);
         }
+        let names = self.parts(&["process.cap_effective"], Some(View::Capabilities));
+        self.add("process.capabilities", Type::Text, names, true);
         // An event that was written by hand may have only the path.
         for (name, path) in [
             ("process.name", "process.executable"),
@@ -286,6 +296,18 @@ impl Catalogue {
         }
     }
 
+    /// Only a rule for auditd can name these, since they start with `|`.
+    fn add_audit_names(&mut self) {
+        for position in 0..auditd::ARGUMENTS {
+            let parts = self.parts(&["process.args"], Some(View::Argument(position)));
+            self.add(&format!("|a{position}"), Type::Text, parts, true);
+        }
+        for (name, field) in AuditField::ALL {
+            let parts = self.parts(&["event.action"], Some(View::Audit(field)));
+            self.add(&format!("|{name}"), Type::Text, parts, true);
+        }
+    }
+
     fn add_sigma_names(&mut self) {
         for (name, of) in ALIASES {
             let kind =
@@ -293,7 +315,8 @@ impl Catalogue {
             self.add(name, kind, self.parts(of, None), true);
         }
         for (name, owner) in [("Image", "process"), ("ParentImage", "process.parent")] {
-            let names = ["executable", "script", "invoked_as"].map(|end| format!("{owner}.{end}"));
+            let names = ["executable", "script", "invoked_as", "copy_of"]
+                .map(|end| format!("{owner}.{end}"));
             let names = names.each_ref().map(String::as_str);
             let resolved = self.parts(&names[..2], None);
             let trusted = self.add(&format!("|{name}"), Type::Path, resolved, false);
@@ -301,6 +324,8 @@ impl Catalogue {
             self.fields[id.index()].trusted = Some(trusted);
             self.fields[id.index()].single = self.by_name.get(names[0]).copied();
         }
+        let original = self.parts(&["process.copy_of", "process.executable"], Some(View::FileName));
+        self.add("OriginalFileName", Type::Text, original, true);
         let labelled = |name, label| self.parts(&[name], Some(View::Labelled(label)));
         let hashes = [labelled("sha256", "SHA256="), labelled("md5", "MD5=")].concat();
         self.add("Hashes", Type::Text, hashes, false);
@@ -358,9 +383,14 @@ impl FieldId {
 
     /// The field's values, if they are the same in every event of `kind`.
     pub(crate) fn fixed_by(self, kind: Kind) -> Option<Vec<&'static str>> {
+        if let [Part { view: View::Audit(field), .. }] = self.spec().parts[..] {
+            return Some(field.of(kind).into());
+        }
         Some(match &*self.spec().name {
             _ if !self.kinds().contains(kind) => Vec::new(),
             "event.kind" => vec!["event"],
+            // Those of a violation depend on the call.
+            _ if kind.is_only_an_alert() => return None,
             "event.action" => vec![kind.name()],
             "event.category" => classes(kind).0.to_vec(),
             "event.type" => classes(kind).1.to_vec(),
@@ -381,6 +411,6 @@ mod tests {
         }
         assert!(UNRESOLVED.iter().all(|name| FieldId::named(name).is_some()));
         assert!(FieldId::all().all(|field| !field.spec().parts.is_empty()));
-        assert_eq!(FieldId::named("ParentImage").unwrap().spec().parts.len(), 3);
+        assert_eq!(FieldId::named("ParentImage").unwrap().spec().parts.len(), 4);
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use agent_common::kind::Kind;
-use agent_event::file_name;
+use agent_event::{file_name, names};
 
 use crate::field::{FieldId, Relation, View};
 use crate::provenance::RootOnly;
@@ -85,6 +85,20 @@ fn read_field(
             _ if spec.guard.is_some_and(|relation| !root_only.trusts(subject, relation, part)) => {}
             View::Plain | View::Joined | View::Truncated => subject.read(part, values),
             View::Outbound => values.push_flag(kind == Kind::Connect),
+            View::Audit(field) => field.of(kind).iter().for_each(|it| values.push(it.as_bytes())),
+            View::Argument(position) => {
+                spare.clear();
+                subject.read(part, spare);
+                spare.iter().nth(position).into_iter().for_each(|it| values.push(it));
+            }
+            View::Capabilities => {
+                spare.clear();
+                subject.read(part, spare);
+                let sets = spare
+                    .iter()
+                    .filter_map(|it| u64::from_str_radix(str::from_utf8(it).ok()?, 16).ok());
+                sets.flat_map(names::capabilities).for_each(|name| values.push(name.as_bytes()));
+            }
             View::FileName | View::Labelled(_) | View::IsIpv6 => {
                 spare.clear();
                 subject.read(part, spare);

@@ -13,6 +13,7 @@
 // `cargo xtask fuzz` links libFuzzer's `main` in place of the test runner's.
 #![cfg_attr(fuzzing, no_main)]
 
+mod auditd;
 mod builtin;
 pub mod cases;
 mod correlate;

@@ -50,7 +50,13 @@ pub fn compile(files: &[File], options: &Options, compiler: &mut Compiler) -> Ru
     files.iter().for_each(|file| read_documents(file, compiler, &mut parsed_rules));
     let digest = yaml_files::digest(builtin.iter().chain(files));
     let root_only = provenance::RootOnly(compiler.patterns_of(&provenance::ROOT_ONLY_LISTS)).into();
-    RuleSet { digest, root_only, ..link::link(parsed_rules, options, &mut compiler.diagnostics) }
+    let lists = std::mem::take(&mut compiler.placeholders);
+    RuleSet {
+        digest,
+        root_only,
+        lists,
+        ..link::link(parsed_rules, options, &mut compiler.diagnostics)
+    }
 }
 
 fn read_documents(file: &File, compiler: &mut Compiler, parsed_rules: &mut Vec<ParsedRule>) {

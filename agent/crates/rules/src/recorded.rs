@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::rc::Rc;
 
-use agent_common::kind::Kind;
+use agent_common::kind::{Kind, Kinds};
 use agent_common::provenance::{REASONS, UNPRIVILEGED, UNTRUSTED};
 use agent_event::fields::{ALERT_FIELDS, event_fields};
+use agent_event::names;
 use agent_event::redact::Redactor;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -37,8 +38,8 @@ pub struct Recorded {
 /// Why a line isn't an event for rules.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NotAnEvent {
-    /// The line is a summary of losses, or the alert of a policy or a scan.
-    #[error("it reports on other events")]
+    /// The line is a summary of losses, or tells of the agent itself.
+    #[error("it reports on the agent")]
     Derived,
     /// Nothing says what kind of event it is.
     #[error("it has no `event.action`")]
@@ -61,13 +62,22 @@ impl Recorded {
         }
         let fields = fields_of(&json);
         let text = |name| Some(String::from_utf8_lossy(fields.get(name)?.first()?.as_ref()?));
-        let is_of_no_event = || {
-            let mut own = event_fields().filter(|it| it.kinds.iter().all(Kind::is_only_an_alert));
+        let has_fields_of = |kind| {
+            let mut own = event_fields().filter(|it| it.kinds == Kinds::of(&[kind]));
             own.any(|field| fields.contains_key(field.name))
         };
+        let is_of_agent =
+            |action| Kind::ALL.iter().any(|it| it.is_of_agent() && it.name() == action);
         let kind = match text("event.action").as_deref() {
-            _ if is_from_alert && is_of_no_event() => Err(NotAnEvent::Derived),
-            Some("events_lost") => Err(NotAnEvent::Derived),
+            _ if has_fields_of(Kind::Violation) => Ok(Kind::Violation),
+            _ if has_fields_of(Kind::Malware) => Ok(Kind::Malware),
+            Some(action)
+                if action == "events_lost"
+                    || is_of_agent(action)
+                    || has_fields_of(Kind::SkippedCheck) =>
+            {
+                Err(NotAnEvent::Derived)
+            }
             Some(action) => Kind::events()
                 .find(|kind| kind.name().eq_ignore_ascii_case(action))
                 .ok_or_else(|| NotAnEvent::UnknownAction(action.into())),
@@ -184,7 +194,17 @@ fn as_in_events(name: &str, values: &Items) -> Option<(String, Items)> {
             View::IsIpv6 if first? == b"true" => vec![Some(b"ipv6".into())],
             View::IsIpv6 => vec![Some(b"ipv4".into())],
             View::Outbound if first? == b"false" => vec![Some(Kind::Accept.name().into())],
-            View::Outbound | View::Truncated => return None,
+            View::Capabilities => {
+                let is_named = |&bit: &usize| {
+                    values
+                        .iter()
+                        .flatten()
+                        .any(|it| it.eq_ignore_ascii_case(names::capability(bit).as_bytes()))
+                };
+                let set: u64 = (0..u64::BITS as usize).filter(is_named).map(|bit| 1 << bit).sum();
+                vec![Some(format!("{set:x}").into())]
+            }
+            View::Outbound | View::Truncated | View::Argument(_) | View::Audit(_) => return None,
         };
         Some((part.name.clone(), values))
     })

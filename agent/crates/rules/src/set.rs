@@ -1,11 +1,12 @@
 //! Rules that are ready to run, and what they need from the kernel.
 
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
 use agent_base::diagnostics::Place;
 use agent_base::messages::counted;
-use agent_common::kind::Kinds;
+use agent_common::kind::{Kind, Kinds};
 use agent_event::RuleInfo;
 use agent_event::watch::Paths;
 
@@ -22,6 +23,8 @@ pub struct Rule {
     pub place: Place,
     /// For listings: its log source, its type of correlation, or `filter`.
     pub label: String,
+    /// A hash of the parts that decide what it finds, and at which level.
+    pub fingerprint: u64,
     /// The events that can make it fire.
     pub kinds: Kinds,
     pub is_filter: bool,
@@ -66,8 +69,19 @@ pub struct RulesOfKind {
 pub struct Needs {
     /// The kinds of event that some rule reads.
     pub kinds: Kinds,
-    /// The paths whose opens and writes some rule can match.
+    /// The paths whose opens, writes and removals some rule can match.
     pub paths: Paths,
+    /// The file names of the programs that rules name, as globs.
+    pub programs: BTreeSet<String>,
+}
+
+impl Needs {
+    /// Violations and findings come whether or not a rule reads them.
+    pub(crate) fn add(&mut self, kind: Kind) {
+        if !kind.is_only_an_alert() {
+            self.kinds = self.kinds.union(Kinds::of(&[kind]));
+        }
+    }
 }
 
 /// Compiled rules. It displays as a count, such as `52 rules`.
@@ -81,6 +95,8 @@ pub struct RuleSet {
     /// What the kernel must report.
     pub needs: Needs,
     pub(crate) root_only: Arc<RootOnly>,
+    /// The values of the placeholders.
+    pub(crate) lists: HashMap<String, Vec<String>>,
     /// SHA-256 over the files' text.
     pub digest: String,
 }
@@ -100,6 +116,35 @@ impl RuleSet {
         let rules = || self.rules.iter().filter(|rule| !rule.is_filter);
         let skipped = rules().filter(|rule| rule.skipped.is_some()).count();
         (rules().count() - skipped, skipped)
+    }
+
+    /// Each difference from the `earlier` rules by which these may find less. Only a new rule
+    /// surely doesn't.
+    pub fn weaker_than(&self, earlier: &Self) -> Vec<String> {
+        let (mut parts, now) = (Vec::new(), self.active());
+        let before = earlier.active();
+        for (id, rule) in before.iter().filter(|(_, it)| !it.is_filter) {
+            match now.get(id) {
+                None => parts.push(format!("rule {id} removed")),
+                Some(it) if (it.fingerprint, it.alerts) != (rule.fingerprint, rule.alerts) => {
+                    parts.push(format!("rule {id} changed"));
+                }
+                Some(_) => {}
+            }
+        }
+        for (id, filter) in now.iter().filter(|(_, it)| it.is_filter) {
+            if before.get(id).is_none_or(|it| it.fingerprint != filter.fingerprint) {
+                parts.push(format!("filter {id} added or changed"));
+            }
+        }
+        let lists = earlier.lists.iter().filter(|(name, it)| self.lists.get(*name) != Some(it));
+        parts.extend(lists.map(|(name, _)| format!("list {name} changed")));
+        parts.sort();
+        parts
+    }
+
+    fn active(&self) -> HashMap<&str, &Rule> {
+        self.rules.iter().filter(|it| it.skipped.is_none()).map(|it| (&*it.info.id, it)).collect()
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use agent_base::clock::Offsets;
 use agent_base::messages::counted;
-use agent_common::kind::Kinds;
+use agent_common::kind::{Kind, Kinds};
 use agent_event::json::JsonWriter;
 use agent_event::text::TextWriter;
 use agent_event::{Alert, Event, Id, Level, LossSummary};
@@ -36,9 +36,20 @@ pub struct Sink {
 }
 
 impl Sink {
+    /// Whether it takes the events of that kind. Those about the agent go with the alerts, and the
+    /// heartbeat only over the network, where its absence can be noticed.
+    #[inline]
+    pub fn takes(&self, kind: Kind) -> bool {
+        match kind {
+            Kind::AgentHeartbeat => self.lowest_alert.is_some() && self.progress.is_some(),
+            _ if kind.is_of_agent() => self.lowest_alert.is_some(),
+            _ => self.events.contains(kind),
+        }
+    }
+
     /// Adds the event, if the sink takes its kind.
     pub fn event(&mut self, event: &Event, id: &Id) {
-        if !self.events.contains(event.kind) {
+        if !self.takes(event.kind) {
             return;
         }
         match &mut self.renderer {

@@ -4,7 +4,7 @@ use prost::Message;
 
 use super::error::Error;
 use super::grpc;
-use crate::containers::formats::ImageQuery;
+use crate::containers::formats::{ImageQuery, digest_in};
 
 #[derive(Message)]
 struct Request {
@@ -24,10 +24,40 @@ struct Container {
     image: String,
 }
 
-pub async fn image(ImageQuery { socket, namespace, id, .. }: &ImageQuery) -> Result<String, Error> {
+#[derive(Message)]
+struct ImageResponse {
+    #[prost(message, optional, tag = "1")]
+    image: Option<Stored>,
+}
+
+#[derive(Message)]
+struct Stored {
+    #[prost(message, optional, tag = "3")]
+    target: Option<Descriptor>,
+}
+
+#[derive(Message)]
+struct Descriptor {
+    #[prost(string, tag = "2")]
+    digest: String,
+}
+
+pub struct Image {
+    pub name: String,
+    /// `None` if the image has been removed, or if there never was one.
+    pub digest: Option<String>,
+}
+
+pub async fn image(ImageQuery { socket, namespace, id, .. }: &ImageQuery) -> Result<Image, Error> {
     let method = "containerd.services.containers.v1.Containers/Get";
     let (headers, request) =
         ([("containerd-namespace", namespace.as_str())], Request { id: id.clone() });
     let Response { container } = grpc::call(socket, method, &headers, &request).await?;
-    Ok(container.ok_or(Error::Malformed)?.image)
+    let name = container.ok_or(Error::Malformed)?.image;
+    // Its request has the same form, with the image's name.
+    let (method, request) =
+        ("containerd.services.images.v1.Images/Get", Request { id: name.clone() });
+    let stored: Option<ImageResponse> = grpc::call(socket, method, &headers, &request).await.ok();
+    let digest = stored.and_then(|it| digest_in(&it.image?.target?.digest));
+    Ok(Image { name, digest })
 }

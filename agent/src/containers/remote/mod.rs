@@ -19,6 +19,7 @@ use agent_event::workload::{Key, Pod};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+pub use self::containerd::Image;
 use self::error::{Error, TIMEOUT};
 use super::formats::ImageQuery;
 use super::options::Options;
@@ -42,7 +43,7 @@ pub struct Wanted {
 
 #[derive(Default)]
 pub struct Round {
-    pub images: Vec<(Key, String)>,
+    pub images: Vec<(Key, Image)>,
     /// Current labels come before those from a runtime.
     pub pods: Vec<PodLabels>,
 }
@@ -103,7 +104,7 @@ pub fn learn_own_pod(folder: &Path, shared: &Shared) {
 }
 
 /// Asks containerd for a container's image. The name is empty if it was created from a folder.
-pub async fn image(query: &ImageQuery, shared: &Shared) -> Option<String> {
+pub async fn image(query: &ImageQuery, shared: &Shared) -> Option<Image> {
     let place = query.socket.display();
     attempt(shared, "containerd", place, "--runtime-root", containerd::image(query)).await
 }

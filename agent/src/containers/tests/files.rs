@@ -52,6 +52,29 @@ fn each_runtimes_files_give_name_image_and_pod() {
 }
 
 #[test]
+fn each_runtime_gives_its_images_digest() {
+    let (node, digits) = (Node::new(), "d".repeat(64));
+    let digest = format!("sha256:{digits}");
+    node.write(&format!("docker/containers/{}/config.v2.json", id('1')), json!({"Image": digest}));
+    let stored = json!([{"id": id('2'), "image": digits, "metadata": "{}"}]);
+    node.write("podman/vfs-containers/containers.json", stored);
+    let pod = |mut annotations: Value| {
+        annotations["io.kubernetes.pod.name"] = "cart".into();
+        annotations["io.kubernetes.pod.namespace"] = "shop".into();
+        json!({ "annotations": annotations })
+    };
+    let file = format!("cri-o/overlay-containers/{}/userdata/config.json", id('3'));
+    node.write(&file, pod(json!({"io.kubernetes.cri-o.ImageRef": format!("nginx@{digest}")})));
+    let file = format!("{TASKS}/k8s.io/{}/config.json", id('4'));
+    node.write(&file, pod(json!({"io.kubernetes.cri.image-name": format!("nginx:1@{digest}")})));
+    let catalog = node.start();
+    for digit in ['1', '2', '3', '4'] {
+        let found = look_up(&catalog, &Key::Id(id(digit))).unwrap();
+        assert_eq!(found.image_digest.as_ref(), Some(&digest), "{digit}");
+    }
+}
+
+#[test]
 fn a_name_that_is_no_id_is_known_by_its_cgroup() {
     let node = Node::new();
     let cases = [
@@ -122,7 +145,7 @@ fn the_cache_is_capped() {
     let catalog = Catalog::none();
     for number in 0..20_000 {
         let key = Key::Cgroup(format!("/{number}"));
-        let workload = Workload { key, name: None, image: None, pod: None, is_sandbox: false };
+        let workload = Workload::new(key);
         catalog.shared.cache.publish(&workload.key.clone(), Some(workload.into()));
     }
     let Status { known, evictions, .. } = catalog.status();

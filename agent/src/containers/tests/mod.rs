@@ -141,7 +141,7 @@ fn announce(
     cgroup: Option<&Path>,
 ) -> oneshot::Receiver<HookReply> {
     let (key, name) = (key.clone(), Some(name.into()));
-    let workload = Workload { key, name, image: None, pod: None, is_sandbox: false };
+    let workload = Workload { name, ..Workload::new(key) };
     let (reply, answer) = oneshot::channel();
     catalog.announce(Announcement { workload, cgroup_folder: cgroup.map(Into::into) }, reply);
     answer

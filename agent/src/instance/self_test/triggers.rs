@@ -9,13 +9,15 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use agent_common::hooks::Hook::{self, *};
 use agent_common::kind::Kind;
-use rustix::fs::{CWD, FileType, MemfdFlags, Mode};
+use agent_event::watch::CANARY_FILE;
+use rustix::fs::{CWD, FileType, MemfdFlags, Mode, XattrFlags};
 use rustix::io::Errno;
 use rustix::mount::MoveMountFlags;
+use rustix::net::{AddressFamily, SocketType, ipproto};
 use rustix::process::{Pid, Signal, WaitOptions};
 
 pub struct Context {
@@ -84,7 +86,9 @@ pub const TRIGGERS: &[Trigger] = &[
         in_folder(it, |file| fs::hard_link(file, file.with_extension("link")))
     }),
     trigger(&[FileSymlink, SymlinkResult], &[Kind::FileSymlink], |it| {
-        in_folder(it, |file| std::os::unix::fs::symlink("file", file.with_extension("symlink")))
+        in_folder(it, |file| {
+            std::os::unix::fs::symlink(CANARY_FILE, file.with_extension("symlink"))
+        })
     }),
     trigger(&[FileChmod, ChmodResult], &[Kind::FileChmod], |it| {
         in_folder(it, |file| fs::set_permissions(file, fs::Permissions::from_mode(0o600)))
@@ -94,6 +98,33 @@ pub const TRIGGERS: &[Trigger] = &[
     }),
     trigger(&[FileTruncate, Ftruncate, TruncateResult], &[Kind::FileTruncate], |it| {
         in_folder(it, truncate)
+    }),
+    trigger(&[FileTimes, TimesResult], &[Kind::FileTimes], |it| {
+        in_folder(it, |file| File::open(file)?.set_modified(SystemTime::now()))
+    }),
+    // A filesystem that has no such attributes refuses these after their hooks.
+    trigger(&[SetXattr, RemoveXattr, AttributeResult], &[Kind::FileAttribute], |it| {
+        in_folder(it, |file| {
+            let _ = rustix::fs::setxattr(file, "user.agent-canary", b"", XattrFlags::empty());
+            let _ = rustix::fs::removexattr(file, "user.agent-canary");
+            Ok(())
+        })
+    }),
+    trigger(&[SetFlags], &[], |it| {
+        in_folder(it, |file| {
+            let file = File::open(file)?;
+            Ok(rustix::fs::ioctl_setflags(&file, rustix::fs::ioctl_getflags(&file)?)?)
+        })
+    }),
+    // Writing nothing changes nothing.
+    trigger(&[Sysctl, SysctlResult], &[Kind::Sysctl], |_| {
+        File::options()
+            .write(true)
+            .open("/proc/sys/fs/lease-break-time")
+            .ok()?
+            .write(b"")
+            .ok()
+            .map(drop)
     }),
     trigger(&[Setsid], &[Kind::Setsid], |_| rustix::process::setsid().ok().map(drop)),
     trigger(&[ProcessRename], &[Kind::ProcessRename], |_| {
@@ -145,6 +176,17 @@ pub const TRIGGERS: &[Trigger] = &[
     trigger(&[MountSetattr], &[], |_| {
         fails(Errno::INVAL, libc::SYS_mount_setattr, [-1, 0, NO_SUCH_FLAG, 0, 0])
     }),
+    // No packet socket has this type.
+    trigger(&[PacketSocket], &[], |_| {
+        fails(
+            Errno::SOCKTNOSUPPORT,
+            libc::SYS_socket,
+            [libc::AF_PACKET.into(), libc::SOCK_STREAM.into(), 0, 0, 0],
+        )
+    }),
+    trigger(&[RawSocket], &[Kind::RawSocket], |_| raw_socket(AddressFamily::INET)),
+    trigger(&[Raw6Socket], &[], |_| raw_socket(AddressFamily::INET6)),
+    trigger(&[Chroot], &[Kind::Chroot], |_| rustix::process::chroot("/").ok()),
     trigger(&[Ptrace, PtraceResult, PtracePoke], &[Kind::Ptrace], |it| peek(it.tracee?)),
 ];
 
@@ -165,7 +207,7 @@ fn is_invalid(result: rustix::io::Result<()>) -> io::Result<()> {
 /// Makes the folder and a file in it, acts on the file, and removes both.
 fn in_folder(context: &Context, act: impl FnOnce(&Path) -> io::Result<()>) -> Option<()> {
     fs::create_dir(&context.folder).ok()?;
-    let file = context.folder.join("file");
+    let file = context.folder.join(CANARY_FILE);
     let done = File::create_new(&file).and_then(|_| act(&file));
     done.and(fs::remove_dir_all(&context.folder)).ok()
 }
@@ -178,6 +220,11 @@ fn truncate(file: &Path) -> io::Result<()> {
         return Err(io::Error::last_os_error());
     }
     File::options().write(true).open(file)?.set_len(0)
+}
+
+/// It can only send, and is closed at once.
+fn raw_socket(family: AddressFamily) -> Option<()> {
+    rustix::net::socket(family, SocketType::RAW, Some(ipproto::RAW)).ok().map(drop)
 }
 
 fn udp_socket() -> Option<UdpSocket> {
@@ -248,9 +295,18 @@ fn every_observing_hook_has_a_trigger_or_a_reason_for_none() {
         !hook.spec().serves.iter().eq([]) && TRIGGERS.iter().all(|it| !it.hooks.contains(hook))
     };
     let by_its_event = [Fork, Exec, Exit, FileCreate, ConnectResult];
-    // A kernel without 32-bit calls answers them with SIGSEGV, and io_uring is often forbidden.
-    let of_another_way_in =
-        [Exec32Failure, ExecAt32Failure, MemfdCreate32, Setns32, BindUring, ListenUring];
+    // A kernel without 32-bit calls answers them with SIGSEGV, io_uring is often forbidden, and
+    // the state folder may have no ACLs.
+    let of_another_way_in = [
+        Exec32Failure,
+        ExecAt32Failure,
+        MemfdCreate32,
+        Setns32,
+        BindUring,
+        ListenUring,
+        SetAcl,
+        AclResult,
+    ];
     let harmful = [PrivilegeEscalation, UsermodeHelper, UsbAdd, UsbRemove];
     let of_modules = [ModuleFile, ModuleData, ModuleName, ModuleResult];
     let mut excused = [&by_its_event[..], &of_another_way_in, &harmful, &of_modules].concat();

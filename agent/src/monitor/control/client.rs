@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use agent_base::messages::reason;
 use serde::de::DeserializeOwned;
 
-use super::{Envelope, PROTOCOL_VERSION, Request, TIMEOUT, socket_path};
+use super::{Envelope, PROTOCOL_VERSION, Request, TIMEOUT};
+use crate::os::state_dir::socket_path;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

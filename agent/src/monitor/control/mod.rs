@@ -6,7 +6,6 @@ pub mod client;
 pub mod fuzz;
 pub mod server;
 
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -42,7 +41,3 @@ struct Envelope {
 
 /// The result of a request, or an error message.
 pub type Response = Result<serde_json::Value, String>;
-
-pub fn socket_path(state_dir: &Path) -> PathBuf {
-    state_dir.join("control.sock")
-}

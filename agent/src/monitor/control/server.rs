@@ -9,19 +9,21 @@ use std::time::Duration;
 
 use agent_base::messages::reason;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::unix::UCred;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
-use super::{Envelope, PROTOCOL_VERSION, Request, Response, TIMEOUT, socket_path};
+use super::{Envelope, PROTOCOL_VERSION, Request, Response, TIMEOUT};
+use crate::os::state_dir::socket_path;
 
 const MAX_CLIENTS: usize = 16;
 const MAX_REQUEST_BYTES: u64 = 1 << 20;
 /// The pause after a failed `accept`, which would otherwise fail again at once.
 const BACK_OFF: Duration = Duration::from_millis(200);
 
-/// A request, and where to send its response.
-type Pending = (Request, oneshot::Sender<Response>);
+/// A request, who sent it, and where to send its response.
+pub type Pending = (Request, UCred, oneshot::Sender<Response>);
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot listen on {}: {}; choose a shorter or writable --state-dir", path.display(), reason(source))]
@@ -81,7 +83,8 @@ async fn serve(
     client: &mut BufReader<UnixStream>,
     event_loop: &mpsc::Sender<Pending>,
 ) -> io::Result<bool> {
-    let uid = client.get_ref().peer_cred()?.uid();
+    let peer = client.get_ref().peer_cred()?;
+    let uid = peer.uid();
     let mut line = String::new();
     if client.take(MAX_REQUEST_BYTES).read_line(&mut line).await? == 0 {
         return Ok(false);
@@ -92,7 +95,7 @@ async fn serve(
         }
         Ok(Envelope { version: PROTOCOL_VERSION, request }) => {
             let (reply, response) = oneshot::channel();
-            event_loop.send((request, reply)).await.map_err(io::Error::other)?;
+            event_loop.send((request, peer, reply)).await.map_err(io::Error::other)?;
             response.await.map_err(io::Error::other)?
         }
         _ => Err("it doesn't know that request; ask with the same binary that is running".into()),

@@ -9,6 +9,7 @@ use agent_base::Problem;
 use agent_base::messages::reason;
 use agent_common::hooks::{Mechanism, Site};
 use agent_common::kind::Kind;
+use agent_event::watch::{Paths, Pattern, Watches};
 use agent_sensor::{Refusal, Request};
 use tempfile::TempDir;
 
@@ -53,9 +54,14 @@ fn temporary_folder(state_dir: &Path) -> Result<TempDir, Problem> {
 }
 
 fn kernel_checks(folder: &Path) -> Vec<Check> {
+    let of_canary = Paths { removals: vec![Pattern::of_canary()], ..Paths::default() };
     let start = |gates_files| {
         Instance::trial(
-            &Request { gates_files, ..Request::brief(Kind::events().collect()) },
+            &Request {
+                gates_files,
+                filter: Watches::default().filter(&of_canary),
+                ..Request::brief(Kind::events().collect())
+            },
             folder,
         )
     };

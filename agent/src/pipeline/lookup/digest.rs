@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use agent_base::clock::SECOND_NS;
 use agent_base::descriptor;
@@ -12,6 +13,8 @@ use agent_common::payloads::FileId;
 use agent_event::Found;
 use md5::Md5;
 use sha2::{Digest, Sha256};
+
+use super::packages::Packages;
 
 pub const MAX_FILE_BYTES: u64 = 512 << 20;
 
@@ -24,6 +27,7 @@ pub struct Job {
     /// Its path under each root that may still hold it.
     pub paths: Vec<PathBuf>,
     pub with_md5: bool,
+    pub packages: Arc<Packages>,
 }
 
 fn nanoseconds(seconds: i64, nanoseconds: i64) -> u64 {
@@ -71,16 +75,18 @@ impl Job {
             .read(true)
             .custom_flags(libc::O_NONBLOCK)
             .open(descriptor::path(&handle))?;
-        let (mut sha256, mut md5) = (Sha256::new(), self.with_md5.then(Md5::new));
+        let (name, packages) = (self.path.as_os_str().as_bytes(), &self.packages);
+        let needs_md5 = self.with_md5 || (packages.has_md5 && packages.lists(name));
+        let (mut sha256, mut md5) = (Sha256::new(), needs_md5.then(Md5::new));
         let (mut content, mut buffer) = ((&file).take(self.id.size), vec![0; 64 * 1024]);
         while let count @ 1.. = content.read(&mut buffer)? {
             sha256.update(&buffer[..count]);
             md5.iter_mut().for_each(|md5| md5.update(&buffer[..count]));
         }
-        let digests = Found::Digests {
-            sha256: const_hex::encode(sha256.finalize()),
-            md5: md5.map(|md5| const_hex::encode(md5.finalize())),
-        };
+        let sha256 = const_hex::encode(sha256.finalize());
+        let md5 = md5.map(|md5| const_hex::encode(md5.finalize()));
+        let is_packaged = [&sha256].into_iter().chain(&md5).any(|it| packages.has(name, it));
+        let digests = Found::Digests { sha256, md5: md5.filter(|_| self.with_md5), is_packaged };
         Ok(self.is_the_file(&file.metadata()?, is_running).then_some(digests))
     }
 }
@@ -104,10 +110,11 @@ mod tests {
         let id =
             FileId { inode: file.ino(), size: 3, modified_ns, changed_ns, ..FileId::default() };
         let (path, paths) = (real.canonicalize().unwrap(), vec![fifo, namesake]);
-        let mut job = Job { id, path, running: None, paths, with_md5: true };
+        let mut job =
+            Job { id, path, running: None, paths, with_md5: true, packages: Arc::default() };
         assert!(job.run().is_none());
         job.paths.push(real);
-        let Some(Found::Digests { sha256, md5 }) = job.run() else { panic!("no digests") };
+        let Some(Found::Digests { sha256, md5, .. }) = job.run() else { panic!("no digests") };
         assert_eq!(sha256, "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
         assert_eq!(md5.unwrap(), "900150983cd24fb0d6963f7d28e17f72");
         // On what shows as another device, the same numbers under another name are another file.

@@ -5,6 +5,8 @@
 //! behind it, so that an exit never comes before its exec. No other event does.
 
 mod digest;
+mod installed;
+mod packages;
 mod usb;
 mod workers;
 mod workloads;
@@ -14,6 +16,7 @@ use std::ffi::OsStr;
 use std::hash::BuildHasher;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
@@ -21,14 +24,17 @@ use std::{iter, thread};
 
 use agent_base::clock::{self, SECOND_NS};
 use agent_base::recent::Recent;
+use agent_base::shares::Share;
 use agent_common::account::Account;
 use agent_common::kind::{Kind, Kinds};
 use agent_common::payloads::FileId;
-use agent_event::{Detail, Digests, Event, Found, Text};
+use agent_event::enrich::Originals;
+use agent_event::{Detail, Digests, Event, Found, Process, Source, Text};
 use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashSet};
 use tokio::sync::Notify;
 
+use self::installed::Inventory;
 use self::workers::{Answer, Query, Workers};
 use self::workloads::{Described, Workloads};
 use crate::containers::Catalog;
@@ -49,6 +55,7 @@ struct Held {
 
 pub struct Lookups {
     workers: Workers,
+    pub inventory: Inventory,
     digests: Digests,
     describes_usb: bool,
     workloads: Workloads,
@@ -74,6 +81,16 @@ fn account_of(event: &Event) -> Account {
     }
 }
 
+/// The processes under whose roots an event's program is sought.
+fn holders(event: &Event) -> impl Iterator<Item = &Process> {
+    let ancestors = event.actor.ancestors.iter().take(ANCESTORS_TRIED);
+    iter::once(&event.actor.process).chain(ancestors).map(Rc::as_ref)
+}
+
+fn root_of(process: &Process) -> String {
+    format!("/proc/{}/root", process.key.pid)
+}
+
 impl Lookups {
     /// Looks nothing up.
     pub fn none() -> Self {
@@ -89,6 +106,7 @@ impl Lookups {
         }
         Self {
             workers,
+            inventory: Inventory::new(digests != Digests::None),
             digests,
             describes_usb,
             answers,
@@ -166,6 +184,12 @@ impl Lookups {
     fn find_or_start(&mut self, event: &Event) -> (Option<Arc<Found>>, Option<Query>) {
         let file = match &event.detail {
             Detail::Exec(context) => {
+                if context.source == Source::Image && event.actor.is_contained() {
+                    self.note_container(
+                        event,
+                        Share { account: context.account, filesystem: context.file.device },
+                    );
+                }
                 event.actor.process.executable().map(|path| (path, context.file))
             }
             Detail::Module { file, .. } => file.as_ref().map(|(path, id)| (path, *id)),
@@ -197,12 +221,18 @@ impl Lookups {
         (None, is_started.then_some(query))
     }
 
+    fn note_container(&mut self, event: &Event, share: Share) {
+        let Some(cgroup) = &event.actor.cgroup else { return };
+        let namespace = event.actor.context.namespaces.mount;
+        let inside = holders(event)
+            .filter(|it| it.program.as_ref().is_some_and(|it| it.mount_namespace == namespace));
+        let roots = || inside.map(|process| root_of(process).into()).collect();
+        self.inventory.note_container(Originals::key_of(cgroup), share, roots);
+    }
+
     fn job(&self, event: &Event, path: &Text, id: FileId) -> digest::Job {
         let actor = &event.actor;
-        let holders =
-            iter::once(&actor.process).chain(actor.ancestors.iter().take(ANCESTORS_TRIED));
-        let roots =
-            holders.map(|process| format!("/proc/{}/root", process.key.pid)).chain([String::new()]);
+        let roots = holders(event).map(root_of).chain([String::new()]);
         digest::Job {
             id,
             path: OsStr::from_bytes(&path.bytes).into(),
@@ -214,6 +244,7 @@ impl Lookups {
                 })
                 .collect(),
             with_md5: self.digests == Digests::Md5,
+            packages: self.inventory.packages.clone(),
         }
     }
 

@@ -3,11 +3,14 @@
 
 pub mod container;
 mod dns_cache;
+mod originals;
 mod pending;
 mod processes;
+mod streams;
 #[cfg(test)]
 mod tests;
 mod users;
+mod writers;
 
 use std::rc::Rc;
 
@@ -15,18 +18,22 @@ use agent_base::clock::{Offsets, SECOND_NS};
 use agent_base::recent::Recent;
 use agent_common::account::Account;
 use agent_common::kind::Kind;
-use agent_common::records::{Head, Header, ProcessKey, flag};
+use agent_common::records::{Context, Head, Header, Origin, ProcessKey, Script, flag};
 
 use self::dns_cache::DnsCache;
 use self::pending::Pending;
 use self::processes::Processes;
+use self::streams::Streams;
+use self::writers::Writers;
 use crate::bytes::Text;
 use crate::decode::{self, Record, Running};
-use crate::detail::Detail;
+use crate::detail::{Detail, ExecContext};
 use crate::event::Event;
-use crate::process::{Actor, Cgroup, Host, Process};
+use crate::lifecycle::Lifecycle;
+use crate::process::{Actor, Ancestors, Cgroup, Host, Process, Program};
 use crate::render::reader::Decoded;
 
+pub use self::originals::{Installed, Originals, PROGRAM_FOLDERS};
 pub use self::users::Users;
 
 /// How long a cached path is kept at least. The kernel sends a path or a cgroup again, with a new
@@ -63,7 +70,13 @@ pub struct Enricher {
     /// When the path and cgroup caches next drop their older half, in record time.
     ageing_due_ns: u64,
     /// The script that a process is about to exec, by pid.
-    scripts: Recent<(ProcessKey, Text)>,
+    scripts: Recent<(Script, Text)>,
+    /// The installed programs whose copies are recognised. The caller keeps them up to date.
+    pub originals: Originals,
+    /// The time of day since which the agent has watched. A program that is newer was written since.
+    pub watching_since_ns: u64,
+    writers: Writers,
+    streams: Streams,
     dns_cache: DnsCache,
     pending: Pending,
     actors_made: u64,
@@ -85,6 +98,10 @@ impl Enricher {
             cgroups: Recent::default(),
             ageing_due_ns: 0,
             scripts: Recent::default(),
+            originals: Originals::default(),
+            watching_since_ns: u64::MAX,
+            writers: Writers::default(),
+            streams: Streams::default(),
             dns_cache: DnsCache::default(),
             pending: Pending::default(),
             actors_made: 0,
@@ -119,28 +136,18 @@ impl Enricher {
         match decode::decode(kind, bytes) {
             None => self.malformed[kind as usize] += 1,
             Some(Record::Event(head, payload)) => self.event(kind, head, payload, emit),
-            Some(Record::Exec(head, origin, mut program, mut context, directory)) => {
+            Some(Record::Exec(head, origin, program, context, directory)) => {
                 let id = head.context.directory;
                 let has_directory = id != 0 && !directory.bytes.is_empty();
                 if has_directory && self.paths.get(id).is_none_or(|known| **known != directory) {
                     self.cache_path(id, directory);
                 }
-                if head.header.flags & flag::HAS_SCRIPT != 0 {
-                    let script = self.scripts.get(head.process.pid.into());
-                    program.script = script
-                        .filter(|(by, _)| by.start_ns == head.process.start_ns)
-                        .map(|(_, path)| path.clone());
-                }
-                for stream in &mut context.streams {
-                    stream.path = self.paths.get(stream.open.place).cloned();
-                }
-                self.processes.exec(head.process, &origin, program);
-                self.event(kind, head, Detail::Exec(context).into(), emit);
+                self.exec(head, &origin, program, context, emit);
             }
             Some(Record::Fork(fork)) => self.processes.fork(fork.child, &fork.origin),
-            Some(Record::Script(key, path)) => {
+            Some(Record::Script(script, path)) => {
                 let bytes = path.bytes.len();
-                self.scripts.insert(key.pid.into(), (key, path), bytes);
+                self.scripts.insert(script.process.pid.into(), (script, path), bytes);
             }
             Some(Record::Place(id, path)) => self.cache_path(id, path),
             Some(Record::Cgroup { id, path, uts_name }) => {
@@ -154,7 +161,79 @@ impl Enricher {
             Some(Record::Result(result)) => self.pending.complete(&result, emit),
             Some(Record::ModuleName { tid, name }) => self.pending.name_module(tid, name),
         }
+        if !self.streams.joined.is_empty() {
+            self.emit_joined(header.time_ns, emit);
+        }
         header.time_ns
+    }
+
+    fn exec(
+        &mut self,
+        head: Head,
+        origin: &Origin,
+        mut program: Program,
+        mut context: Box<ExecContext>,
+        emit: &mut impl FnMut(&Event),
+    ) {
+        let has_script = head.header.flags & flag::HAS_SCRIPT != 0;
+        let script = has_script.then(|| self.scripts.get(head.process.pid.into())).flatten();
+        let script = script.filter(|(it, _)| it.process.start_ns == head.process.start_ns);
+        program.script = script.map(|(_, path)| path.clone());
+        let script = script.map(|(it, _)| it.identity);
+        for stream in &mut context.streams {
+            stream.path = self.paths.get(stream.open.place).cloned();
+        }
+        program.channels = streams::channels(&context.streams);
+        let cgroup = self.cgroups.get(head.context.cgroup).map(Rc::as_ref);
+        let path = program.executable.as_ref().map_or(&[][..], |it| &it.bytes);
+        program.copy_of = self.originals.of(context.fingerprint, path, cgroup);
+        self.processes.exec(head.process, origin, program);
+        let mut event = self.assemble(Kind::Exec, &head, Detail::Exec(context).into());
+        if let Detail::Exec(context) = &mut event.detail {
+            context.leads = self.streams.exec(&event.actor, &context.streams, event.time_ns);
+            self.writers.describe(context, &event.actor, script, self.watching_since_ns);
+        }
+        self.pending.release(event.tid, emit);
+        emit(&event);
+    }
+
+    /// Keeps what an event tells of later ones: who wrote a file, and who is on the network.
+    #[inline(always)]
+    fn learn(&mut self, event: &mut Event) {
+        const DNS_PORTS: [u16; 3] = [0, 53, 5353];
+        let actor = &event.actor;
+        match (event.kind, &mut event.detail, event.ends) {
+            (Kind::FileCreate, Detail::File { call, path, .. }, _) => {
+                self.writers.note(call.identity, &path.bytes, actor);
+            }
+            (Kind::FileRename, Detail::File { path, second, .. }, _) => {
+                self.writers.rename(&second.bytes, &path.bytes, actor);
+            }
+            (_, Detail::Times { times, is_own, .. }, _) => {
+                *is_own = self.writers.is_made_by(times.call.identity, &actor.process);
+            }
+            // Looking a name up says nothing of what a process does.
+            (Kind::Connect | Kind::Listen, _, Some(ends))
+                if ends.destination.is_none_or(|it| !DNS_PORTS.contains(&it.port())) =>
+            {
+                self.streams.contact(&actor.process, ends.destination, event.time_ns);
+            }
+            _ => {}
+        }
+    }
+
+    /// Emits a `stream_connect` for each program whose streams the last record has connected.
+    #[cold]
+    fn emit_joined(&mut self, time_ns: u64, emit: &mut impl FnMut(&Event)) {
+        for (process, leads) in std::mem::take(&mut self.streams.joined) {
+            // In `cat FILE | nc HOST`, the first is often done before the second connects.
+            let counts_if_ended = leads[0].is_none();
+            if let Some(actor) = self.processes.actor_of(process.key, counts_if_ended) {
+                let detail = Detail::Streams(leads.into());
+                let event = self.own_event(Kind::StreamConnect, time_ns, detail);
+                emit(&Event { tid: process.key.pid, actor, ..event });
+            }
+        }
     }
 
     #[cold]
@@ -215,6 +294,66 @@ impl Enricher {
         self.assemble(kind, head, detail.into())
     }
 
+    /// Builds an event about the agent itself, which `by` has caused.
+    pub fn lifecycle_event(
+        &mut self,
+        (kind, lifecycle): (Kind, Lifecycle),
+        time_ns: u64,
+        by: Option<&Actor>,
+    ) -> Event {
+        let event = self.own_event(kind, time_ns, Detail::Lifecycle(lifecycle.into()));
+        let host = Host { agent_version: Some(env!("CARGO_PKG_VERSION")), ..(*self.host).clone() };
+        self.actors_made += 1;
+        let actor = by.unwrap_or(&event.actor).clone();
+        let actor = Rc::new(Actor { serial: self.actors_made, host: host.into(), ..actor });
+        Event { tid: actor.process.key.pid, actor, ..event }
+    }
+
+    /// The process that has, or has just had, this pid in that pid namespace or else in the host's.
+    /// `context` stands in if it has caused no event.
+    pub fn actor_with_pid(
+        &self,
+        pid: u32,
+        namespace: Option<u32>,
+        context: &Context,
+    ) -> Option<Rc<Actor>> {
+        let entry = self.processes.latest(|process| match namespace {
+            Some(namespace) => (process.vpid, process.pid_namespace) == (pid, namespace),
+            None => process.key.pid == pid,
+        })?;
+        let described = || self.bare_actor(entry.process.clone(), entry.ancestors.clone(), context);
+        Some(entry.actor.clone().unwrap_or_else(described))
+    }
+
+    /// A process that no hook has seen.
+    pub fn unseen_actor(&self, pid: u32, program: Option<Program>, context: &Context) -> Rc<Actor> {
+        let key = ProcessKey { pid, ..ProcessKey::default() };
+        let process = self.processes.describe(key, &Origin::default(), program.map(Rc::new));
+        self.bare_actor(process, Ancestors::default(), context)
+    }
+
+    /// Its serial is not its own, so only [`Self::lifecycle_event`] may take it.
+    fn bare_actor(
+        &self,
+        process: Rc<Process>,
+        ancestors: Ancestors,
+        context: &Context,
+    ) -> Rc<Actor> {
+        Rc::new(Actor {
+            serial: 0,
+            host: self.host.clone(),
+            process,
+            ancestors,
+            context: *context,
+            directory: None,
+            cgroup: None,
+            parent_user: None,
+            user: self.users.name(context.uid),
+            effective_user: self.users.name(context.euid),
+            login_user: self.users.name(context.login_uid),
+        })
+    }
+
     /// From now on, keeps a process's entry for a while after it exits or execs, for events that
     /// come late.
     pub fn keep_ended_processes(&mut self) {
@@ -245,14 +384,15 @@ impl Enricher {
         if head.header.flags & flag::DURING_EXEC != 0 {
             head.process.exec_count = head.process.exec_count.wrapping_sub(1);
         }
-        let event = self.assemble(kind, &head, payload);
+        let mut event = self.assemble(kind, &head, payload);
+        self.learn(&mut event);
         if kind == Kind::Exit {
             self.processes.exit(head.process);
         }
         // Only these events show that the thread's earlier call has ended. Others can occur during
         // a call, as when a mount starts a helper.
         let result_follows = head.header.flags & flag::RESULT_FOLLOWS != 0;
-        if result_follows || matches!(kind, Kind::Exec | Kind::Exit) {
+        if result_follows || kind == Kind::Exit {
             self.pending.release(event.tid, emit);
         }
         if result_follows {

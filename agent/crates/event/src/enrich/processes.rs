@@ -1,5 +1,6 @@
 //! The table of living processes, with their programs and ancestry.
 
+use std::collections::VecDeque;
 use std::rc::Rc;
 
 use agent_base::eviction::{self, Candidate};
@@ -15,8 +16,8 @@ const MAX_ANCESTORS: usize = 16;
 /// Beyond this size a quarter of the table is evicted: the least recently used entries of the
 /// accounts that hold the most.
 const MAX_BYTES: usize = 32 << 20;
-/// What an entry costs besides its program's texts, roughly.
-const ENTRY_OVERHEAD: usize = 1024;
+/// How many of the processes that exited last are kept, to name one that has signalled the agent.
+const LAST_EXITS: usize = 16;
 /// How many characters of the boot id start an entity id.
 const BOOT_DIGITS: usize = 8;
 
@@ -31,12 +32,7 @@ pub struct Entry {
 
 impl Entry {
     fn bytes(&self) -> usize {
-        let texts = self.process.program.as_ref().map(|program| {
-            let paths = [&program.executable, &program.invoked_as, &program.script];
-            program.args.text.bytes.len()
-                + paths.into_iter().flatten().map(|path| path.bytes.len()).sum::<usize>()
-        });
-        ENTRY_OVERHEAD + texts.unwrap_or(0)
+        self.process.bytes()
     }
 
     /// The ancestors of a child of this process.
@@ -52,6 +48,7 @@ impl Entry {
 #[derive(Default)]
 pub struct Processes {
     by_pid: HashMap<u32, Entry>,
+    last_exits: VecDeque<Entry>,
     bytes: usize,
     /// A logical clock that counts uses, for finding the least recently used entries.
     tick: u64,
@@ -84,7 +81,7 @@ impl Processes {
         self.by_pid.values().map(|entry| entry.process.as_ref())
     }
 
-    fn describe(
+    pub fn describe(
         &self,
         key: ProcessKey,
         origin: &Origin,
@@ -109,6 +106,8 @@ impl Processes {
             vpid: origin.vpid,
             pid_namespace: origin.pid_namespace,
             program,
+            contact: Default::default(),
+            is_fed: Default::default(),
         })
     }
 
@@ -138,6 +137,18 @@ impl Processes {
     /// The process that has this pid, or had it lately.
     pub fn last_with(&self, pid: u32) -> Option<&Entry> {
         self.by_pid.get(&pid).or_else(|| self.ended.as_ref()?.get(ended_key(pid, None)))
+    }
+
+    /// Such a process among the living, or else among the last that exited.
+    pub fn latest(&self, is_it: impl Fn(&Process) -> bool) -> Option<&Entry> {
+        self.by_pid.values().chain(&self.last_exits).find(|entry| is_it(&entry.process))
+    }
+
+    /// The actor of a running program's last event, or `or_ended`, of one of the last that exited.
+    pub fn actor_of(&self, key: ProcessKey, or_ended: bool) -> Option<Rc<Actor>> {
+        let ended = self.last_exits.iter().filter(|_| or_ended);
+        let mut entries = self.by_pid.get(&key.pid).into_iter().chain(ended);
+        entries.find(|entry| entry.process.key == key)?.actor.clone()
     }
 
     fn evict(&mut self) {
@@ -215,9 +226,12 @@ impl Processes {
     }
 
     pub fn fork(&mut self, child: ProcessKey, origin: &Origin) {
-        let (program, ancestors) = self
-            .with_entry(origin.parent, |parent| (parent.process.program.clone(), parent.lineage()));
-        self.insert(self.describe(child, origin, program), ancestors);
+        let (parent, ancestors) =
+            self.with_entry(origin.parent, |parent| (parent.process.clone(), parent.lineage()));
+        let child = self.describe(child, origin, parent.program.clone());
+        child.contact.set(parent.contact.get());
+        child.is_fed.set(parent.is_fed.get());
+        self.insert(child, ancestors);
     }
 
     pub fn exec(&mut self, key: ProcessKey, origin: &Origin, program: Program) {
@@ -233,6 +247,8 @@ impl Processes {
         if self.same_process(key).is_some()
             && let Some(entry) = self.by_pid.remove(&key.pid)
         {
+            self.last_exits.truncate(LAST_EXITS - 1);
+            self.last_exits.push_front(entry.clone());
             self.retire(entry, true);
         }
     }

@@ -22,8 +22,11 @@ struct Pipeline {
 
 impl Pipeline {
     fn new() -> Self {
-        let mut enricher =
-            Enricher::new(Host { name: "box".into(), boot_id: "0a1b2c3d-rest".into() });
+        let mut enricher = Enricher::new(Host {
+            name: "box".into(),
+            boot_id: "0a1b2c3d-rest".into(),
+            agent_version: None,
+        });
         enricher.users = Users::parse("root:x:0:0\nweb:x:1000:1000\n");
         let mut pipeline = Self { enricher, writer: JsonWriter::new() };
         pipeline.merge(

@@ -8,7 +8,8 @@ use crate::bytes::until_nul;
 use crate::event::FORMAT_VERSION;
 use crate::process::{Actor, Process, Program};
 use crate::render::field::Getter::{
-    Ancestors, Args, Bytes, Flag, Id, MadeList, NullObject, Number, OptionalPath, Path, Time, Word,
+    Ancestors, Args, Bytes, Flag, Id, Made, MadeList, NullObject, Number, OptionalPath, Path, Time,
+    Word,
 };
 use crate::render::field::{Field, field};
 use crate::workload::Workload;
@@ -80,6 +81,7 @@ pub static ACTOR_FIELDS: &[Field<Actor>] = &[
     field("process.name", Bytes(|a| Some(&program(a)?.name)), "The executable's file name."),
     field("process.executable", Path(|a| a.process.executable_path()), "The resolved path of what runs. For a script, its interpreter. Null if the process's mount namespace shows that file nowhere."),
     field("process.script", OptionalPath(|a| program(a)?.script.as_ref()), "The resolved path of the file that was handed to an interpreter."),
+    field("process.copy_of", OptionalPath(|a| program(a)?.copy_of.as_deref()), "The installed program that the executable is [a copy of](events.md#copies)."),
     field("process.untrusted", MadeList(|a| untrusted_reasons(&a.process)), "Why its path [meets no exception](rules.md#which-programs-an-exception-trusts): `user_namespace`, `writable`, `detached`, `preload`, `traced` or `script`."),
     field("process.unprivileged", Flag(|a| is_unprivileged(&a.process)), "The program didn't start as root, of the host or of a container that root has made."),
     field("process.invoked_as", OptionalPath(|a| program(a)?.invoked_as.as_ref()), "The name that was passed to exec."),
@@ -98,6 +100,7 @@ pub static ACTOR_FIELDS: &[Field<Actor>] = &[
     field("process.namespaces.ipc", Number(|a| known(a.context.namespaces.ipc)), "Likewise."),
     field("process.namespaces.cgroup", Number(|a| known(a.context.namespaces.cgroup)), "Likewise."),
     field("process.namespaces.user", Number(|a| known(a.context.namespaces.user)), "Likewise."),
+    field("process.cap_effective", Made(|a| Some(a.context.capabilities).filter(|&it| it != 0).map(|it| format!("{it:x}"))), "The thread's effective capabilities in its user namespace, in hexadecimal, as `capsh --decode` takes them. Rules have their names in `process.capabilities`."),
     field("process.uts_name", Bytes(|a| Some(&a.cgroup.as_ref()?.uts_name)), "The host name that the process sees."),
     field("process.cgroup.path", Path(|a| Some(&a.cgroup.as_ref()?.path)), "From the host's root. With cgroup v1, in the `pids` hierarchy."),
     field("process.parent", NullObject(|a| a.parent().is_none()), "The process that forked it, as it was then. Null if unknown."),
@@ -106,6 +109,7 @@ pub static ACTOR_FIELDS: &[Field<Actor>] = &[
     field("process.parent.name", Bytes(|a| Some(&parent_program(a)?.name)), "Likewise."),
     field("process.parent.executable", OptionalPath(|a| a.parent()?.executable_path()), "Likewise."),
     field("process.parent.script", OptionalPath(|a| parent_program(a)?.script.as_ref()), "Likewise."),
+    field("process.parent.copy_of", OptionalPath(|a| parent_program(a)?.copy_of.as_deref()), "Likewise."),
     field("process.parent.untrusted", MadeList(|a| a.parent().map(untrusted_reasons).unwrap_or_default()), "Likewise."),
     field("process.parent.unprivileged", Flag(|a| a.parent().is_some_and(is_unprivileged)), "Likewise."),
     field("process.parent.invoked_as", OptionalPath(|a| parent_program(a).and_then(|p| p.invoked_as.as_ref().filter(|&name| Some(name) != p.executable.as_ref()))), "Likewise, if it differs from the executable."),
@@ -126,6 +130,9 @@ pub static ACTOR_FIELDS: &[Field<Actor>] = &[
     field("container.runtime", Word(|a| a.container()?.runtime), "`docker`, `podman`, `containerd`, `cri-o`, `lxc`, `libvirt-lxc` or `systemd-nspawn`, where the path tells."),
     field("container.name", Bytes(container_name), "From the runtime. In a pod, the name in its spec."),
     field("container.image.name", Bytes(|a| filled(a.workload()?.image.as_ref()?)), "As the runtime recorded it, with any tag or digest."),
+    field("container.image.hash.all", MadeList(|a| Vec::from_iter(a.workload().and_then(|it| it.image_digest.clone()))), "The [image's digest](containers.md#image-digests), as in `sha256:...`."),
+    field("container.security_context.privileged", Flag(Actor::is_privileged), "The process may gain every capability over the host, as with `--privileged`."),
+    field("container.host_namespaces", MadeList(|a| a.host_namespaces().map(String::from).collect()), "Those that the process shares with the host: `pid`, `net`, `ipc`, `uts` and `mnt`."),
     field("container.sandbox", Flag(|a| a.workload().is_some_and(|it| it.is_sandbox)), "It is a pod's pause container."),
     field("container.metadata_unknown", Flag(has_unknown_metadata), "No runtime has told of this id, so its name, image and pod are unknown."),
     field("orchestrator.type", Word(|a| a.pod().map(|_| "kubernetes")), "`kubernetes`, for a container in a pod."),
@@ -136,6 +143,7 @@ pub static ACTOR_FIELDS: &[Field<Actor>] = &[
     field("orchestrator.resource.label", MadeList(labels), "Its labels as `key:value`, while a policy selects by labels."),
     field("host.name", Bytes(|a| Some(a.host.name.as_bytes())), "The host name when the agent started."),
     field("agent.format_version", Number(|_| Some(FORMAT_VERSION)), "The version of this format."),
+    field("agent.version", Word(|a| a.host.agent_version), "Only in the [events about the agent](running.md#the-agents-own-events)."),
     field("ecs.version", Word(|_| Some(ECS_VERSION)), "The Elastic Common Schema that the names follow."),
 ];
 

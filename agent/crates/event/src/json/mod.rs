@@ -118,11 +118,21 @@ fn same_identity(first: &Actor, second: &Actor) -> bool {
     ids(first) == ids(second)
         && names(first) == names(second)
         && same_cgroup(first, second)
+        && (first.container().is_none()
+            || (first.is_privileged() == second.is_privileged()
+                && same_surroundings(first, second)))
         && Rc::ptr_eq(&first.host, &second.host)
 }
 
 fn same_surroundings(first: &Actor, second: &Actor) -> bool {
-    let of = |it: &Actor| (it.context.terminal, it.context.namespaces, it.process.pid_namespace);
+    let of = |it: &Actor| {
+        (
+            it.context.terminal,
+            it.context.namespaces,
+            it.process.pid_namespace,
+            it.context.capabilities,
+        )
+    };
     of(first) == of(second) && same_cgroup(first, second)
 }
 
@@ -171,7 +181,10 @@ impl JsonWriter {
             by_kind: Kind::ALL.iter().copied().map(OfKind::new).collect(),
             identity: Common::new(rest, same_identity),
             common: [
-                Common::new(take(&["tty", "namespaces", "uts_name", "cgroup"]), same_surroundings),
+                Common::new(
+                    take(&["tty", "namespaces", "cap_effective", "uts_name", "cgroup"]),
+                    same_surroundings,
+                ),
                 Common::new(take(&["parent", "ancestors"]), same_ancestors),
             ],
             own,

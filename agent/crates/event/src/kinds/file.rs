@@ -2,23 +2,25 @@
 
 use agent_common::access::{AccessKind, MountOperation};
 use agent_common::kind::Kind::{
-    self, FileChmod, FileChown, FileCreate, FileLink, FileOpen, FileRename, FileRmdir, FileSymlink,
-    FileTruncate, FileUnlink, FileWrite, MemfdCreate, ModuleLoad, Mount, Mprotect, Violation,
+    self, Chroot, FileAttribute, FileChmod, FileChown, FileCreate, FileLink, FileOpen, FileRename,
+    FileRmdir, FileSymlink, FileTimes, FileTruncate, FileUnlink, FileWrite, MemfdCreate,
+    ModuleLoad, Mount, Mprotect, Sysctl, Violation,
 };
 use agent_common::kind::Kinds;
-use agent_common::payloads::{self, FileCall, mount, mount_call};
+use agent_common::payloads::{self, FileCall, OPEN_CREATED, mount, mount_call};
 use agent_common::records::UNSET_ID;
+use agent_common::typed;
 use zerocopy::IntoBytes;
 
 use crate::bytes::{Text, until_nul};
 use crate::detail::Detail;
 use crate::event::Event;
-use crate::names;
-use crate::render::field::Getter::{self, Bytes, Flag, Id, Number, OptionalPath, Word};
+use crate::render::field::Getter::{self, Bytes, Flag, Id, Made, Number, OptionalPath, Word};
 use crate::render::field::{Field, member, of};
 use crate::render::line::Line;
 use crate::render::reader::{Decoded, Reader};
 use crate::render::renderer::renderers;
+use crate::{names, sweep};
 
 renderers! {
     FileCreate: ["file"] ["creation"], one_path, describe_path;
@@ -31,6 +33,8 @@ renderers! {
     FileChmod: ["file"] ["change"], one_path, describe_chmod;
     FileChown: ["file"] ["change"], one_path, describe_chown;
     FileTruncate: ["file"] ["change"], one_path, describe_path;
+    Sysctl: ["configuration"] ["change"], path_and_text, describe_sysctl;
+    Chroot: ["process"] ["change"], decode_chroot, describe_path;
     Mount: ["host"] ["change"], decode_mount, describe_mount;
 }
 
@@ -39,7 +43,7 @@ pub static FIELDS: &[Field<Event>] = &[
     of_path("file.path", OptionalPath(file), "Resolved, from the root of the process's mount namespace. For a rename or a link, the new name; for a mount, the mount point."),
     of_path("file.name", Bytes(|e| Some(file(e)?.file_name())), "Its last component."),
     of(FILES, "file.device", Bytes(|e| Some(until_nul(call(e)?.device.as_bytes()))), "The filesystem's name for itself, as in `sda1` or `tmpfs`."),
-    of(&[FileCreate, FileOpen, FileRename, FileLink, FileSymlink, Mount], "file.type", Word(file_type), "`file`, `dir`, `symlink`, `fifo`, `char_device`, `block_device` or `socket`."),
+    of(&[FileCreate, FileOpen, FileRename, FileLink, FileSymlink, FileChmod, FileTimes, FileAttribute, Mount], "file.type", Word(file_type), "`file`, `dir`, `symlink`, `fifo`, `char_device`, `block_device` or `socket`."),
     of(&[FileCreate, FileOpen, FileChmod], "file.mode", Word(|e| octal(call(e)?.mode)), "Permission bits, in octal. For a chmod, the new ones."),
     of(&[FileChown], "file.uid", Id(|e| Some(call(e)?.uid).filter(|&id| id != UNSET_ID)), "The new owner, if it changes."),
     of(&[FileChown], "file.gid", Id(|e| Some(call(e)?.gid).filter(|&id| id != UNSET_ID)), "The new group, if it changes."),
@@ -47,7 +51,15 @@ pub static FIELDS: &[Field<Event>] = &[
     of(&[FileRename], "file.is_exchange", Flag(|e| call(e).is_some_and(|call| call.amount != 0)), "Two files swap names, and each has an event."),
     of(&[FileSymlink], "file.target_path", OptionalPath(|e| member!(e, File.second)), "What the symlink holds, unresolved."),
     of(&[FileOpen], "file.open.access", Word(|e| Some(access(call(e)?.amount))), "`read`, `write` or `read_write`."),
-    of(&[FileOpen], "file.open.flags", Number(|e| Some(call(e)?.amount.into())), "`O_*` flags."),
+    of(&[FileOpen], "file.open.flags", Number(|e| Some((call(e)?.amount & !OPEN_CREATED).into())), "`O_*` flags."),
+    of(&[FileOpen], "file.open.truncates", Flag(|e| opens_with(e, libc::O_TRUNC as u32) && file_type(e) == Some("file")), "It empties a regular file."),
+    of(&[FileOpen], "file.open.appends", Flag(|e| opens_with(e, libc::O_APPEND as u32)), "Writes will go to the file's end."),
+    of(&[FileOpen], "file.open.creates", Flag(|e| opens_with(e, OPEN_CREATED)), "It has made the file."),
+    of(&[FileOpen], "file.swept_from", Bytes(swept_from), "The folder above the file that the command line names as a whole, as a backup or a search does. Absent if it names the file."),
+    of(&[Chroot], "file.is_mount_point", Flag(|e| e.payload::<typed::Chroot>().is_some_and(|it| it.is_mount_point != 0)), "The new root is that of a mount."),
+    of(&[Chroot], "file.is_own_root", Flag(|e| e.payload::<typed::Chroot>().is_some_and(|it| it.is_own_root != 0)), "It is the process's root already. That of another namespace has the path `/` too."),
+    of(&[Sysctl], "sysctl.name", Made(sysctl_name), "As in `kernel.kptr_restrict`. Absent where proc's `sys` folder is bound elsewhere."),
+    of(&[Sysctl], "sysctl.value", Bytes(sysctl_value), "Its first 256 bytes, without the space around them. Only `write` and `pwrite` show it, and never for a key."),
     of(&[FileWrite], "file.write.bytes", Number(|e| Some(call(e)?.amount.into()).filter(|&bytes| bytes > 0)), "For `write` and `pwrite`, how many."),
     of(&[FileWrite], "file.write.data", OptionalPath(|e| filled(member!(e, File.second)?)), "The first 256 of them."),
     of(&[ModuleLoad], "file.hash.sha256", Word(Event::sha256), "Of the module's file."),
@@ -109,6 +121,38 @@ fn describe_chown(event: &Event, line: &mut Line) -> Option<()> {
     Some(())
 }
 
+fn opens_with(event: &Event, flag: u32) -> bool {
+    call(event).is_some_and(|call| call.amount & flag != 0)
+}
+
+fn swept_from(event: &Event) -> Option<&[u8]> {
+    let (program, directory) =
+        (event.actor.process.program.as_ref()?, event.actor.directory.as_ref()?);
+    sweep::swept_from(&file(event)?.bytes, &program.args, directory)
+}
+
+fn decode_chroot(chroot: payloads::Chroot, texts: &mut Reader) -> Option<Decoded> {
+    Some(Detail::plain(chroot, texts.path()?).into())
+}
+
+fn sysctl_name(event: &Event) -> Option<String> {
+    let (_, below) = str::from_utf8(&file(event)?.bytes).ok()?.split_once("/sys/")?;
+    // An interface's name is part of some, and may hold anything.
+    let is_plain = |it: char| it.is_ascii_alphanumeric() || "._-".contains(it);
+    Some(below.replace('/', ".").replace(|it| !is_plain(it), "?"))
+}
+
+fn sysctl_value(event: &Event) -> Option<&[u8]> {
+    // Some parameters are keys, such as `net.ipv4.tcp_fastopen_key`.
+    file(event).filter(|it| !it.bytes.ends_with(b"_key") && !it.bytes.ends_with(b"_secret"))?;
+    Some(filled(member!(event, File.second)?)?.bytes.trim_ascii())
+}
+
+fn describe_sysctl(event: &Event, line: &mut Line) -> Option<()> {
+    line.path(file(event)?).quote(sysctl_value(event)?);
+    Some(())
+}
+
 fn decode_mount(call: payloads::Mount, texts: &mut Reader) -> Option<Decoded> {
     let mut point = texts.path()?;
     let has_path = call.traits & mount::HAS_SOURCE_PATH != 0;
@@ -137,8 +181,10 @@ fn describe_mount(event: &Event, line: &mut Line) -> Option<()> {
 fn file(event: &Event) -> Option<&Text> {
     match &event.detail {
         Detail::File { path, .. } | Detail::Mount { point: path, .. } => Some(path),
+        Detail::Times { path, .. } => Some(path),
+        Detail::Attribute(change) => Some(&change.path),
         Detail::Module { file, .. } => file.as_ref().map(|(path, _)| path),
-        Detail::Plain { text, .. } if event.kind == MemfdCreate => Some(text),
+        Detail::Plain { text, .. } if matches!(event.kind, MemfdCreate | Chroot) => Some(text),
         Detail::Plain { text, .. } if event.kind == Mprotect => filled(text),
         Detail::Violation(violation) => violation.path.as_ref(),
         Detail::Malware(malware) => Some(&malware.path),
@@ -147,7 +193,12 @@ fn file(event: &Event) -> Option<&Text> {
 }
 
 fn call(event: &Event) -> Option<&FileCall> {
-    member!(event, File.call)
+    match &event.detail {
+        Detail::File { call, .. } => Some(call),
+        Detail::Times { times, .. } => Some(&times.call),
+        Detail::Attribute(change) => Some(&change.call.call),
+        _ => None,
+    }
 }
 
 /// A mode's permission bits in octal, from a table: formatting a string would be a tenth of the
@@ -204,9 +255,11 @@ const FILES: &[Kind] = &[
     FileChmod,
     FileChown,
     FileTruncate,
+    FileTimes,
+    FileAttribute,
 ];
 const OTHERS_WITH_PATH: &[Kind] =
-    &[MemfdCreate, Mprotect, Mount, ModuleLoad, Violation, Kind::Malware];
+    &[MemfdCreate, Mprotect, Mount, Chroot, Sysctl, ModuleLoad, Violation, Kind::Malware];
 
 /// A field of every event that has a path.
 const fn of_path(name: &'static str, get: Getter<Event>, doc: &'static str) -> Field<Event> {

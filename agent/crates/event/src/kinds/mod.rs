@@ -4,10 +4,13 @@
 //! The dispatch here is generated from the table of kinds, so a kind without a renderer doesn't
 //! compile.
 
+mod attribute;
 mod file;
 mod kernel;
+mod lifecycle;
 mod malware;
 mod network;
+mod origin;
 mod process;
 mod violation;
 
@@ -23,13 +26,16 @@ use crate::render::reader::{Decoded, Reader};
 use crate::render::renderer::{Classes, Renderer};
 
 /// The families' fields, in the order in which they are written.
-pub static FIELDS: [&[Field<Event>]; 6] = [
+pub static FIELDS: [&[Field<Event>]; 9] = [
     process::FIELDS,
+    origin::FIELDS,
     network::FIELDS,
     file::FIELDS,
+    attribute::FIELDS,
     kernel::FIELDS,
     violation::FIELDS,
     malware::FIELDS,
+    lifecycle::FIELDS,
 ];
 
 macro_rules! dispatch {

@@ -27,6 +27,7 @@ renderers! {
     Listen: ["network"] ["start"], decode_listen, no_words;
     Accept: ["network"] ["connection", "start"], decode_accept, no_words;
     Dns: ["network"] ["protocol"], decode_dns, describe_dns;
+    RawSocket: ["network"] ["start"], decode_raw, describe_raw;
     PortScan: ["intrusion_detection"] ["info"], decode_scan, describe_scan;
 }
 
@@ -111,6 +112,19 @@ fn decode_scan(scan: payloads::Scan, _: &mut Reader) -> Option<Decoded> {
 
 fn describe_scan(_: &Event, line: &mut Line) -> Option<()> {
     line.say(payloads::SCAN_PORTS).say("closed ports, the last by");
+    Some(())
+}
+
+/// The hook of a packet socket runs before the kernel's own checks.
+fn decode_raw(socket: payloads::RawSocket, _: &mut Reader) -> Option<Decoded> {
+    let detail = Detail::plain(socket, Text::default());
+    let is_packet = i32::from(socket.family) == libc::AF_PACKET;
+    Some(if is_packet { Decoded::without_result(detail) } else { detail.into() })
+}
+
+fn describe_raw(event: &Event, line: &mut Line) -> Option<()> {
+    let socket = event.payload::<typed::RawSocket>()?;
+    line.say("family").say(socket.family).say("protocol").say(socket.protocol);
     Some(())
 }
 

@@ -215,7 +215,8 @@ fn stream_type(stream: &Stream) -> &'static str {
 }
 
 fn stream_inode(stream: &Stream) -> Option<i64> {
-    (stream.open.inode != 0).then_some(stream.open.inode as i64)
+    let has_no_path = stream.open.place == 0 && matches!(stream_type(stream), "socket" | "fifo");
+    has_no_path.then_some(stream.open.inode as i64)
 }
 
 fn target(event: &Event) -> Option<&Target> {

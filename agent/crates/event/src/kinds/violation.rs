@@ -27,9 +27,9 @@ pub static FIELDS: &[Field<Event>] = &[
     field("violation.access", Word(|e| Some(e.violation()?.access.spec().name)), "`read`, `write`, `append`, `create`, `move`, `exec`, `socket`, `connect`, `send-raw`, `bind`, `unix`, `capability`, `trace`, `read-process`, `traced-by`, `read-by`, `mount` or `feature`."),
     field("violation.unresolved", Flag(|e| e.violation().is_some_and(|it| it.is_unresolved)), "The path was unknown or couldn't be resolved, and a rule might have matched it."),
     field("signature.problem", Word(|e| Some(e.violation()?.signature()?.spec())), "Why [`require-signed`](signing.md#requiring-signatures) objected, as in `unsigned` or `altered`."),
-    field("socket.family", Number(|e| socket(e, 0)), "The `AF_*` number of a new socket."),
-    field("socket.type", Number(|e| socket(e, 1)), "Its `SOCK_*` number."),
-    field("socket.protocol", Number(|e| socket(e, 2)), "Its protocol, with the default one filled in for TCP and UDP."),
+    of(OF_SOCKETS, "socket.family", Number(|e| socket(e, 0).or(raw(e).map(|it| it.family.into()))), "The `AF_*` number of a new socket."),
+    of(OF_SOCKETS, "socket.type", Number(|e| socket(e, 1).or(raw(e).map(|it| it.kind.into()))), "Its `SOCK_*` number."),
+    of(OF_SOCKETS, "socket.protocol", Number(|e| socket(e, 2).or(raw(e).map(|it| it.protocol.into()))), "Its protocol, with the default one filled in for TCP and UDP."),
     field("capability.name", Made(|e| e.violation()?.capability()), "As in `CAP_NET_RAW`."),
     field("feature.name", Word(|e| e.violation()?.feature()), "As a policy names it."),
     of(&[Kind::SkippedCheck], "skipped.hook", Bytes(|e| Some(&e.plain::<typed::SkippedCheck>()?.1.bytes)), "The hook of a policy or of the file gate that the kernel [didn't run](enforcement.md#without-the-bpf-lsm)."),
@@ -102,4 +102,10 @@ const fn field(name: &'static str, get: Getter<Event>, doc: &'static str) -> Fie
 
 fn socket(event: &Event, part: usize) -> Option<i64> {
     Some(event.violation()?.socket()?[part].into())
+}
+
+const OF_SOCKETS: &[Kind] = &[Kind::Violation, Kind::RawSocket];
+
+fn raw(event: &Event) -> Option<&payloads::RawSocket> {
+    event.payload::<typed::RawSocket>()
 }

@@ -9,13 +9,14 @@ use crate::bytes::file_name;
 
 /// Suffixes of the fields that [`Redactor::redacted`] covers, and of the aliases that a
 /// hand-written event may use.
-const FIELDS: [&str; 7] = [
+const FIELDS: [&str; 8] = [
     ".args",
     ".env_vars",
     ".command_line",
     "CommandLine",
     "command.executable",
     "write.data",
+    "sysctl.value",
     "mount.source",
 ];
 

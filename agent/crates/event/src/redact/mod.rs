@@ -125,8 +125,11 @@ impl Redactor {
                 context.variables.count > 0
                     && self.hide(b"", &context.variables.text.bytes).is_some()
             }
-            Detail::File { .. } => event.kind == Kind::FileWrite,
-            detail => matches!(detail, Detail::Command { .. } | Detail::Mount { .. }),
+            Detail::File { .. } => matches!(event.kind, Kind::FileWrite | Kind::Sysctl),
+            detail => matches!(
+                detail,
+                Detail::Command { .. } | Detail::Mount { .. } | Detail::Lifecycle(_)
+            ),
         };
         (has_free_text || self.has_secret(&event.actor)).then(|| self.copy(event).into())
     }
@@ -140,8 +143,18 @@ impl Redactor {
         };
         match &mut event.detail {
             Detail::Exec(context) => in_text(&mut context.variables.text),
-            Detail::File { second, .. } if event.kind == Kind::FileWrite => in_text(second),
+            Detail::File { second, .. } if matches!(event.kind, Kind::FileWrite | Kind::Sysctl) => {
+                in_text(second)
+            }
             Detail::Mount { source, .. } => in_text(source),
+            // An allowlist's entry may be a whole command line.
+            Detail::Lifecycle(lifecycle) => {
+                for part in &mut lifecycle.weakened {
+                    if let Some(clean) = self.hide(b"", part.as_bytes()) {
+                        *part = String::from_utf8_lossy(&clean).into();
+                    }
+                }
+            }
             Detail::Command { program, args, .. } => {
                 if let Some(clean) = self.args(file_name(&program.bytes), args) {
                     *args = clean;

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use agent_common::access::{AccessKind, Key, MountOperation, Transport};
+use agent_common::access::{AccessKind, Feature, Key, MountOperation, Transport};
 use agent_common::payloads::{AF_INET, AF_INET6};
 use ipnet::IpNet;
 
@@ -50,6 +50,8 @@ pub struct Context {
     is_host_wide: bool,
     /// Whether file rules must forbid mounts in user namespaces, which can give a file a new path.
     forbids_rootless_mounts: bool,
+    /// Whether processes outside containers may still signal the agent.
+    spares_host: bool,
 }
 
 impl Context {
@@ -57,6 +59,7 @@ impl Context {
         let forbids_all = policy.rules.iter().any(|rule| rule.name == RUNTIME_DEFAULT);
         Self {
             is_host_wide: policy.select == Selector::Host,
+            spares_host: !policy.rules.iter().any(|rule| policy.shields_agent_by(rule)),
             forbids_rootless_mounts: !policy.allows_rootless_mounts && !forbids_all,
         }
     }
@@ -130,6 +133,10 @@ impl Lowering<'_> {
             }
             Target::Mount { operations, filesystems, target, set_flags, clear_flags } => {
                 self.mounts(operations, filesystems, target.as_ref(), [*set_flags, *clear_flags])
+            }
+            Target::Feature(Feature::TamperWithAgent) => {
+                let in_container = Key::byte(self.context.spares_host.into());
+                self.add(AccessKind::TamperWithAgent, &key_tokens(in_container, in_container))
             }
             Target::Feature(feature) => self.add(feature.access(), &[]),
             Target::Unsigned { path } => {

@@ -194,3 +194,24 @@ fn the_builtin_rules_are_sound() {
     assert_eq!(rules("disable-cap-privileged").split(',').count(), 27);
     assert_eq!(rules("disable-inet6"), rules("disable-ipv6"));
 }
+
+#[test]
+fn a_policy_is_weaker_if_it_may_allow_more() {
+    let policy = |body: &str| only(&format!("policy: a\nselect: containers\n{body}"));
+    let (files, listed) = ("files: [/a, /b]", "mode: defense-in-depth\nallow: {files: [/a]}");
+    for (earlier, later, is_weaker) in [
+        (files, "files: [/c, /b, /a]", false),
+        ("action: audit\nfiles: [/a]", files, false),
+        (files, "files: [/a]", true),
+        (files, "action: audit\nfiles: [/a, /b]", true),
+        (files, "privileged: true\nfiles: [/a, /b]", true),
+        (listed, listed, false),
+        (listed, "mode: defense-in-depth\nallow: {files: [/a, /b]}", true),
+    ] {
+        assert_eq!(
+            policy(later).is_weaker_than(&policy(earlier)),
+            is_weaker,
+            "{earlier} to {later}"
+        );
+    }
+}

@@ -6,7 +6,7 @@ use crate::selector::Selector;
 
 fn container(image: &str) -> Workload {
     let (name, image) = (Some("web".into()), Some(image.into()));
-    Workload { key: Key::Id("0".repeat(64)), name, image, pod: None, is_sandbox: false }
+    Workload { name, image, ..Workload::new(Key::Id("0".repeat(64))) }
 }
 
 fn in_pod(name: &str, labels: Option<&[(&str, &str)]>) -> Workload {

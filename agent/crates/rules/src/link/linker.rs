@@ -6,9 +6,24 @@ use agent_base::diagnostics::{Diagnostics, Place, suggest};
 use agent_common::kind::{Kind, Kinds};
 use agent_event::Digests;
 
-use crate::matching::{Expression, add_paths};
+use crate::matching::{Expression, add_paths, program_named};
 use crate::parse::{Body, ParsedRule};
 use crate::set::{Rule, RuleSet};
+
+/// The fields that are worked out from other events, by the start of their names.
+const DERIVED: [(&str, &[Kind]); 8] = {
+    use Kind::{Connect, Dns, FileCreate, FileRename, Listen};
+    [
+        ("destination.domain", &[Dns]),
+        ("process.writer.", &[FileCreate, Connect, Listen]),
+        ("process.names_download", &[FileCreate, FileRename, Connect, Listen]),
+        ("process.stdin.via", &[Connect, Listen]),
+        ("process.stdin.holder.", &[Connect, Listen]),
+        ("process.stdout.via", &[Connect, Listen]),
+        ("process.stdout.holder.", &[Connect, Listen]),
+        ("file.is_own", &[FileCreate]),
+    ]
+};
 
 pub struct Linker<'a> {
     pub set: RuleSet,
@@ -26,7 +41,10 @@ pub struct Linker<'a> {
 }
 
 impl Linker<'_> {
-    pub fn add_rule(&mut self, ParsedRule { info, identifiers, place, label, body }: ParsedRule) {
+    pub fn add_rule(
+        &mut self,
+        ParsedRule { info, identifiers, place, label, fingerprint, body }: ParsedRule,
+    ) {
         let rule = self.bodies.len();
         for (line, identifier) in &identifiers {
             let place = Place { line: *line, ..place.clone() };
@@ -57,6 +75,7 @@ impl Linker<'_> {
             info,
             place,
             label,
+            fingerprint,
         });
         self.bodies.push(body);
     }
@@ -137,7 +156,7 @@ impl Linker<'_> {
         });
         for (kind, parts) in std::mem::take(&mut self.by_kind[index]) {
             let expression = Expression::all(parts);
-            needs.kinds = needs.kinds.union(Kinds::of(&[kind]));
+            needs.add(kind);
             if !add_paths(kind, &expression, &mut needs.paths) {
                 let cause = format!(
                     "this rule makes the kernel report {} events of every path, which is costly",
@@ -145,13 +164,14 @@ impl Linker<'_> {
                 );
                 warn(&cause, "have it name a whole file or folder in file.path");
             }
-            expression.for_each_test(&mut |field, _| {
-                if field.is("destination.domain") {
-                    needs.kinds = needs.kinds.union(Kinds::of(&[Kind::Dns]));
-                }
+            expression.for_each_test(&mut |field, test| {
+                let name = &field.spec().parts[0].name;
+                let sources = DERIVED.iter().filter(|(start, _)| name.starts_with(start));
+                sources.flat_map(|it| it.1).for_each(|&kind| needs.add(kind));
+                needs.programs.extend(program_named(field, test));
                 let is_md5 =
                     ["process.hash.md5", "file.hash.md5"].iter().any(|name| field.is(name));
-                let is_digest = field.spec().parts[0].name.contains(".hash.");
+                let is_digest = name.contains(".hash.") && !name.starts_with("container.");
                 if (is_md5 && digests != Digests::Md5) || (is_digest && digests == Digests::None) {
                     warn("this rule reads a digest that events lack", "run with --hash md5");
                 }

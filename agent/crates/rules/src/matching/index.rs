@@ -22,7 +22,7 @@ const MAX_INNER_LENGTH: usize = 16;
 const MAX_DFA_BYTES: usize = 1024;
 
 /// Prefixes of the fields that have few distinct values, and so make poor index keys.
-const FEW_VALUES: [&str; 9] = [
+const FEW_VALUES: [&str; 11] = [
     "event.",
     "user.",
     "group.",
@@ -32,6 +32,8 @@ const FEW_VALUES: [&str; 9] = [
     "file.type",
     "process.stdin.type",
     "process.stdout.type",
+    "process.origin",
+    "process.cap_effective",
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]

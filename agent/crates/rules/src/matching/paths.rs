@@ -1,6 +1,6 @@
-//! Works out which paths the kernel must report for a rule on opens or writes.
+//! Works out which paths the kernel must report for a rule on opens, writes or removals.
 
-use agent_common::kind::Kind;
+use agent_common::kind::{Kind, Kinds};
 use agent_event::watch::{Paths, Pattern};
 
 use super::expression::Expression;
@@ -43,6 +43,18 @@ pub fn add_paths(kind: Kind, expression: &Expression, paths: &mut Paths) -> bool
                 & add(&opened("read_write"), &mut paths.write_opens)
         }
         Kind::FileWrite => add(expression, &mut paths.writes),
+        Kind::FileUnlink | Kind::FileTruncate => {
+            paths.removals.push(Pattern::of_canary());
+            // Removals are rare beside opens, so all of them cost little.
+            add(expression, &mut paths.removals);
+            true
+        }
         _ => true,
     }
+}
+
+/// Whether a rule would make the kernel report the opens of every path.
+pub fn needs_every_path(kinds: Kinds, expression: &Expression) -> bool {
+    let of_opens = expression.given(&|field| field.fixed_by(Kind::FileOpen));
+    kinds.contains(Kind::FileOpen) && !add_paths(Kind::FileOpen, &of_opens, &mut Paths::default())
 }

@@ -11,6 +11,7 @@ use rsigma_parser::Modifier;
 
 use super::modifiers::{MODIFIERS, Modifiers, ValueKind};
 use super::{Compiler, encoding};
+use crate::auditd;
 use crate::field::{EVERY_TEXT, FieldId, Type, is_never_set};
 use crate::matching::{Anchors, Comparison, Expression, Piece, Test, Wildcard, number};
 
@@ -55,7 +56,9 @@ impl Compiler {
         let mut words = key.split('|');
         let name = words.next().unwrap_or_default();
         let is_absent = is_never_set(name, kinds);
+        let of_auditd = auditd::field(name, kinds).filter(|_| self.is_auditd);
         let field = match name {
+            _ if of_auditd.is_some() => of_auditd,
             // A field that is never set still has its values checked, against the keyword field.
             _ if is_absent || name.is_empty() => FieldId::named(EVERY_TEXT),
             _ => field_named(name, kinds, line, diagnostics),
@@ -98,6 +101,7 @@ impl Compiler {
             && modifiers.anchors.is_none_or(|anchors| anchors.start)
         {
             let paths = node.items().iter().filter_map(Node::text).map(str::to_owned);
+            let paths = paths.filter(|it| !(self.is_auditd && it.starts_with("/var/run/")));
             self.paths.push((self.diagnostics.place(line), paths.collect()));
         }
         if is_absent {
@@ -204,6 +208,9 @@ impl Compiler {
         modifiers: &Modifiers,
         text: &str,
     ) -> Result<Expression, Problem> {
+        // auditd has a path as it was given, and `/var/run` is a symlink everywhere.
+        let is_in_run = self.is_auditd && field.is("file.path") && text.starts_with("/var/run/");
+        let text = if is_in_run { &text["/var".len()..] } else { text };
         let mut tests = Vec::new();
         for mut pieces in encoding::variants(text, &modifiers.encodings, &self.placeholders)? {
             if let ([Piece::Text(whole)], None) = (&mut pieces[..], modifiers.anchors) {

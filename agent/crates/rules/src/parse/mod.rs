@@ -11,19 +11,21 @@ mod modifiers;
 pub mod source;
 
 use std::collections::HashMap;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use agent_base::diagnostics::{Diagnostics, Place, misspelt};
 use agent_base::yaml::{self, Node};
 use agent_common::kind::Kinds;
 use agent_event::{Level, RuleInfo};
+use foldhash::quality::FixedState;
 
 pub use self::collection::{expand, is_sigma};
 pub use self::item::field_named;
 pub use self::keywords::lower_keys;
 use self::keywords::{KEYS, PLACEHOLDERS_KEY};
 use self::source::Lookup;
-use crate::matching::{Anchors, Expression, Regexes, Wildcard};
+use crate::matching::{Anchors, Expression, Regexes, Wildcard, needs_every_path};
 
 /// A typo of one of these keys changes what a rule does, so it is an error. Others get a warning.
 const ESSENTIAL_KEYS: [&str; 5] = ["level", "logsource", "detection", "correlation", "filter"];
@@ -38,6 +40,8 @@ pub struct ParsedRule {
     pub place: Place,
     /// Its log source or its type, for lists.
     pub label: String,
+    /// A hash of the parts that decide what it finds, and at which level.
+    pub fingerprint: u64,
     pub body: Body,
 }
 
@@ -68,11 +72,13 @@ pub struct Compiler {
     pub diagnostics: Diagnostics,
     /// Each list of paths that a rule names, to be checked for symlinks.
     pub paths: Vec<(Place, Vec<String>)>,
-    placeholders: HashMap<String, Vec<String>>,
+    pub placeholders: HashMap<String, Vec<String>>,
     regexes: Regexes,
     tests: usize,
     /// A field that the current document names, and that its events never have.
     absent_field: Option<String>,
+    /// Whether the current document names auditd's fields.
+    is_auditd: bool,
 }
 
 /// Whether the document is a pySigma pipeline, which gives the values of placeholders.
@@ -159,6 +165,8 @@ impl Compiler {
             identifiers,
             place: self.diagnostics.place(document.line),
             label,
+            fingerprint: FixedState::default()
+                .hash_one(ESSENTIAL_KEYS.map(|key| document.get(key))),
             body,
         })
     }
@@ -222,13 +230,18 @@ impl Compiler {
             None => (String::new(), None),
         };
         let kinds = source.as_ref().map_or(Kinds::ALL, |source| source.kinds);
+        self.is_auditd = source.as_ref().is_some_and(|source| source.is_auditd);
         if let Some(section) = filter {
             return Some(("filter".into(), Body::Filter(self.filter(&section.node, kinds)?)));
         }
         let example = "a `detection` with a selection and a condition";
         let section = self.diagnostics.required(document, "detection", example)?;
         let detection = self.detection(section, &[], kinds)?;
+        let kinds = source.as_ref()?.kinds_for(&detection.expression);
         let expression = source?.condition(detection.expression);
+        if self.is_auditd && needs_every_path(kinds, &expression) {
+            return Some((label, Body::Skipped("it names no file or folder to watch".into())));
+        }
         Some((label, Body::Detection { kinds, expression }))
     }
 

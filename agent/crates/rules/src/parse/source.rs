@@ -5,6 +5,7 @@ use agent_base::yaml::Node;
 use agent_common::kind::Kind::{self, *};
 use agent_common::kind::Kinds;
 
+use crate::auditd;
 use crate::field::FieldId;
 use crate::matching::{Expression, Test, Wildcard, or_folder_above};
 
@@ -28,6 +29,8 @@ const CATEGORIES: &[(&str, &[Kind], &[Exclusion])] = &[
     ("file_access", &[FileOpen], &[]),
     ("file_modify", &[FileOpen, FileRename, FileLink, FileSymlink, Mount], NO_NEW_FILE),
     ("driver_load", &[ModuleLoad], &[FAILED]),
+    ("violation", &[Violation], &[]),
+    ("malware", &[Malware], &[]),
 ];
 const FAILED: Exclusion = ("event.outcome", "failure");
 /// Exclusions for the categories that are about a new file, or new content, appearing at a path.
@@ -49,6 +52,8 @@ pub struct Source {
     guard: Expression,
     /// Whether a rule also matches a folder that appears above its paths.
     takes_folders: bool,
+    /// Whether a rule names auditd's fields.
+    pub is_auditd: bool,
 }
 
 /// The result of looking a log source up. Both variants start with its label.
@@ -67,6 +72,7 @@ impl Source {
             kinds,
             guard: Expression::any(left_out.iter().filter_map(excludes).collect()).negated(),
             takes_folders: left_out == NO_NEW_FILE,
+            is_auditd: false,
         }
     }
 
@@ -77,7 +83,32 @@ impl Source {
     }
 
     fn every_event() -> Self {
-        Self::of(Kind::events().collect(), &[])
+        Self::of(Kind::events().chain([Violation, Malware]).collect(), &[])
+    }
+
+    /// Without a category, a rule is about violations and findings only if it names a field of
+    /// theirs. They would otherwise pass for the calls that they have stopped.
+    pub fn kinds_for(&self, detection: &Expression) -> Kinds {
+        let mut named = Kinds::default();
+        detection.for_each_test(&mut |field, _| {
+            if field.kinds().iter().all(Kind::is_only_an_alert) {
+                named = named.union(field.kinds());
+            }
+        });
+        let is_wanted = |&kind: &Kind| {
+            !kind.is_only_an_alert() || named.contains(kind) || self.kinds == Kinds::of(&[kind])
+        };
+        self.kinds.iter().filter(is_wanted).collect()
+    }
+
+    /// auditd reports the files that it is told to watch. The rules don't say for which access, so
+    /// they get changes, and those about discovery get reads too.
+    fn of_auditd(document: &Node) -> std::result::Result<Self, String> {
+        let tags = document.get("tags").map_or(&[][..], Node::items);
+        let takes_reads = tags.iter().any(|tag| tag.is_word("attack.discovery"));
+        let left_out = if takes_reads { &[][..] } else { &[("file.open.access", "read")] };
+        let kinds = document.get("detection").map_or(Ok(Kinds::ALL), auditd::kinds_of)?;
+        Ok(Self { is_auditd: true, ..Self::of(kinds, left_out) })
     }
 
     fn of_category(category: &str) -> Option<Self> {
@@ -100,18 +131,19 @@ pub fn kinds_of(category: &str) -> Option<Kinds> {
 
 pub fn of_rule(document: &Node, diagnostics: &mut Diagnostics) -> Option<Lookup> {
     let example = "one such as `logsource: {product: linux, category: process_creation}`";
-    look_up(diagnostics.required(document, "logsource", example)?, false, diagnostics)
+    look_up(diagnostics.required(document, "logsource", example)?, Some(document), diagnostics)
 }
 
 /// A filter that names no category takes that of each of its rules.
 pub fn of_filter(document: &Node, diagnostics: &mut Diagnostics) -> Option<Lookup> {
     match document.get("logsource") {
-        Some(node) => look_up(node, true, diagnostics),
+        Some(node) => look_up(node, None, diagnostics),
         None => Some(Lookup::Supported(String::new(), Source::every_event())),
     }
 }
 
-fn look_up(node: &Node, is_filter: bool, diagnostics: &mut Diagnostics) -> Option<Lookup> {
+/// `rule` is the whole document, unless that is a filter.
+fn look_up(node: &Node, rule: Option<&Node>, diagnostics: &mut Diagnostics) -> Option<Lookup> {
     let errors = diagnostics.errors;
     // Skipping a misspelt source would leave a rule that looks fine and never fires.
     let mut refuse_near_miss = |line, what, word: &str, known: &[&str]| {
@@ -145,12 +177,16 @@ fn look_up(node: &Node, is_filter: bool, diagnostics: &mut Diagnostics) -> Optio
             );
         }
         _ if !is_linux => Err(format!("it is for the product {}", product.unwrap_or_default())),
+        (None, Some("auditd")) => match rule {
+            Some(document) => Source::of_auditd(document),
+            None => Ok(Source { is_auditd: true, ..Source::every_event() }),
+        },
         (_, Some(service)) if !SERVICES.contains(&service) => {
             Err(format!("the agent doesn't read the logs of {service}"))
         }
         (Some(category), _) => Source::of_category(category)
             .ok_or_else(|| format!("the agent has no events of the category {category}")),
-        (None, service) if is_filter || service == Some("agent") => Ok(Source::every_event()),
+        (None, service) if rule.is_none() || service == Some("agent") => Ok(Source::every_event()),
         (None, _) => {
             Err("it has no category, so it is for logs that the agent doesn't read".into())
         }

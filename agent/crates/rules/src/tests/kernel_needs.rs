@@ -36,14 +36,12 @@ fn the_builtin_rules_let_few_opens_through() {
     assert_eq!(passes("/etc/shadow"), [true, true]);
     assert_eq!(passes("/etc/passwd"), [false, true]);
     assert_eq!(passes("/etc/cron.d/job"), [false, true]);
-    for usual in [
-        "/etc/ld.so.cache",
-        "/usr/lib/x86_64-linux-gnu/libc.so.6",
-        "/dev/null",
-        "/proc/1/stat",
-        "/tmp/a",
-        "/var/log/syslog",
-    ] {
+    assert_eq!(passes("/usr/lib/x86_64-linux-gnu/libc.so.6"), [false, true]);
+    assert!(
+        passes_from(&filter, filter.removals, "/var/log/a")
+            && !passes_from(&filter, filter.removals, "/tmp/a")
+    );
+    for usual in ["/etc/ld.so.cache", "/dev/null", "/proc/1/stat", "/tmp/a", "/var/log/app.log"] {
         assert_eq!(passes(usual), [false, false], "{usual}");
     }
 }

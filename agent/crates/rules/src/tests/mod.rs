@@ -1,13 +1,16 @@
 //! Tests of rules as a whole: from their text to their alerts.
 
+mod auditd;
 mod correlations;
 mod detections;
 mod differential;
 mod errors;
 mod exceptions;
+mod facts;
 mod folders;
 mod kernel_needs;
 mod live;
+mod reference;
 mod standard_names;
 
 use std::time::Duration;
@@ -79,7 +82,7 @@ fn the_builtin_rules_are_whole_and_give_no_warning() {
     let loaded = load(&Options::default());
     assert_eq!(loaded.diagnostics, []);
     assert!(matches!(loaded.content.counts(), (40.., 0)));
-    for rule in &loaded.content.rules {
+    for rule in loaded.content.rules.iter().filter(|it| !it.is_filter) {
         let info = &rule.info;
         assert!(info.techniques().count() > 0 && info.description.is_some(), "{}", info.id);
     }

@@ -57,9 +57,9 @@ fn every_field_of_sigmas_linux_taxonomy_is_known() {
 
 #[test]
 fn a_field_that_only_windows_has_matches_nothing_and_says_so() {
-    let either = rule("r", "exec", "[{Image: /a}, {OriginalFileName: a}]");
+    let either = rule("r", "exec", "[{Image: /a}, {Product: a}]");
     assert_eq!(fired(&either, json!({ "Image": "/a" })), ["r"]);
-    assert!(compiled(&either).diagnostics[0].text.contains("no `OriginalFileName`"));
+    assert!(compiled(&either).diagnostics[0].text.contains("no `Product`"));
     let only = valid(&rule("r", "exec", "{Image: /a, Company|contains: a}"));
     assert!(only.rules[0].skipped.as_ref().unwrap().contains("needs Company"));
 }

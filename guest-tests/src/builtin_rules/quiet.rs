@@ -14,14 +14,12 @@ crate::tests! {
     ]
 }
 
-const PLATFORM: &str = "/opt/bin/platform.tar";
-
 fn everyday_work_raises_no_alert() {
     let folder = scratch();
     for (name, script) in [
-        ("prepare", include_str!("../fixtures/platform/prepare.sh")),
-        ("boot", include_str!("../fixtures/platform/boot.sh")),
-        ("work", include_str!("../fixtures/platform/work.sh")),
+        ("prepare", include_str!("../../fixtures/platform/prepare.sh")),
+        ("boot", include_str!("../../fixtures/platform/boot.sh")),
+        ("work", include_str!("../../fixtures/platform/work.sh")),
     ] {
         fs::write(folder.join(name), script).unwrap();
     }
@@ -38,6 +36,10 @@ fn everyday_work_raises_no_alert() {
     let lines = agent.events();
 
     let alerts = lines.with("event.kind", "alert");
+    let swept = alerts.with("rule.id", "password-hashes-swept");
+    assert_eq!(swept.column("process.name"), ["tar", "grep"]);
+    swept[0].has(json!({ "rule.level": "low", "file.swept_from": "/etc" }));
+    let alerts = alerts.without("rule.id", "password-hashes-swept");
     assert!(alerts.is_empty(), "{:#?}", alerts.iter().map(ToString::to_string).collect::<Vec<_>>());
     agent.status().has(json!({ "rules.events_lost": 0 }));
     let ran = |program: &str, below: &str| {
