@@ -711,6 +711,27 @@ macro_rules! with_kinds {
                 payload: NoPayload,
                 hooks: {},
             }
+
+            /// The agent has killed, frozen or isolated something, or has ended that.
+            Response = 57 {
+                spec: kind("response", Critical, Never),
+                payload: NoPayload,
+                hooks: {},
+            }
+
+            /// A person logs in, or fails to. The agent works it out from execs and exits.
+            Login = 55 {
+                spec: kind("login", Critical, ByDefault),
+                payload: NoPayload,
+                hooks: {},
+            }
+
+            /// The process that has served a login exits.
+            Logout = 56 {
+                spec: kind("logout", Critical, ByDefault),
+                payload: NoPayload,
+                hooks: {},
+            }
         }
     };
 }

@@ -226,6 +226,7 @@ table! {
         SockRemoteIp4 => member("sock.__sk_common.skc_daddr", 4),
         SockRemoteIp6 => member("sock.__sk_common.skc_v6_daddr", 16),
         SockRemotePort => member("sock.__sk_common.skc_dport", 2),
+        SockMaxBacklog => member("sock.sk_max_ack_backlog", 4),
         SocketState => member("socket.state", 4),
         SocketType => member("socket.type", 2),
         SocketFile => pointer("socket.file"),

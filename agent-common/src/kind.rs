@@ -84,7 +84,11 @@ impl Kind {
     pub const fn is_of_agent(self) -> bool {
         matches!(
             self,
-            Self::AgentStart | Self::AgentStop | Self::AgentHeartbeat | Self::AgentChange
+            Self::AgentStart
+                | Self::AgentStop
+                | Self::AgentHeartbeat
+                | Self::AgentChange
+                | Self::Response
         )
     }
 

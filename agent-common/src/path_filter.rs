@@ -9,7 +9,7 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-const TABLE_BITS: u32 = 11;
+const TABLE_BITS: u32 = 12;
 /// A dentry holds names up to this long in itself. Longer ones are told apart by length alone.
 pub const SHORT_NAME: u32 = 31;
 
@@ -56,7 +56,7 @@ pub fn slot_of(length: u32, first_bytes: u64) -> usize {
     } else {
         0
     };
-    ((known ^ u64::from(length)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - TABLE_BITS))
+    ((known ^ u64::from(length)).wrapping_mul(0xff51_afd7_ed55_8ccd) >> (u64::BITS - TABLE_BITS))
         as usize
 }
 

@@ -138,7 +138,9 @@ layouts! {
     pub struct HeldSocket {
         pub ends: SocketEnds,
         pub pid: u32,
-        pub descriptor: u32,
+        pub descriptor: u16,
+        /// Whether it came from `accept`.
+        pub is_inbound: u16,
     }
 
     /// The result of a call that has returned, and the flags that it was given.

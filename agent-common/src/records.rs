@@ -179,7 +179,9 @@ layouts! {
         pub process: ProcessKey,
         pub comm: [u64; 2],
         pub origin: Origin,
-        pub args_bytes: u32,
-        pub mount_namespace: u32,
+        pub args_bytes: u64,
+        /// Without a directory and a cgroup.
+        pub context: Context,
+        pub socket: crate::payloads::HeldSocket,
     }
 }

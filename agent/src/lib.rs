@@ -12,6 +12,7 @@
 
 mod allowlist;
 mod os;
+mod respond;
 mod rootkit;
 mod scope;
 

@@ -1,7 +1,9 @@
 //! Sinks, driven by `agent replay --output`, against files and receivers on loopback: servers of
-//! the tests' own, rsyslog and a Kafka broker. A test whose receiver is missing is reported as
-//! ignored, and so is the real Kafka's without `AGENT_TEST_SLOW`.
+//! the tests' own, rsyslog, a Kafka broker and OpenSearch. A test whose receiver is missing is reported
+//! as ignored, and so are those of the last two without `AGENT_TEST_SLOW`.
 
+#[path = "sinks/apis.rs"]
+mod apis;
 #[path = "sinks/brokers.rs"]
 mod brokers;
 #[path = "sinks/file.rs"]
@@ -245,6 +247,13 @@ fn main() {
         trial!(brokers::a_fallback_partition_is_used_only_while_the_leader_is_down),
         trial!(brokers::a_refused_timestamp_names_the_clock),
         trial!(http::a_disk_that_takes_nothing_stops_no_delivery),
+        trial!(apis::elasticsearch_gets_ids_and_its_item_errors_count),
+        trial!(apis::splunk_gets_each_line_in_an_envelope),
+        trial!(apis::loki_gets_streams_of_lines_within_its_limit),
+        trial!(apis::otlp_gets_log_records_and_a_partial_success_is_counted_once),
+        trial!(apis::opensearch_takes_the_template_and_a_repeat_adds_nothing).with_ignored_flag(
+            !unpacked(apis::OPENSEARCH).exists() || env::var_os("AGENT_TEST_SLOW").is_none(),
+        ),
         trial!(http::tls_checks_both_sides),
         trial!(http::bad_credentials_are_named_at_the_start_and_never_shown),
         trial!(proxy::https_is_tunnelled_and_the_proxy_resolves_the_name),

@@ -62,6 +62,10 @@ if [ -d /run/systemd/system ]; then
 fi
 systemctl --quiet disable agent.service || true
 
+for action in thaw release; do
+    /usr/bin/agent respond $action --all --config /etc/agent/agent.yml || true
+done
+
 # If policies stay pinned, the removal fails, since it would take the one tool that ends them.
 status=0
 /usr/bin/agent unload --config /etc/agent/agent.yml || status=$?

@@ -12,7 +12,7 @@ use crate::support::*;
 crate::tests! {
     sharing an agent: []
     alone: [
-        only_the_real_file_is_allowlisted_or_excepted in NO_LSM,
+        only_the_real_file_is_allowlisted_or_excepted in ON_REQUEST,
     ]
 }
 

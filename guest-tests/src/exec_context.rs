@@ -31,7 +31,7 @@ crate::tests! {
     ]
     alone: [
         the_digest_is_of_the_file_that_ran in NO_LSM,
-        a_script_without_a_name_raises_a_programs_alerts in LINUX_6_1,
+        a_script_without_a_name_raises_a_programs_alerts in ON_REQUEST,
     ]
 }
 

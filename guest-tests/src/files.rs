@@ -22,7 +22,7 @@ crate::tests! {
         paths_are_whole_up_to_the_limit_and_flagged_past_it,
     ]
     alone: [
-        preemption_mixes_no_paths in LINUX_6_12,
+        preemption_mixes_no_paths in ON_REQUEST,
     ]
 }
 

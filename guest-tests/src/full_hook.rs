@@ -14,7 +14,7 @@ use crate::support::*;
 crate::tests! {
     sharing an agent: []
     alone: [
-        on_a_full_hook_it_observes_by_kprobe_or_refuses_to_start in LINUX_6_12,
+        on_a_full_hook_it_observes_by_kprobe_or_refuses_to_start in ON_REQUEST,
     ]
 }
 

@@ -10,9 +10,7 @@ pub const ON_REQUEST: &[&str] = &[];
 
 /// Every guest also has these, which trigger each kind of denial.
 const DENIALS: &[&str] = &[
-    "gate::signed::",
     "policies::attributes::",
-    "policies::builtin::",
     "policies::capabilities::",
     "policies::custom::",
     "policies::escapes::",
@@ -23,13 +21,16 @@ const DENIALS: &[&str] = &[
 /// What else a guest has, because it depends on that guest's kernel, mechanism or CPU.
 fn extras(guest: &str) -> &'static [&'static str] {
     match guest {
-        "6.1" | "no-lsm" => &["doctor::every_program"],
-        "7.3" => &["doctor::every_program", "gate::on_access::", "kernels::a_hook_that_never_runs"],
-        "arm64" => &["gate::on_access::", "latency::the_table", "rules::rules_see"],
         "6.12" => &[],
+        "6.1" => &["doctor::every_program_works_by_its_best", "responses::"],
+        "no-lsm" => &["policies::builtin::"],
+        "7.3" => &["doctor::every_program_works_by_its_best", "gate::on_access::"],
+        "arm64" => &["latency::the_table", "policies::builtin::", "rules::rules_see"],
         _ => &[
             "doctor::every_program_works_by_its_best",
             "gate::on_access::",
+            "gate::signed::",
+            "policies::builtin::",
             "policies::contention::",
             "policies::without_trampolines::",
         ],

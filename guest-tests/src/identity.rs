@@ -19,7 +19,7 @@ crate::tests! {
     ]
     alone: [
         processes_older_than_the_agent_are_known in LINUX_6_1,
-        short_lived_processes_of_a_removed_cgroup_are_whole in LINUX_6_1,
+        short_lived_processes_of_a_removed_cgroup_are_whole in ON_REQUEST,
     ]
 }
 

@@ -31,6 +31,7 @@ mod policies;
 mod privileges;
 mod processes;
 mod reloading;
+mod responses;
 mod rootkit;
 mod rules;
 mod scopes;
@@ -117,6 +118,7 @@ fn main() {
         doctor::TESTS,
         operating::TESTS,
         rules::TESTS,
+        responses::TESTS,
         reloading::TESTS,
         permissions::TESTS,
         builtin_rules::TESTS,

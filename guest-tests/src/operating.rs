@@ -18,15 +18,15 @@ use crate::support::*;
 crate::tests! {
     sharing an agent: []
     alone: [
-        status_tells_whether_an_agent_is_ready in LINUX_6_1,
+        status_tells_whether_an_agent_is_ready in ON_REQUEST,
         only_root_may_ask in NO_LSM,
         a_config_file_sets_what_flags_do in NO_LSM,
         a_terminal_gets_coloured_text_with_escapes in NO_LSM,
         a_command_is_watched_alone_and_gives_its_status in NO_LSM,
         a_command_gets_the_stop_signal in NO_LSM,
         a_stop_signal_flushes_every_event in NO_LSM,
-        it_runs_in_an_empty_root in NO_LSM,
-        it_runs_in_a_pid_namespace_of_its_own in NO_LSM,
+        it_runs_in_an_empty_root in ON_REQUEST,
+        it_runs_in_a_pid_namespace_of_its_own in ON_REQUEST,
         a_second_instance_needs_its_own_state_folder in NO_LSM,
         a_closed_pipe_gets_one_line in NO_LSM,
         each_reason_not_to_start_gets_one_line in NO_LSM,

@@ -2,6 +2,7 @@
 
 use std::env::consts::ARCH;
 use std::fs::{self, File};
+use std::net::UdpSocket;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -119,6 +120,16 @@ fn assert_it_reaches_other_users() {
     alert_of("Marked").has(json!({ "process.hash.sha256": digest("sha256sum", program.as_ref()) }));
 }
 
+/// The unit's capabilities and its filter on system calls allow that.
+fn assert_it_isolates() {
+    let _socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let target = fork(|| thread::sleep(Duration::from_secs(600)));
+    output_of(&format!("agent respond isolate --pid {}", target.pid));
+    status().has(json!({ "responses.0.isolated": true }));
+    output_of(&format!("agent respond kill --pid {}", target.pid));
+    assert_eq!(target.status(), libc::SIGKILL);
+}
+
 fn the_deb_installs_upgrades_without_a_gap_and_leaves_no_pins() {
     output_of(&format!(
         "mkdir -p /srv; touch {SECRET}; dpkg --install /opt/bin/agent_{VERSION}_{CPU}.deb"
@@ -134,7 +145,11 @@ fn the_deb_installs_upgrades_without_a_gap_and_leaves_no_pins() {
     // Under emulation, a reload can hold the agent for longer than `agent status` waits.
     journal_line("reloaded: 1 policy enforced");
     assert!(is_denied());
-    alert_of("guard/secret").has(json!({ "process.pid": std::process::id() }));
+    let denial = alert_of("guard/secret");
+    denial.has(json!({ "process.pid": std::process::id() }));
+    let story = output_of(&format!("agent show {}", denial.text("event.id")));
+    assert!(story.contains("/usr/bin/agent status --json"), "{story}");
+    assert_it_isolates();
 
     let rule = "title: Marked\nlogsource: { product: linux, category: process_creation }\n\
                 detection: { marked: { Image|endswith: /marked }, condition: marked }";

@@ -10,7 +10,7 @@ use crate::support::*;
 crate::tests! {
     sharing an agent: []
     alone: [
-        each_missing_capability_gets_one_line in NO_LSM,
+        each_missing_capability_gets_one_line in ON_REQUEST,
         each_missing_mount_gets_one_line in NO_LSM,
     ]
 }

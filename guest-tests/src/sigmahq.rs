@@ -16,7 +16,7 @@ use crate::support::*;
 crate::tests! {
     sharing an agent: []
     alone: [
-        every_rule_fires_on_a_live_event needs RULES in LINUX_6_12,
+        every_rule_fires_on_a_live_event needs RULES in ON_REQUEST,
     ]
 }
 

@@ -19,6 +19,13 @@ pub fn debian() -> Result<()> {
     setup::unpacked("receivers", || Ok(packages.split(' ').map(String::from).collect())).map(drop)
 }
 
+/// Also those that are too large for a whole run.
+pub fn all() -> Result<()> {
+    debian().and_then(|()| kafka())?;
+    setup::programs(&[("chromium", "chromium")])?;
+    ["opensearch=3.5", "openjdk=21"].into_iter().try_for_each(|it| setup::conda(it).map(drop))
+}
+
 /// The broker's own jars, from Maven.
 pub fn kafka() -> Result<()> {
     setup::programs(&[("java", "default-jre-headless"), ("mvn", "maven")])?;

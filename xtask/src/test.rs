@@ -15,7 +15,7 @@ use crate::{guest, guest_tests, receivers, setup};
 
 include!("../../agent-ebpf/cargo_command.rs");
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct Plan {
     /// Run only the guest tests whose names contain this, or one of several between commas
     pub filter: Option<String>,
@@ -31,6 +31,9 @@ pub struct Plan {
     /// Also the tests that take minutes, and download large programs
     #[arg(long)]
     pub slow: bool,
+    /// Only test the sinks against Kafka and OpenSearch, and a story's page in Chromium
+    #[arg(long, conflicts_with_all = ["filter", "boot", "quick", "slow", "repeat", "busy"])]
+    pub receivers: bool,
     /// Boot each guest this many times
     #[arg(long, value_name = "TIMES", default_value_t = 1)]
     pub repeat: usize,
@@ -43,7 +46,7 @@ impl Plan {
     /// The guest tests with `filter` in their names, in one guest.
     pub fn only(filter: &str, boot: Boot) -> Self {
         let (filter, boot) = (Some(filter.into()), vec![boot]);
-        Self { filter, boot, short: false, quick: false, slow: false, repeat: 1, busy: false }
+        Self { filter, boot, repeat: 1, ..Self::default() }
     }
 }
 
@@ -56,6 +59,13 @@ pub fn run(plan: &Plan) -> Result<()> {
         cargo_test().args(["--lib", "--bin=benches", "--bin=xtask"]).run()?;
         step("All passed");
         return Ok(());
+    }
+    if plan.receivers {
+        receivers::all()?;
+        return cargo_test()
+            .args(["--test=sinks", "--test=show"])
+            .env("AGENT_TEST_SLOW", "1")
+            .run();
     }
     guest::prepare(Boot::DEFAULT)?;
     let is_whole = plan.filter.is_none() && plan.boot.is_empty();

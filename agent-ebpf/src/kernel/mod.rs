@@ -2,6 +2,7 @@
 
 pub mod account;
 pub mod arch;
+pub mod connection;
 pub mod constants;
 pub mod context;
 pub mod descriptors;

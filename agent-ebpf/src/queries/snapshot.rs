@@ -10,6 +10,7 @@ use aya_ebpf::helpers::generated::{bpf_copy_from_user_task, bpf_seq_write};
 use crate::bpf::settings::{self, fact};
 use crate::bpf::verifier::opaque;
 use crate::filters::scope;
+use crate::kernel::connection;
 use crate::kernel::context::{iterator_output, iterator_task};
 use crate::kernel::location::Location;
 use crate::kernel::task::Task;
@@ -47,7 +48,9 @@ fn describe(context: *mut c_void) -> Option<()> {
         Header { kind: 0, flags: task.kernel_thread_flag(), tid: task.tid(), time_ns: 0 };
     record.process = task.key();
     record.comm = leader.comm();
-    (record.args_bytes, record.mount_namespace) = (0, task.mount_namespace());
+    (record.args_bytes, record.context.directory, record.context.cgroup) = (0, 0, 0);
+    task.write_context(&mut record.context);
+    connection::write_nearest(task, &mut record.socket);
     leader.write_origin(leader.likely_forker(), &mut record.origin);
     if is_reader {
         record.header.flags |= flag::READER;
@@ -75,7 +78,7 @@ fn append_program(task: Task, draft: &mut Draft<LARGE>) {
     };
     let start: u64 = memory.get(fact!(MmArgStart));
     let bytes = memory.get::<u64>(fact!(MmArgEnd)).wrapping_sub(start) as usize;
-    draft.fixed::<Snapshot>().args_bytes = bytes as u32;
+    draft.fixed::<Snapshot>().args_bytes = bytes as u64;
     draft.fixed::<Snapshot>().header.flags |= provenance::of(task, file);
     draft.path(file);
     draft.text::<MAX_SNAPSHOT_ARGS_BYTES>(|place| {

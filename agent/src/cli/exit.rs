@@ -10,7 +10,7 @@ use crate::enforce::unload;
 use crate::monitor::control::client;
 use crate::monitor::latency::trace;
 use crate::monitor::top;
-use crate::{config, daemon};
+use crate::{config, daemon, respond};
 
 pub const SUCCESS: u8 = 0;
 /// The command failed, or a check gave a bad result, such as malware or an untrusted file.
@@ -44,6 +44,20 @@ pub enum Error {
     Quarantine(#[from] agent_scan::QuarantineError),
     #[error(transparent)]
     Trust(#[from] agent_trust::Error),
+    #[error(transparent)]
+    Respond(#[from] respond::Error),
+    #[error("--all goes only with thaw and release; name a target")]
+    NeedsTarget,
+    #[error(
+        "found no recording; name one, or give the agent an output such as 'rotate=100M file:PATH' and use sudo"
+    )]
+    NoRecording,
+    #[error(
+        "no line has the id {0}; check that it is an `event.id`, and that the recording is JSON and goes back that far"
+    )]
+    NoSuchLine(String),
+    #[error("cannot keep standard input for a second reading: {}; save it to a file, and name that", reason(.0))]
+    Input(io::Error),
     /// How many errors have been logged, and what they were in, such as "rules".
     #[error("{} in the {}", counted(*.0, "error"), .1)]
     Invalid(usize, &'static str),

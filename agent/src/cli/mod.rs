@@ -13,10 +13,12 @@ mod output;
 mod policy;
 mod quarantine;
 mod replay;
+mod respond;
 mod rootkit;
 mod rules;
 mod run;
 mod scan;
+mod show;
 mod signing;
 mod unload;
 
@@ -49,6 +51,10 @@ enum Command {
     Rules(rules::Command),
     /// Run rules over recorded events, and print their alerts. It needs no root
     Replay(replay::Replay),
+    /// Tell the story around an alert or an event: who, through which processes, and what else they did
+    Show(show::Show),
+    /// Kill, freeze or isolate a process, a login session, a container or a cgroup
+    Respond(respond::Respond),
     /// Check policies, list their built-in rules, or learn one
     #[command(subcommand)]
     Policy(policy::Command),
@@ -107,7 +113,10 @@ pub fn main() -> ExitCode {
     let command = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command;
     use Command::*;
     // These protect nothing, so a file that anyone may write is no danger to them.
-    if matches!(command, Rules(_) | Replay(_) | Policy(_) | Status(_) | Latency(_) | Top(_)) {
+    if matches!(
+        command,
+        Rules(_) | Replay(_) | Show(_) | Policy(_) | Status(_) | Latency(_) | Top(_)
+    ) {
         permissions::only_warn();
     }
     // For these, 1 means malware or an untrusted file, so no error may exit with it.
@@ -125,6 +134,8 @@ fn dispatch(command: Command) -> Exit {
         Command::Run(command) => command.run(),
         Command::Rules(command) => command.run(),
         Command::Replay(command) => command.run(),
+        Command::Show(command) => command.run(),
+        Command::Respond(command) => command.run(),
         Command::Policy(command) => command.run(),
         Command::Unload(command) => command.run(),
         Command::Scan(command) => command.run(),
@@ -153,9 +164,12 @@ fn exit_code(error: &Error) -> Option<u8> {
         Error::Run(error) => Some(error.exit_code()),
         Error::NothingRecorded(code) => Some(*code),
         Error::Learn(agent_policy::learn::Error::Unloadable(_)) => None,
-        Error::Config(_) | Error::Trace(_) | Error::Invalid(..) | Error::Learn(_) => {
-            Some(BAD_INPUT)
-        }
+        Error::Config(_)
+        | Error::Trace(_)
+        | Error::Invalid(..)
+        | Error::Learn(_)
+        | Error::NoRecording
+        | Error::NeedsTarget => Some(BAD_INPUT),
         _ => None,
     }
 }

@@ -222,7 +222,7 @@ impl Outputs {
         let mut incomplete = 0;
         for sink in &self.sinks {
             let SinkStats { tallies, spool, failure, .. } = sink.stats();
-            let (Tally { delivered, dropped, queued }, spool) =
+            let (Tally { delivered, dropped, queued, .. }, spool) =
                 (tallies[ALERTS], spool.unwrap_or_default());
             let earlier = (spool.recovered + spool.discarded > 0).then(|| {
                 format!(

@@ -98,7 +98,10 @@ impl Command {
     fn write_to(self, out: &mut impl Write) -> Result<bool, Error> {
         match self {
             Self::Check(RuleSelection { paths, flags }) => {
-                let options = flags.resolve(paths)?.rules;
+                let Config { rules: options, outputs, .. } = flags.resolve(paths)?;
+                let mut diagnostics = Diagnostics::default();
+                crate::pipeline::outputs::drops(&outputs, &mut diagnostics);
+                report(diagnostics, "outputs")?;
                 let loaded = load(&options);
                 let warnings = loaded.diagnostics.len();
                 let set = valid(loaded, true)?;

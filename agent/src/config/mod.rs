@@ -15,6 +15,7 @@ use std::path::PathBuf;
 
 use agent_base::values::{Count, Interval, Size};
 use agent_event::redact::Redaction;
+use agent_event::response::Trigger;
 use agent_event::watch::Pattern;
 use agent_event::{Digests, EventName, events_help};
 use agent_sinks::{Format, OutputArg};
@@ -67,6 +68,11 @@ pub struct Options {
     #[arg(long, value_name = "RULE")]
     #[serde(deserialize_with = "list")]
     kill: Vec<String>,
+
+    /// When that rule fires, kill, freeze or isolate its process, or with :session, :container or :cgroup, that
+    #[arg(long, value_name = "RULE=ACTION")]
+    #[serde(deserialize_with = "list")]
+    respond: Vec<Trigger>,
 
     /// Fold repeats of an alert within this time into a count, or `off` [default: 60s]
     #[arg(long, value_name = "TIME")]

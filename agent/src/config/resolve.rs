@@ -6,7 +6,7 @@ use std::time::Duration;
 use agent_common::kind::{Kind, Kinds};
 use agent_event::redact::Redaction;
 use agent_event::watch::Pattern;
-use agent_event::{Digests, EventName, default_events};
+use agent_event::{Digests, EventName, ROUTINE_KINDS, default_events};
 use agent_sinks::{Destination, Format, OutputArg, Spec};
 
 use super::values::first_filled;
@@ -22,6 +22,8 @@ const DEFAULT_RING_BYTES: u32 = 8 << 20;
 #[derive(Debug, PartialEq)]
 pub struct Config {
     pub events: Kinds,
+    /// The kinds whose routine events aren't written.
+    pub thinned: Kinds,
     pub scope: Scope,
     pub rules: agent_rules::Options,
     pub policies: agent_policy::Options,
@@ -92,6 +94,7 @@ impl Options {
                 without_builtin: self.no_builtin_rules || file.no_builtin_rules,
                 disabled: first_filled([self.disable_rule, file.disable_rule]).unwrap_or_default(),
                 kill: first_filled([self.kill, file.kill]).unwrap_or_default(),
+                respond: first_filled([self.respond, file.respond]).unwrap_or_default(),
                 digests,
             },
             policies: agent_policy::Options {
@@ -105,6 +108,10 @@ impl Options {
                 .map_or(agent_rules::DEFAULT_FOLD_WINDOW, |window| window.0),
             redactions: Redaction::resolve(self.redact, file.redact),
             events: events.iter().filter(is_taken).collect(),
+            thinned: ROUTINE_KINDS
+                .iter()
+                .filter(|&kind| named.iter().all(|it| !it.in_full().contains(kind)))
+                .collect(),
             watch_open,
             watch_write,
             allowlist: Allowlist::new(

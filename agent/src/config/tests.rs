@@ -24,6 +24,7 @@ fn the_manuals_example_loads() {
     let manual = include_str!("../../../docs/running.md");
     let example = manual.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
     let expected = Config {
+        thinned: Kinds::of(&[Kind::CredentialChange]),
         events: Kinds::of(&[Kind::Exec, Kind::Connect, Kind::ModuleLoad, Kind::FileOpen]),
         scope: Scope::Host,
         gate: gate::Options::default(),
@@ -32,6 +33,7 @@ fn the_manuals_example_loads() {
             without_builtin: false,
             disabled: vec!["bpf-program-from-temporary-folder".into()],
             kill: vec!["reverse-shell".into()],
+            respond: vec!["database-starts-shell=isolate:container".parse().unwrap()],
             digests: Digests::Md5,
         },
         policies: agent_policy::Options {

@@ -105,6 +105,10 @@ impl EventLoop {
         // Who sent the last SIGHUP, and when: for the rules' reload, and for the policies'.
         let mut reloaders: [Option<(Rc<Actor>, Instant)>; 2] = [None, None];
         loop {
+            // It reads the ring, which may trigger more.
+            if instance.respond_to_rules() {
+                read_at = Some(Instant::now());
+            }
             let window_end = instance.stream.pipeline.detector.due_ns().and_then(instant_of);
             let skip_check = skip_watch.due(instance);
             tokio::select! {
@@ -286,7 +290,8 @@ fn report_round(instance: &mut Instance, round: Round) {
 
 /// Returns whether it has read from the ring.
 fn answer(instance: &mut Instance, (request, peer, reply): Pending) -> bool {
-    let is_change = matches!(request, Request::Allow { .. });
+    let is_change = matches!(request, Request::Allow { .. } | Request::Respond(_));
+    let caller = || Caller::new(peer.pid().unwrap_or(0) as u32, peer.uid());
     let answer = match request {
         Request::Container(announcement) => {
             instance.containers.announce(*announcement, reply);
@@ -294,16 +299,19 @@ fn answer(instance: &mut Instance, (request, peer, reply): Pending) -> bool {
         }
         Request::Status => instance.status().map(|status| serde_json::json!(status)),
         Request::Allow { entries, remove } => match instance.allowlist.changed(entries, remove) {
-            Ok(changed) => {
-                let caller = Caller::new(peer.pid().unwrap_or(0) as u32, peer.uid());
-                change_allowlist(instance, changed, caller)
-                    .map(|()| serde_json::json!(instance.allowlist))
-            }
+            Ok(changed) => change_allowlist(instance, changed, caller())
+                .map(|()| serde_json::json!(instance.allowlist)),
             Err(error) => {
                 drop(reply.send(Err(error.to_string())));
                 return false;
             }
         },
+        Request::Respond(request) => {
+            let by = caller().map(|it| instance.identify(&it));
+            let reports = instance.respond(request, by.as_deref());
+            drop(reply.send(reports.map(|it| serde_json::json!(it)).map_err(|it| it.to_string())));
+            return is_change;
+        }
         Request::Top => instance.top().map(|reading| serde_json::json!(reading)),
         Request::Latency => instance.latency().map(|report| serde_json::json!(report)),
     };

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use agent_base::Problem;
+use agent_base::diagnostics::{Diagnostic, Diagnostics};
 use agent_base::messages::{counted, reason};
 use agent_common::kind::{Kind, Kinds};
 use agent_common::scope::Reach;
@@ -35,7 +36,7 @@ use crate::os::memory::HugePages;
 use crate::os::{host, memory, signals, state_dir};
 use crate::pipeline::Pipeline;
 use crate::pipeline::lookup::Lookups;
-use crate::pipeline::outputs::Outputs;
+use crate::pipeline::outputs::{self, Outputs};
 use crate::pipeline::selection::Selection;
 use crate::reload::watch::Watch;
 use crate::scope::Scope;
@@ -50,6 +51,8 @@ pub enum Error {
     /// Each has been reported with its place.
     #[error("{} in the rules", counted(*.0, "error"))]
     Rules(usize),
+    #[error("{} in an output's `drop`", counted(*.0, "error"))]
+    Drops(usize),
     #[error("{} in the policies", counted(*.0, "error"))]
     Policies(usize),
     #[error(
@@ -86,6 +89,7 @@ impl Error {
             Self::Command(error) => error.exit_code(),
             Self::Patterns(_)
             | Self::Rules(_)
+            | Self::Drops(_)
             | Self::Policies(_)
             | Self::Instance(instance::Error::Database(_) | instance::Error::GateOptions(_))
             | Self::GateScope(_)
@@ -131,6 +135,12 @@ pub fn run(config: &Config, command: &[OsString]) -> Result<u8, Error> {
         );
     }
     let rules = Arc::new(loaded.content);
+    let mut diagnostics = Diagnostics::default();
+    let (drops, errors) = (outputs::drops(&config.outputs, &mut diagnostics), diagnostics.errors);
+    diagnostics.sorted().iter().for_each(Diagnostic::log);
+    if errors > 0 {
+        return Err(Error::Drops(errors));
+    }
     agent_sensor::check_privileges()?;
     let _lock = state_dir::lock(&config.state_dir)?;
     let metrics = config.metrics.map(Endpoint::listen).transpose()?;
@@ -154,7 +164,6 @@ pub fn run(config: &Config, command: &[OsString]) -> Result<u8, Error> {
             ring_bytes: config.ring_bytes,
             rate_limit: config.rate_limit,
             filter: watches.filter(&rules.needs.paths),
-            may_kill: !config.rules.kill.is_empty(),
             gates_files: groups.is_some(),
             has_policies: !config.policies.paths.is_empty(),
             may_grow: !config.rules.paths.is_empty(),
@@ -163,10 +172,12 @@ pub fn run(config: &Config, command: &[OsString]) -> Result<u8, Error> {
         let foreseen = if request.may_grow { Kinds::ALL } else { request.events };
         let containers = Catalog::start(&config.containers, &config.state_dir)?;
         let lookups = Lookups::start(config.digests, foreseen, containers);
-        let outputs = Outputs::open(config, sink_closed.clone())?;
+        let outputs = Outputs { drops, ..Outputs::open(config, sink_closed.clone())? };
+        let mut selection = Selection::new(config.events, watches);
+        selection.thinned = config.thinned;
         let pipeline = Pipeline::new(
             host::describe(),
-            Selection::new(config.events, watches),
+            selection,
             lookups,
             Detector::new(rules, config.fold_window),
             outputs,

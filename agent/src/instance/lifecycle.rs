@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use agent_base::clock::{self, Offsets, SECOND_NS};
 use agent_common::kind::Kind;
-use agent_event::{Actor, Change, Level, Lifecycle, RuleInfo};
+use agent_event::{Actor, Change, Detail, Level, Lifecycle, RuleInfo};
 
 use super::Instance;
 use crate::os::caller::Caller;
@@ -100,6 +100,7 @@ impl Instance {
             tags: vec!["attack.defense-evasion".into(), "attack.t1562.001".into()],
             ..RuleInfo::own(id.into(), title, level, RuleInfo::BUILTIN)
         });
+        let what = (what.0, Detail::Lifecycle(what.1.into()));
         let event = self.stream.pipeline.enricher.lifecycle_event(what, time_ns, by);
         self.stream.pipeline.report_lifecycle(&event, rule);
     }

@@ -31,6 +31,7 @@ pub struct Account {
     pub produced: u64,
     pub delivered: u64,
     pub allowlisted: u64,
+    pub filtered: u64,
     pub drops: Drops,
 }
 
@@ -55,9 +56,11 @@ impl Instance {
                 0
             };
             let worst = worst(sinks.iter().map(|tallies| tallies[kind]));
+            let filtered = counts.routine + worst.filtered;
             Account {
+                filtered,
                 produced: (produced + counts.made + inherited)
-                    .saturating_sub(counts.withheld + counts.allowlisted + withdrawn),
+                    .saturating_sub(counts.withheld + counts.allowlisted + withdrawn + filtered),
                 allowlisted: allowlisted + counts.allowlisted,
                 delivered: worst.delivered,
                 drops: Drops {
@@ -112,5 +115,7 @@ impl Instance {
 
 /// The sink that lost most. Comparing `delivered` too skips a sink whose filter takes nothing.
 fn worst(tallies: impl Iterator<Item = Tally>) -> Tally {
-    tallies.max_by_key(|tally| (tally.dropped, tally.queued, tally.delivered)).unwrap_or_default()
+    tallies
+        .max_by_key(|tally| (tally.dropped, tally.queued, tally.delivered, tally.filtered))
+        .unwrap_or_default()
 }

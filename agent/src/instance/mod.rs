@@ -9,9 +9,11 @@ pub mod lifecycle;
 pub mod limitations;
 pub mod losses;
 pub mod policies;
+mod responses;
 mod scope;
 pub mod self_test;
 mod skips;
+mod targets;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -34,11 +36,11 @@ use crate::containers::Catalog;
 use crate::enforce::{Enforcer, Skips};
 use crate::os::{host, memory};
 use crate::pipeline::Pipeline;
-use crate::pipeline::killer::Killer;
 use crate::pipeline::lookup::Lookups;
 use crate::pipeline::outputs::Outputs;
 use crate::pipeline::selection::Selection;
 use crate::pipeline::stream::{Stream, read_snapshot};
+use crate::respond::killer::Killer;
 use crate::scope::Scope;
 
 /// The inode number of the initial pid namespace, the same on every kernel.
@@ -63,6 +65,9 @@ pub struct Instance {
     pub sees_all_processes: bool,
     /// The agent's pid namespace, unless that is the host's.
     pid_namespace: Option<u32>,
+    killer: Killer,
+    /// How many forks were lost when a response last listed the processes.
+    forks_mended: u64,
     pub allowlist: Allowlist,
     /// The rootkit checks that couldn't run the last time.
     pub rootkit_problems: Vec<Problem>,
@@ -128,21 +133,25 @@ impl Instance {
         }
         let own_namespace = (!sees_all_processes).then_some(own.origin.pid_namespace);
         pipeline.selection.own_pid = own_key.pid;
-        pipeline.outputs.killer = sensor.identifier.take().map(|it| Killer::new(it, own_namespace));
+        let killer = Killer::new(sensor.identifier.clone(), own_namespace);
+        pipeline.outputs.killer = Some(killer.clone());
         pipeline.enricher.set_clocks(Offsets::now());
         pipeline.enricher.watching_since_ns = clock::wall_ns() as u64;
-        pipeline.enricher.merge(running, None);
+        let mut stream = Stream::new(ring, pipeline);
+        stream.pipeline.enricher.merge(running, None);
         let instance = Self {
             gate_handle: None,
             sensor,
-            containers: pipeline.lookups.catalog().clone(),
-            stream: Stream::new(ring, pipeline),
+            containers: stream.pipeline.lookups.catalog().clone(),
+            stream,
             verdicts: Vec::new(),
             follows_command,
             scope: Scope::Host,
             limitations: Vec::new(),
             sees_all_processes,
             pid_namespace: own_namespace,
+            killer,
+            forks_mended: 0,
             allowlist: Allowlist::default(),
             rootkit_problems: Vec::new(),
             reload_problem: None,

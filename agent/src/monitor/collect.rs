@@ -20,13 +20,15 @@ use crate::gate::Gate;
 use crate::instance::Instance;
 use crate::instance::coverage::{self, Verdict};
 use crate::instance::losses::{Account, Drops};
+use crate::respond::holds::Holds;
 
 impl Instance {
     pub fn status(&self) -> Result<Status, Error> {
         let accounts = self.accounts()?;
         let pipeline = &self.stream.pipeline;
         let event = |&Verdict { kind, coverage, .. }: &Verdict| {
-            let Account { produced, delivered, allowlisted, drops } = accounts[kind as usize];
+            let Account { produced, delivered, allowlisted, filtered, drops } =
+                accounts[kind as usize];
             let dropped = drops.total();
             let in_flight = produced.saturating_sub(delivered + dropped);
             EventStatus {
@@ -38,6 +40,7 @@ impl Instance {
                 in_flight,
                 dropped_by: drops,
                 allowlisted,
+                filtered,
             }
         };
         let unreported = Kind::ALL.iter().filter(|&&kind| {
@@ -47,7 +50,9 @@ impl Instance {
         });
         let lost =
             unreported.map(|&kind| (kind.name().into(), accounts[kind as usize].drops.total()));
+        let holds = Holds::load(&self.state_dir).inspect_err(|error| log::warn!("{error}"));
         Ok(Status {
+            responses: holds.map(|it| it.status()).unwrap_or_default(),
             format_version: status::FORMAT_VERSION,
             ready: self.is_ready(),
             version: env!("CARGO_PKG_VERSION").into(),
@@ -152,6 +157,8 @@ impl Instance {
         };
         SinkStatus {
             sink: sink.name.clone(),
+            recording: sink.recording.as_ref().map(|it| it.display().to_string()),
+            filtered: by_event(|tally| tally.filtered),
             delivered: by_event(|tally| tally.delivered),
             dropped: by_event(|tally| tally.dropped),
             alerts_delivered: reading.tallies[ALERTS].delivered,

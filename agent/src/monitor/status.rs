@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::enforce::PolicyStatus;
 use crate::instance::coverage::Coverage;
 use crate::instance::losses::Drops;
+use crate::respond::holds::HoldStatus;
 use crate::{containers, gate};
 
 pub const FORMAT_VERSION: u32 = 1;
@@ -39,6 +40,9 @@ pub struct Status {
     /// Null without `--trust`, `--on-access` or `--scan`.
     pub gate: Option<gate::Status>,
     pub sinks: Vec<SinkStatus>,
+    /// What is frozen or isolated.
+    #[serde(default)]
+    pub responses: Vec<HoldStatus>,
     /// By kind: lost records that aren't reported as events, but that enrichment or rules need.
     pub lost_state_records: BTreeMap<String, u64>,
     pub enrichment: Statistics,
@@ -71,16 +75,24 @@ pub struct EventStatus {
     pub dropped_by: Drops,
     /// Left out by an allowlist, and not counted as produced.
     pub allowlisted: u64,
+    /// Left out as routine or by the sink's `drop`, and not counted as produced.
+    #[serde(default)]
+    pub filtered: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(Default))]
 pub struct SinkStatus {
     pub sink: String,
+    /// The file that it writes JSON to, if any.
+    pub recording: Option<String>,
     pub failure: Option<String>,
     /// By event.
     pub delivered: BTreeMap<String, u64>,
     pub dropped: BTreeMap<String, u64>,
+    /// Left out by its `drop`.
+    #[serde(default)]
+    pub filtered: BTreeMap<String, u64>,
     pub alerts_delivered: u64,
     pub alerts_dropped: u64,
     /// Events and alerts of this run that wait in its queue or its spool.
@@ -220,9 +232,28 @@ impl fmt::Display for Status {
         )?;
         self.problems.iter().try_for_each(|problem| writeln!(out, "Problem: {problem}"))?;
 
+        for HoldStatus { target, frozen, isolated, since, processes, .. } in &self.responses {
+            let state = match (frozen, isolated) {
+                (true, true) => "frozen and isolated",
+                (true, false) => "frozen",
+                (false, true) => "isolated",
+                (false, false) => "NOT IN FORCE",
+            };
+            writeln!(out, "Response: {target}, {state}, since {since}, processes: {processes}")?;
+        }
+
         let mut events = Table::new(
             2,
-            &["Event", "Coverage", "Produced", "Delivered", "Dropped", "In flight", "Allowlisted"],
+            &[
+                "Event",
+                "Coverage",
+                "Produced",
+                "Delivered",
+                "Dropped",
+                "In flight",
+                "Allowlisted",
+                "Filtered",
+            ],
         );
         for event in &self.events {
             let words = [event.event.clone(), format!("{:?}", event.coverage).to_lowercase()];
@@ -232,6 +263,7 @@ impl fmt::Display for Status {
                 event.dropped,
                 event.in_flight,
                 event.allowlisted,
+                event.filtered,
             ]
             .map(|n| n.to_string());
             events.push(words.into_iter().chain(numbers).collect());
@@ -244,8 +276,10 @@ impl fmt::Display for Status {
                 hook.missed.to_string(),
             ]);
         }
-        let mut sinks =
-            Table::new(2, &["Sink", "State", "Delivered", "Dropped", "In flight", "Spooled bytes"]);
+        let mut sinks = Table::new(
+            2,
+            &["Sink", "State", "Delivered", "Dropped", "In flight", "Spooled bytes", "Filtered"],
+        );
         for sink in &self.sinks {
             let [delivered, dropped] =
                 [(&sink.delivered, sink.alerts_delivered), (&sink.dropped, sink.alerts_dropped)]
@@ -257,6 +291,7 @@ impl fmt::Display for Status {
                 dropped,
                 sink.in_flight.to_string(),
                 sink.spool.as_ref().map_or("-".into(), |spool| spool.bytes.to_string()),
+                sink.filtered.values().sum::<u64>().to_string(),
             ]);
         }
         write!(out, "\n{}\n{}\n{}", events.plain(), hooks.plain(), sinks.plain())?;

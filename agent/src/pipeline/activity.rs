@@ -94,7 +94,7 @@ impl Activity {
         let recent = |(event, alert): &(Event, Alert)| {
             let clean = redactor.as_mut().and_then(|redactor| redactor.redacted(event));
             let mut line = Vec::new();
-            writer.alert(&mut line, clean.as_deref().unwrap_or(event), alert);
+            writer.alert(&mut line, clean.as_deref().unwrap_or(event), alert, None);
             RecentAlert {
                 is_severe: matches!(alert.rule.level, Level::High | Level::Critical),
                 line: shortened(&line).replacen("ALERT       ", "", 1),

@@ -4,7 +4,6 @@
 pub mod activity;
 mod dns_reads;
 pub mod event_rates;
-pub mod killer;
 pub mod lookup;
 pub mod outputs;
 pub mod passwd;
@@ -17,7 +16,8 @@ use std::sync::Arc;
 use agent_base::clock;
 use agent_common::kind::{Kind, Kinds};
 use agent_event::enrich::Enricher;
-use agent_event::{Alert, Detail, Event, Host, Id, Level, Response, RuleInfo};
+use agent_event::response::Trigger;
+use agent_event::{Alert, Detail, Event, Host, Kill, Level, RuleInfo};
 use agent_rules::{AlertHandler, Detector, RuleSet};
 use agent_sinks::Sink;
 
@@ -57,7 +57,8 @@ impl Steps<'_> {
     /// that takes I/O, the event waits, and goes on in [`Pipeline::release`].
     fn look_up(&mut self, event: &Event, lookups: &mut Lookups) {
         let other_half = event.other_half();
-        let is_made = other_half.is_some() || event.kind == Kind::StreamConnect;
+        let is_made = other_half.is_some()
+            || matches!(event.kind, Kind::StreamConnect | Kind::Login | Kind::Logout);
         self.selection.counts[event.kind as usize].made += u64::from(is_made);
         for event in [event].into_iter().chain(&other_half) {
             if self.selection.admits(event, self.detector.rules().needs.kinds) {
@@ -79,7 +80,7 @@ impl Steps<'_> {
             detector.detect(event, *outputs);
         } else {
             if selection.reports(event) {
-                redact_and_route(outputs, event, Sink::event);
+                redact_and_route(outputs, event);
             }
             detector.detect(event, *outputs);
         }
@@ -90,21 +91,37 @@ impl AlertHandler<Event> for Outputs {
     fn alert(&mut self, event: &Event, alert: &Alert) {
         self.alert_counts.add(alert);
         self.activity.record_alert(event, alert);
-        redact_and_route(self, event, |sink, event, id| sink.alert(event, alert, id));
+        let redacted = self.redactor.as_mut().map(|redactor| redactor.redacted_alert(event));
+        self.id.advance();
+        let event = redacted.as_ref().unwrap_or(event);
+        self.sinks.iter_mut().for_each(|sink| sink.alert(event, alert, &self.id));
     }
 
-    fn kill(&mut self, event: &Event) -> Option<Response> {
+    fn kill(&mut self, event: &Event) -> Option<Kill> {
         Some(self.killer.as_mut()?.kill(&event.actor.process))
+    }
+
+    fn respond(&mut self, event: &Event, rule: &str, trigger: &Trigger) {
+        self.trigger(&event.actor, rule, trigger);
     }
 }
 
 /// Redact and route: secrets are taken out, and every sink is offered the line under one id.
 #[inline]
-fn redact_and_route(outputs: &mut Outputs, event: &Event, write: impl Fn(&mut Sink, &Event, &Id)) {
+fn redact_and_route(outputs: &mut Outputs, event: &Event) {
     let redacted = outputs.redactor.as_mut().and_then(|redactor| redactor.redacted(event));
-    let event = redacted.as_deref().unwrap_or(event);
     outputs.id.advance();
-    outputs.sinks.iter_mut().for_each(|sink| write(sink, event, &outputs.id));
+    for (index, sink) in outputs.sinks.iter_mut().enumerate() {
+        if let Some(Some(drop)) = outputs.drops.get_mut(index)
+            && sink.takes(event.kind)
+            && !event.kind.is_of_agent()
+            && drop.matches(event)
+        {
+            sink.count_filtered(event.kind);
+        } else {
+            sink.event(redacted.as_deref().unwrap_or(event), &outputs.id);
+        }
+    }
 }
 
 impl Pipeline {
@@ -161,7 +178,7 @@ impl Pipeline {
     /// Writes an event about the agent itself, and then its alert. No rule or allowlist can hide them.
     pub fn report_lifecycle(&mut self, event: &Event, rule: Option<RuleInfo>) {
         self.selection.counts[event.kind as usize].made += 1;
-        redact_and_route(&mut self.outputs, event, Sink::event);
+        redact_and_route(&mut self.outputs, event);
         if let Some(rule) = rule {
             self.detector.raise_external(
                 Alert::once(rule),

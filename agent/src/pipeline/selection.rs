@@ -13,6 +13,8 @@ pub struct Counts {
     pub withheld: u64,
     /// Execs and exits, which reach the agent even for an allowlisted process.
     pub allowlisted: u64,
+    /// Routine ones, which only the rules have seen.
+    pub routine: u64,
     /// Found by the agent, not by a hook.
     pub made: u64,
 }
@@ -20,6 +22,8 @@ pub struct Counts {
 pub struct Selection {
     /// The events that are written. The rules may need others.
     pub reported: Kinds,
+    /// Those of them whose routine events aren't.
+    pub thinned: Kinds,
     pub watches: Watches,
     /// The agent's pid as the hooks see it.
     pub own_pid: u32,
@@ -42,6 +46,7 @@ impl Selection {
     pub fn new(reported: Kinds, watches: Watches) -> Self {
         Self {
             reported,
+            thinned: Kinds::default(),
             watches,
             own_pid: 0,
             command_pid: None,
@@ -76,8 +81,11 @@ impl Selection {
     #[inline]
     pub fn reports(&mut self, event: &Event) -> bool {
         let is_reported = self.reported.contains(event.kind) && self.watches.admit(event);
-        self.counts[event.kind as usize].withheld += u64::from(!is_reported);
-        is_reported
+        let is_routine = is_reported && self.thinned.contains(event.kind) && event.is_routine();
+        let counts = &mut self.counts[event.kind as usize];
+        counts.withheld += u64::from(!is_reported);
+        counts.routine += u64::from(is_routine);
+        is_reported && !is_routine
     }
 
     /// Whether it is of the agent or of its canary, whose events are noted for the self-test.

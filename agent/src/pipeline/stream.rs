@@ -25,16 +25,23 @@ pub struct Stream {
 
 impl Stream {
     pub fn new(ring: Ring, pipeline: Pipeline) -> Self {
-        Self { ring, pipeline, passwd: Passwd::default(), dns_reads: DnsReads::default() }
+        let mut stream =
+            Self { ring, pipeline, passwd: Passwd::default(), dns_reads: DnsReads::default() };
+        stream.read_users();
+        stream
+    }
+
+    fn read_users(&mut self) {
+        if let Some(users) = self.passwd.if_changed() {
+            self.pipeline.enricher.users = users;
+        }
     }
 
     /// Takes one round of records. True if that has caught up with the time `until_ns`.
     pub fn pump(&mut self, until_ns: u64) -> bool {
         let now_ns = clock::monotonic_ns();
         self.pipeline.enricher.set_clocks(Offsets::now());
-        if let Some(users) = self.passwd.if_changed() {
-            self.pipeline.enricher.users = users;
-        }
+        self.read_users();
         let (mut read_up_to_ns, mut dns_reads, mut dns_messages) = (0, 0, 0);
         let emptied = (0..RECORDS_PER_ROUND).any(|_| {
             let Some(record) = self.ring.next() else { return true };

@@ -23,7 +23,7 @@ const HANG_UP: &str = "";
 #[derive(Clone)]
 pub struct Request {
     pub head: String,
-    body: String,
+    pub body: String,
     answer: &'static str,
 }
 
@@ -73,6 +73,7 @@ impl Server {
             let answer = Some(answer(requests.len(), &body));
             requests.push(Request { head, body, answer: answer? });
             stream.get_mut().write_all(answer.filter(|&it| it != HANG_UP)?.as_bytes()).ok()?;
+            answer.filter(|it| !it.contains("Connection: close"))?;
         }
     }
 

@@ -133,6 +133,7 @@ impl Node {
             key,
             origin: Origin::default(),
             program: Program::default(),
+            context: Default::default(),
             is_reader: false,
         };
         let living = [key(INIT, 0), key(CHAIN, self.containers)].map(running);

@@ -19,7 +19,7 @@ crate::tests! {
     sharing an agent: []
     alone: [
         scorecard needs PLATFORM in LINUX_6_12,
-        a_rootkits_traces_raise_a_critical_alert needs MODULE in LINUX_6_12,
+        a_rootkits_traces_raise_a_critical_alert needs MODULE in ON_REQUEST,
     ]
 }
 

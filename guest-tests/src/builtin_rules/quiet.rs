@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -31,7 +31,7 @@ fn everyday_work_raises_no_alert() {
         assert!(output.status.success(), "{name}: {output:?}\n{log}");
     };
     script("prepare");
-    let mut agent = Agent::with_builtin_rules(&["--events", "exec,exit", "--hash", "none"]);
+    let mut agent = Agent::with_builtin_rules(&["--events", "default,exit", "--hash", "none"]);
     script("boot");
     let lines = agent.events();
 
@@ -44,8 +44,7 @@ fn everyday_work_raises_no_alert() {
     agent.status().has(json!({ "rules.events_lost": 0 }));
     let ran = |program: &str, below: &str| {
         let execs = lines.action("exec").with("process.executable", program);
-        let is_below =
-            |exec: &&serde_json::Value| exec.at("process.ancestors").to_string().contains(below);
+        let is_below = |exec: &&Value| exec.at("process.ancestors").to_string().contains(below);
         execs.iter().find(is_below).cloned().unwrap_or_else(|| panic!("no {program} below {below}"))
     };
     ran("/usr/lib/systemd/systemd-journald", "/usr/lib/systemd/systemd");
@@ -53,6 +52,52 @@ fn everyday_work_raises_no_alert() {
     ran("/usr/bin/sudo", "/usr/sbin/sshd")
         .has(json!({ "user.id": "1000", "user.effective.id": "0" }));
     ran("/usr/sbin/useradd", "/usr/bin/dpkg");
-    ran("/bin/busybox", "/usr/sbin/runc").has(json!({ "container.id": "d".repeat(64) }));
+    let contained = lines.action("exec").with("container.id", "d".repeat(64));
+    let contained = contained.with("process.executable", "/bin/busybox");
+    assert_eq!(contained.column("process.args.1"), ["sleep", "true"]);
+    assert_eq!(contained.column("container.is_exec"), [json!(null), json!(true)]);
+    ran("/usr/bin/touch", "/usr/sbin/cron").has(json!({ "login": null }));
+    assert_logins(&lines, &swept[0]);
+    assert_little_routine(&lines, &agent.settled());
     fs::remove_dir_all(folder).unwrap();
+}
+
+/// The work has three SSH logins of alice, and then one that fails.
+fn assert_logins(lines: &Events, below_sudo: &Value) {
+    let (logins, logouts) = (lines.action("login"), lines.action("logout"));
+    assert_eq!(logins.column("event.outcome"), ["success", "success", "success", "failure"]);
+    assert_eq!(logouts.column("login.id"), logins.column("login.id")[..3]);
+    let login = &logins[0]["login"];
+    login.has(json!({ "user.name": null, "user.id": "1000", "source.ip": "127.0.0.1" }));
+    assert!(login.text("tty").starts_with("pts") && logins[1].at("login.tty").is_null());
+    logins[3].has(json!({ "login.user": null, "login.source.ip": "127.0.0.1" }));
+
+    let execs = lines.action("exec");
+    let in_new_session =
+        execs.with("process.parent.name", "su").with("login.id", login["id"].clone());
+    assert!(!in_new_session.is_empty());
+    let ids = execs.with("process.name", "id").with("user.id", "0");
+    let deepest = ids.iter().find(|it| it.at("process.session_leader.pid") == it.at("process.pid"));
+    deepest.unwrap().has(json!({ "login": login }));
+    execs.of(logins[0].number("process.pid") as u32, "exec")[0].has(json!({
+        "source": login["source"], "destination.port": 22, "network.direction": "ingress",
+    }));
+
+    below_sudo.has(json!({ "login": login, "process.command_line": "tar czf /tmp/etc.tgz /etc" }));
+    let ancestors = below_sudo.at("process.ancestors").as_array().unwrap();
+    let shell = ancestors.iter().find(|it| it["pid"] == *logins[0].at("process.pid")).unwrap();
+    shell.has(json!({ "args": ["-sh"], "user.id": "1000" }));
+}
+
+fn assert_little_routine(lines: &Events, status: &Value) {
+    assert!(lines.action("connect").with("error.code", "ENOENT").is_empty());
+    for action in ["connect", "credential_change"] {
+        let counts = status.row("events", "event", action);
+        assert!(counts.number("filtered") > counts.number("delivered"), "{counts}");
+        assert_eq!(counts.number("produced"), counts.number("delivered"));
+    }
+    let gains = lines
+        .action("credential_change")
+        .with("credentials.after.uids", json!(["1000", "0", "0", "0"]));
+    assert_eq!(gains.len(), lines.action("exec").with("process.name", "sudo").len());
 }

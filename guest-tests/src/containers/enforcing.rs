@@ -12,7 +12,7 @@ use crate::support::{Fields, remove_cgroup, scratch};
 crate::tests! {
     sharing an agent: []
     alone: [
-        every_start_succeeds_and_its_first_action_fails needs RUNTIMES in LINUX_6_12,
+        every_start_succeeds_and_its_first_action_fails needs RUNTIMES in ON_REQUEST,
         a_policy_selects_by_name_image_or_pod_labels needs RUNTIMES in ON_REQUEST,
     ]
 }

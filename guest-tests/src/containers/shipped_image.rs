@@ -9,7 +9,7 @@ use crate::support::*;
 crate::tests! {
     sharing an agent: []
     alone: [
-        podman_and_containerd_take_this_cpus_image_from_the_archive needs AGENT_ARCHIVE,
+        podman_and_containerd_take_this_cpus_image_from_the_archive needs AGENT_ARCHIVE in ON_REQUEST,
         the_compose_example_holds_its_application_from_the_start needs COMPOSE in ON_REQUEST,
     ]
 }

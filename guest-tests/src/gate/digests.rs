@@ -17,7 +17,7 @@ crate::tests! {
     sharing an agent: [
         files_with_the_same_numbers_and_times_have_their_own_digests,
     ]
-    alone: [a_lease_a_stalled_mount_and_huge_programs_cost_only_their_own_digests in NO_LSM,]
+    alone: [a_lease_a_stalled_mount_and_huge_programs_cost_only_their_own_digests in ON_REQUEST,]
 }
 
 /// An event waits for its digest only briefly, and the emulator may be slower than that. A later

@@ -17,7 +17,7 @@ use crate::support::*;
 
 crate::tests! {
     sharing an agent: []
-    alone: [no_user_and_no_mount_lowers_the_protection_of_others in LINUX_6_12,]
+    alone: [no_user_and_no_mount_lowers_the_protection_of_others in ON_REQUEST,]
 }
 
 /// More opens than one quota allows, and more than one fanotify group has readers, with

@@ -13,7 +13,7 @@ use crate::support::*;
 
 crate::tests! {
     sharing an agent: []
-    alone: [keys_change_without_a_gap_and_a_dead_agent_admits_nothing_new in LINUX_6_1,]
+    alone: [keys_change_without_a_gap_and_a_dead_agent_admits_nothing_new in ON_REQUEST,]
 }
 
 fn keys_change_without_a_gap_and_a_dead_agent_admits_nothing_new() {

@@ -24,7 +24,7 @@ use crate::support::*;
 crate::tests! {
     sharing an agent: []
     alone: [
-        no_process_waits_for_long in LINUX_6_1,
+        no_process_waits_for_long in ON_REQUEST,
         the_deadline_and_its_default_can_be_set in LINUX_6_1,
     ]
 }

@@ -15,7 +15,7 @@ use crate::support::*;
 crate::tests! {
     sharing an agent: []
     alone: [
-        a_host_that_requires_signatures_can_still_start_and_unload_the_agent in LINUX_6_12,
+        a_host_that_requires_signatures_can_still_start_and_unload_the_agent in ON_REQUEST,
         with_a_command_only_its_descendants_are_denied in LINUX_6_1,
     ]
 }

@@ -17,8 +17,8 @@ crate::tests! {
     sharing an agent: []
     alone: [
         a_preempting_kernel_stops_the_start_with_the_fix in NO_LSM,
-        the_operator_may_accept_best_effort_and_is_told_of_every_skip in NO_LSM,
-        the_daemonsets_capabilities_are_enough_to_watch_and_deny in NO_LSM,
+        the_operator_may_accept_best_effort_and_is_told_of_every_skip in ON_REQUEST,
+        the_daemonsets_capabilities_are_enough_to_watch_and_deny in ON_REQUEST,
         a_mode_that_cannot_be_read_is_not_taken_for_safe in NO_LSM,
     ]
 }

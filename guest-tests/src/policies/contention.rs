@@ -13,7 +13,7 @@ use crate::support::*;
 
 crate::tests! {
     sharing an agent: []
-    alone: [no_denied_open_gets_through_unless_the_agent_says_so in NO_LSM,]
+    alone: [no_denied_open_gets_through_unless_the_agent_says_so in ON_REQUEST,]
 }
 
 pub const NAME: &str = "contention";

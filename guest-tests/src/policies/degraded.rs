@@ -17,10 +17,10 @@ use crate::support::*;
 crate::tests! {
     sharing an agent: []
     alone: [
-        without_bpffs_it_stops_or_enforces_unpinned in LINUX_6_12,
+        without_bpffs_it_stops_or_enforces_unpinned in ON_REQUEST,
         a_hook_that_cannot_be_pinned_stays_attached in ON_REQUEST,
-        a_workload_with_more_policies_than_fit_is_refused_everything in LINUX_6_1,
-        the_boot_switch_turns_denials_into_audits in LINUX_6_12,
+        a_workload_with_more_policies_than_fit_is_refused_everything in ON_REQUEST,
+        the_boot_switch_turns_denials_into_audits in ON_REQUEST,
         a_cgroup_is_selected_on_cgroup_v1 in ON_REQUEST,
     ]
 }

@@ -15,9 +15,9 @@ use crate::support::*;
 crate::tests! {
     sharing an agent: []
     alone: [
-        nothing_gets_through_a_kill_an_upgrade_or_a_reload in NO_LSM,
+        nothing_gets_through_a_kill_an_upgrade_or_a_reload in ON_REQUEST,
         the_pins_of_the_last_release_are_taken_over_without_a_gap needs RELEASED in LINUX_6_12,
-        a_host_policy_covers_everyone_and_lets_the_agent_restart_and_unload in LINUX_6_12,
+        a_host_policy_covers_everyone_and_lets_the_agent_restart_and_unload in ON_REQUEST,
     ]
 }
 

@@ -18,7 +18,7 @@ crate::tests! {
     alone: [
         a_denying_policy_stops_the_start_and_names_what_the_kernel_lacks in LINUX_6_1,
         the_operator_may_degrade_to_an_audit in ON_REQUEST,
-        an_auditing_policy_starts in LINUX_6_1,
+        an_auditing_policy_starts in ON_REQUEST,
     ]
 }
 

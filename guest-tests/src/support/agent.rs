@@ -18,7 +18,7 @@ use super::{
 pub const AGENT: &str = "/opt/bin/agent";
 
 /// All but `nanosleep`, which waiting for the agent would cause without end.
-const SHARED_EVENTS: &str = "default,exit,accept,port_scan,file_unlink,file_rmdir,file_chmod,file_chown,file_truncate,mprotect,kill,file_times,file_attribute,chroot,raw_socket,sysctl,stream_connect";
+const SHARED_EVENTS: &str = "default,connect,credential_change,exit,accept,port_scan,file_unlink,file_rmdir,file_chmod,file_chown,file_truncate,mprotect,kill,file_times,file_attribute,chroot,raw_socket,sysctl,stream_connect";
 /// For a test that names none. Each hook adds to the time of a start.
 const BASIC_EVENTS: &str = "exec,exit,connect,bind,file_create,file_unlink";
 const NO_POLICIES: &str = "/tmp/no-policies";

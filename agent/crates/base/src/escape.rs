@@ -10,7 +10,7 @@ fn is_disruptive(character: char) -> bool {
 
 /// Whether every byte is printable ASCII other than `"` and `\`. It tests eight at a time.
 #[inline(always)]
-fn is_plain(bytes: &[u8]) -> bool {
+pub fn is_plain(bytes: &[u8]) -> bool {
     const ONES: u64 = u64::MAX / 255;
     let is_special = |word: [u8; 8]| {
         let word = u64::from_ne_bytes(word);

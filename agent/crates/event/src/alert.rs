@@ -7,6 +7,8 @@ use agent_base::messages::{counted, printable};
 
 pub use rsigma_parser::Level;
 
+use crate::attack::{TACTICS, Tactic};
+
 /// Every level, lowest first.
 pub const LEVELS: [Level; 5] =
     [Level::Informational, Level::Low, Level::Medium, Level::High, Level::Critical];
@@ -80,10 +82,10 @@ impl RuleInfo {
         self.attack_tags().filter(is_technique).map(str::to_ascii_uppercase)
     }
 
-    /// The ATT&CK tactics among its tags, as in `credential-access`. They are the tags without a
-    /// number.
-    pub fn tactics(&self) -> impl Iterator<Item = String> {
-        self.attack_tags().filter(|tag| !has_digits(tag)).map(|tag| tag.replace('_', "-"))
+    /// The ATT&CK tactics among its tags.
+    pub fn tactics(&self) -> impl Iterator<Item = &'static Tactic> {
+        let tags = self.attack_tags().map(|tag| tag.replace('_', "-").to_ascii_lowercase());
+        tags.filter_map(|tag| TACTICS.iter().find(|it| it.tag == tag))
     }
 }
 
@@ -93,7 +95,7 @@ fn has_digits(tag: &str) -> bool {
 
 /// What came of killing the process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Response {
+pub enum Kill {
     /// It was sent `SIGKILL`.
     Killed,
     /// It had ended already.
@@ -102,7 +104,7 @@ pub enum Response {
     Failed,
 }
 
-impl Response {
+impl Kill {
     /// As `alert.kill` shows it.
     pub fn name(self) -> &'static str {
         match self {
@@ -125,13 +127,13 @@ pub struct Alert {
     /// What a correlation counted or worked out.
     pub measured: Option<f64>,
     /// What came of `--kill`, if that applied.
-    pub response: Option<Response>,
+    pub kill: Option<Kill>,
 }
 
 impl Alert {
     /// For a single match.
     pub fn once(rule: RuleInfo) -> Self {
-        Self { rule: rule.into(), count: 1, is_repeat: false, measured: None, response: None }
+        Self { rule: rule.into(), count: 1, is_repeat: false, measured: None, kill: None }
     }
 }
 
@@ -146,6 +148,6 @@ impl fmt::Display for Alert {
         if self.is_repeat {
             write!(out, " ({})", counted(self.count as usize, "more time"))?;
         }
-        self.response.map_or(Ok(()), |response| write!(out, " (kill: {})", response.name()))
+        self.kill.map_or(Ok(()), |kill| write!(out, " (kill: {})", kill.name()))
     }
 }

@@ -3,13 +3,13 @@
 use agent_common::kind::Kind;
 use agent_common::payloads::{self as payload};
 use agent_common::provenance::{self, PRELOAD};
-use agent_common::records::{self as raw, Head, Header, Origin, ProcessKey};
+use agent_common::records::{self as raw, Context, Head, Header, Origin, ProcessKey};
 use zerocopy::IntoBytes;
 
 use crate::bytes::{Text, until_nul};
 use crate::detail::{ExecContext, Source, Stream};
-use crate::ends::Ends;
 use crate::kinds;
+use crate::login::LoginService;
 use crate::process::{Args, Program};
 use crate::render::reader::{Decoded, Reader};
 
@@ -57,6 +57,8 @@ pub struct Running {
     pub origin: Origin,
     /// What it runs.
     pub program: Program,
+    /// Its ids, namespaces and terminal.
+    pub context: Context,
     /// Whether it is the agent itself.
     pub is_reader: bool,
 }
@@ -98,6 +100,7 @@ fn exec(reader: &mut Reader) -> Option<Record> {
     let (head, exec): (Head, payload::Exec) = (reader.fixed()?, reader.fixed()?);
     let executable = reader.path()?;
     let mut program = Program {
+        service: LoginService::of(executable.file_name(), head.header.flags),
         provenance: head.header.flags & provenance::ALL,
         account: exec.account,
         name: executable.file_name().to_vec(),
@@ -109,9 +112,11 @@ fn exec(reader: &mut Reader) -> Option<Record> {
         channels: [0; 2],
         redacted_args: Default::default(),
         mount_namespace: head.context.namespaces.mount,
-        socket: Ends::outbound(&exec.socket.ends),
-        socket_holder: (exec.socket.pid != 0).then_some((exec.socket.pid, exec.socket.descriptor)),
+        socket: None,
+        socket_holder: None,
+        is_inbound: false,
     };
+    program.hold(&exec.socket);
     let (environment, is_cut) = reader.borrowed_text()?;
     if provenance::heeds_environment(&head) && (is_cut || directs_loader(environment)) {
         program.provenance |= PRELOAD;
@@ -161,18 +166,25 @@ pub fn snapshot(bytes: &[u8]) -> Option<Vec<Running>> {
         let executable = reader.path()?.if_named();
         let name =
             executable.as_ref().map_or(until_nul(record.comm.as_bytes()), Text::file_name).to_vec();
-        let args = Args { bytes: record.args_bytes, ..Args::of(without_padding(reader.text()?)) };
+        let bytes = record.args_bytes as u32;
+        let mut program = Program {
+            service: LoginService::of(&name, record.header.flags).filter(|_| executable.is_some()),
+            executable,
+            name,
+            args: Args { bytes, ..Args::of(without_padding(reader.text()?)) },
+            mount_namespace: record.context.namespaces.mount,
+            provenance: record.header.flags & provenance::ALL,
+            ..Program::default()
+        };
+        // Any other program may have connected long after its exec.
+        if program.service.is_some() {
+            program.hold(&record.socket);
+        }
         processes.push(Running {
             key: record.process,
             origin: record.origin,
-            program: Program {
-                executable,
-                name,
-                args,
-                mount_namespace: record.mount_namespace,
-                provenance: record.header.flags & provenance::ALL,
-                ..Program::default()
-            },
+            program,
+            context: record.context,
             is_reader: record.header.flags & raw::flag::READER != 0,
         });
     }
@@ -194,6 +206,7 @@ mod tests {
     use agent_testing::records::{self, key};
 
     use super::*;
+    use crate::ends::Ends;
 
     fn path(leaf_first: &[u8], truncated: bool) -> Vec<u8> {
         Reader(&records::text(leaf_first, truncated)).path().unwrap().bytes

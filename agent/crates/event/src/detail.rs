@@ -13,6 +13,7 @@ use crate::lead::Leads;
 use crate::lifecycle::Lifecycle;
 use crate::malware::Malware;
 use crate::process::{Args, Process};
+use crate::response::Response;
 use crate::violation::Violation;
 
 /// Room for the largest payload that is kept as [`Detail::Plain`].
@@ -75,6 +76,8 @@ pub enum Detail {
     Streams(Box<Leads>),
     /// The agent's own state.
     Lifecycle(Box<Lifecycle>),
+    /// A response.
+    Response(Box<Response>),
     /// A mount.
     Mount {
         /// Its numbers.

@@ -20,7 +20,7 @@ pub fn default_events() -> Kinds {
 /// The help text of `--events`.
 pub fn events_help() -> String {
     format!(
-        "The events to report. `default` stands for {}. `all` adds {}. `none` leaves only alerts",
+        "The events to report. `default` stands for {}, less routine connects and credential changes. `all` adds {}. `none` leaves only alerts",
         names_of(Shown::ByDefault),
         names_of(Shown::OnRequest)
     )
@@ -29,6 +29,13 @@ pub fn events_help() -> String {
 /// One event, or `default`, `all` or `none`.
 #[derive(Clone, Copy, Debug)]
 pub struct EventName(pub Kinds);
+
+impl EventName {
+    /// The kinds that it asks for in full. `default` leaves out their routine events.
+    pub fn in_full(self) -> Kinds {
+        if self.0 == default_events() { Kinds::default() } else { self.0 }
+    }
+}
 
 impl FromStr for EventName {
     type Err = String;

@@ -10,6 +10,7 @@
 #![cfg_attr(fuzzing, no_main)]
 
 mod alert;
+mod attack;
 mod bytes;
 pub mod decode;
 mod detail;
@@ -27,6 +28,7 @@ pub mod json;
 mod kinds;
 mod lead;
 mod lifecycle;
+mod login;
 mod malware;
 pub mod names;
 mod process;
@@ -35,6 +37,8 @@ pub mod redact;
 #[cfg(test)]
 mod reference;
 mod render;
+pub mod response;
+mod routine;
 mod sweep;
 pub mod text;
 pub mod timestamp;
@@ -42,7 +46,8 @@ mod violation;
 pub mod watch;
 pub mod workload;
 
-pub use self::alert::{Alert, LEVELS, Level, Response, RuleInfo};
+pub use self::alert::{Alert, Kill, LEVELS, Level, RuleInfo};
+pub use self::attack::{TACTICS, Tactic};
 pub use self::bytes::{Text, file_name, until_nul};
 pub use self::detail::{Detail, ExecContext, Finding, Found, Source, Stream};
 pub use self::digests::Digests;
@@ -52,6 +57,8 @@ pub use self::event_name::{EventName, default_events, events_help};
 pub use self::id::Id;
 pub use self::kinds::classes;
 pub use self::lifecycle::{Change, Lifecycle};
+pub use self::login::{Login, LoginService};
 pub use self::malware::{Malware, ScanTrigger};
 pub use self::process::{Actor, Ancestors, Args, Cgroup, Container, Host, Process, Program};
+pub use self::routine::ROUTINE_KINDS;
 pub use self::violation::{MODELING, UNLISTED, Violation};

@@ -2,15 +2,19 @@
 //! container.
 
 use std::cell::{Cell, OnceCell};
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use agent_common::account::Account;
+use agent_common::payloads::HeldSocket;
 use agent_common::records::{Context, ProcessKey};
 
 use crate::bytes::Text;
 use crate::ends::Ends;
+use crate::enrich::Users;
 use crate::lead::Contact;
+use crate::login::{Login, LoginService};
 use crate::workload::{Pod, Workload};
 
 /// Arguments as the kernel keeps them, each ended by a zero byte.
@@ -30,6 +34,23 @@ impl Args {
         let mut args = Self { bytes: text.bytes.len() as u32, count: 0, text };
         args.count = args.iter().count() as u32;
         args
+    }
+
+    /// Appends them with spaces between them.
+    #[inline]
+    pub fn join_into(&self, out: &mut Vec<u8>) {
+        // Eight bytes at a time. The padding completes the last word.
+        const LOW_BITS: u64 = u64::MAX / 255 * 0x7f;
+        let bytes = self.text.bytes.strip_suffix(&[0]).unwrap_or(&self.text.bytes);
+        let start = out.len();
+        out.extend_from_slice(bytes);
+        out.extend_from_slice(&[0; 8]);
+        for block in out[start..].as_chunks_mut().0 {
+            let word = u64::from_ne_bytes(*block);
+            let top_bits_of_zeros = !(((word & LOW_BITS) + LOW_BITS) | word | LOW_BITS);
+            *block = (word | top_bits_of_zeros >> 2).to_ne_bytes();
+        }
+        out.truncate(start + bytes.len());
     }
 
     /// Each argument, without its terminator.
@@ -65,10 +86,42 @@ pub struct Program {
     pub socket: Option<Ends>,
     /// The pid and the descriptor that had it open.
     pub socket_holder: Option<(u32, u32)>,
+    /// Whether that connection was accepted, so that its source is the other end.
+    pub is_inbound: bool,
+    /// What it is, if it logs people in.
+    pub service: Option<LoginService>,
     /// Bits of `agent_common::provenance`.
     pub provenance: u16,
     /// The account that it is charged to. It is root's for a program that is older than the agent.
     pub account: Account,
+}
+
+impl Program {
+    pub(crate) fn hold(&mut self, held: &HeldSocket) {
+        if held.pid != 0 {
+            self.is_inbound = held.is_inbound != 0;
+            self.socket_holder = Some((held.pid, held.descriptor.into()));
+            self.socket = if self.is_inbound { Ends::inbound } else { Ends::outbound }(&held.ends);
+        }
+    }
+
+    /// The other end of its connection.
+    pub(crate) fn remote(&self) -> Option<SocketAddr> {
+        self.socket.and_then(|ends| if self.is_inbound { ends.source } else { ends.destination })
+    }
+
+    /// For a container runtime that starts a process: whether it does so in a running container.
+    #[inline]
+    pub(crate) fn enters_container(&self) -> Option<bool> {
+        if !matches!(&self.name[..], b"runc" | b"crun" | b"youki") {
+            return None;
+        }
+        self.args.iter().find_map(|argument| match argument {
+            b"exec" => Some(true),
+            b"create" | b"run" | b"restore" => Some(false),
+            _ => None,
+        })
+    }
 }
 
 /// One process running one program.
@@ -92,6 +145,15 @@ pub struct Process {
     pub contact: Cell<Option<Contact>>,
     /// Whether a pipeline brings it data from the network.
     pub is_fed: Cell<bool>,
+    /// The login that it descends from.
+    pub login: Option<Rc<Login>>,
+    /// Whether it descends from a runtime's `exec`.
+    pub is_container_exec: bool,
+}
+
+/// The host's user names don't apply in a container, which has users of its own, except for `root`.
+pub(crate) fn shows_name(is_contained: bool, uid: u32, name: &str) -> bool {
+    !is_contained || (uid == 0 && name == "root")
 }
 
 impl Process {
@@ -104,6 +166,22 @@ impl Process {
                 + paths.into_iter().flatten().map(|path| path.bytes.len()).sum::<usize>()
         });
         OVERHEAD + texts.unwrap_or(0)
+    }
+
+    #[inline]
+    pub(crate) fn service(&self) -> Option<LoginService> {
+        self.program.as_ref()?.service
+    }
+
+    /// Takes what passes from a process to its children and its next programs.
+    pub(crate) fn inherit(&mut self, from: &Self) {
+        (self.login, self.is_container_exec) = (from.login.clone(), from.is_container_exec);
+    }
+
+    /// Whether it has its own pids and its own host name.
+    pub(crate) fn has_own_namespaces(&self, context: &Context) -> bool {
+        !(matches!(self.pid_namespace, 0 | HOSTS_PIDS)
+            || matches!(context.namespaces.uts, 0 | HOSTS_NAMES))
     }
 
     /// Whether what it writes may come from the network.
@@ -130,6 +208,17 @@ impl Process {
 
 /// The process's forker first, and each ancestor as it was when it forked the one before.
 pub type Ancestors = Rc<[Rc<Process>]>;
+
+/// Sixteen whole command lines could make an alert half a megabyte long.
+const MAX_ANCESTOR_ARGS_BYTES: usize = 1024;
+
+/// An ancestor, with what only alerts tell of it.
+pub struct Ancestor {
+    pub process: Rc<Process>,
+    pub args: Option<Args>,
+    pub uid: Option<u32>,
+    pub user: Option<Rc<str>>,
+}
 
 /// A container, as its cgroup's path shows it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -200,6 +289,8 @@ pub struct Actor {
     pub effective_user: Option<Rc<str>>,
     /// The name of the user who logged in.
     pub login_user: Option<Rc<str>>,
+    /// The host's user names at that time.
+    pub users: Users,
 }
 
 impl Actor {
@@ -211,6 +302,22 @@ impl Actor {
     /// The process that forked it, unless that is unknown.
     pub fn parent(&self) -> Option<&Process> {
         self.ancestors.first().map(Rc::as_ref)
+    }
+
+    /// Each ancestor with its real user at the fork, as an alert shows them.
+    pub(crate) fn ancestors_in_full(&self) -> impl Iterator<Item = Ancestor> {
+        let children = std::iter::once(&self.process).chain(self.ancestors.iter());
+        self.ancestors.iter().zip(children).map(|(process, child)| {
+            let shown =
+                |uid| self.users.name(uid).filter(|it| shows_name(self.is_contained(), uid, it));
+            let args = process.program.as_deref().map(|Program { args, .. }| {
+                let kept = args.text.bytes.len().min(MAX_ANCESTOR_ARGS_BYTES);
+                let truncated = args.text.truncated || kept < args.text.bytes.len();
+                Args { text: Text { bytes: args.text.bytes[..kept].into(), truncated }, ..*args }
+            });
+            let (uid, user) = (child.parent_uid, child.parent_uid.and_then(shown));
+            Ancestor { process: process.clone(), args, uid, user }
+        })
     }
 
     /// The container that its cgroup's path shows.
@@ -231,9 +338,7 @@ impl Actor {
     /// Whether it is in a container. Its own pid and UTS namespaces count too, for a container
     /// whose cgroup isn't recognised.
     pub fn is_contained(&self) -> bool {
-        self.container().is_some()
-            || !(matches!(self.process.pid_namespace, 0 | HOSTS_PIDS)
-                || matches!(self.context.namespaces.uts, 0 | HOSTS_NAMES))
+        self.container().is_some() || self.process.has_own_namespaces(&self.context)
     }
 
     /// Whether it is in a container, and may gain every capability over the host.
@@ -267,7 +372,7 @@ impl Actor {
             let names = [&mut self.user, &mut self.effective_user, &mut self.login_user];
             let names = names.into_iter().chain([&mut self.parent_user]);
             for (name, uid) in names.zip([uid, euid, login_uid, parent_uid]) {
-                name.take_if(|name| uid != 0 || **name != *"root");
+                name.take_if(|name| !shows_name(true, uid, name));
             }
         }
         self

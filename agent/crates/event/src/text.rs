@@ -1,5 +1,7 @@
 //! Writes events as one line each, for people.
 
+use std::rc::Rc;
+
 use agent_base::escape::{append, terminal_word};
 use agent_base::style::Style;
 use agent_common::kind::Kind;
@@ -8,6 +10,9 @@ use zerocopy::IntoBytes;
 use crate::alert::{Alert, Level};
 use crate::bytes::until_nul;
 use crate::event::{Event, LossSummary, Outcome};
+use crate::id::Id;
+use crate::login::Login;
+use crate::process::Actor;
 use crate::render::line::Line;
 use crate::timestamp::Timestamps;
 use crate::{kinds, names};
@@ -54,11 +59,11 @@ impl TextWriter {
             _ => Style::Magenta,
         };
         self.start_line(out, event.wall_ns, style, event.kind.name());
-        self.end_line(out, event);
+        self.end_line(out, event, None);
     }
 
-    /// Appends an alert's line, which ends like its event's.
-    pub fn alert(&mut self, out: &mut Vec<u8>, event: &Event, alert: &Alert) {
+    /// Appends an alert's line, which ends like its event's, and then with the id to show it by.
+    pub fn alert(&mut self, out: &mut Vec<u8>, event: &Event, alert: &Alert, id: Option<&Id>) {
         let is_severe = matches!(alert.rule.level, Level::High | Level::Critical);
         self.start_line(
             out,
@@ -68,10 +73,10 @@ impl TextWriter {
         );
         self.styled(out, Style::Bold, |out| append(out, format_args!("{alert}")));
         append(out, format_args!(": {} ", event.action()));
-        self.end_line(out, event);
+        self.end_line(out, event, id);
     }
 
-    fn end_line(&self, out: &mut Vec<u8>, event: &Event) {
+    fn end_line(&self, out: &mut Vec<u8>, event: &Event, id: Option<&Id>) {
         if !event.actor.has_no_process() {
             self.actor(out, event);
         }
@@ -87,16 +92,19 @@ impl TextWriter {
                 self.styled(out, Style::Dim, |out| out.extend_from_slice(b" (result unknown)"))
             }
         }
-        self.styled(out, Style::Dim, |out| parent_and_container(out, event));
+        self.styled(out, Style::Dim, |out| {
+            parent_and_container(out, event);
+            if let Some(id) = id {
+                out.extend_from_slice(b"  id ");
+                out.extend_from_slice(id.digits());
+            }
+        });
         out.push(b'\n');
     }
 
     fn actor(&self, out: &mut Vec<u8>, event: &Event) {
         let actor = &event.actor;
-        column(out, 8, |out| match &actor.user {
-            Some(name) => terminal_word(out, name.as_bytes()),
-            None => append(out, format_args!("{}", actor.context.uid)),
-        });
+        column(out, 8, |out| person(out, actor));
         self.styled(out, Style::Bold, |out| {
             column(out, 18, |out| {
                 let program = actor.process.program.as_ref();
@@ -114,6 +122,27 @@ impl TextWriter {
         self.start_line(out, summary.wall_ns, Style::Red, "events_lost");
         append(out, format_args!("{}\n", summary.by_kind()));
     }
+}
+
+/// As in `root`, `alice@tty1` and `alice@192.0.2.7 as root`.
+fn person(out: &mut Vec<u8>, actor: &Actor) {
+    let user = |out: &mut Vec<u8>, name: &Option<Rc<str>>, uid| match name {
+        Some(name) => terminal_word(out, name.as_bytes()),
+        None => append(out, format_args!("{uid}")),
+    };
+    if let Some(login @ &Login { uid: Some(uid), .. }) = actor.process.login.as_deref() {
+        user(out, &login.user, uid);
+        out.push(b'@');
+        match login.source {
+            Some(source) => append(out, format_args!("{}", source.ip())),
+            None => terminal_word(out, if login.tty.is_empty() { b"console" } else { &login.tty }),
+        }
+        if uid == actor.context.uid {
+            return;
+        }
+        out.extend_from_slice(b" as ");
+    }
+    user(out, &actor.user, actor.context.uid);
 }
 
 /// What the event did, and over which connection.
@@ -145,5 +174,8 @@ fn parent_and_container(out: &mut Vec<u8>, event: &Event) {
         out.extend_from_slice(b"  container ");
         let short = container.id.get(..SHORT_CONTAINER_ID).filter(|_| !container.is_named);
         terminal_word(out, short.unwrap_or(&container.id).as_bytes());
+        if event.actor.process.is_container_exec {
+            out.extend_from_slice(b" by exec");
+        }
     }
 }

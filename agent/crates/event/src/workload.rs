@@ -79,3 +79,27 @@ impl Pod {
         }
     }
 }
+
+/// An image's name and its tag. An image that is known only by its digest has that for a name.
+pub fn split_image(reference: &str) -> (&str, Option<&str>) {
+    let name = reference.split('@').next().unwrap_or(reference);
+    // A colon before the last slash is that of a registry's port.
+    let tagged =
+        name.rsplit_once(':').filter(|(name, tag)| !tag.contains('/') && *name != "sha256");
+    tagged.map_or((name, None), |(name, tag)| (name, Some(tag)))
+}
+
+#[cfg(test)]
+#[test]
+fn a_port_and_a_digest_are_no_tags() {
+    for (reference, name, tag) in [
+        ("nginx", "nginx", None),
+        ("nginx:1.27@sha256:00", "nginx", Some("1.27")),
+        ("a.test:5000/web", "a.test:5000/web", None),
+        ("a.test:5000/web:2", "a.test:5000/web", Some("2")),
+        ("web@sha256:00", "web", None),
+        ("sha256:00", "sha256:00", None),
+    ] {
+        assert_eq!(split_image(reference), (name, tag));
+    }
+}

@@ -4,7 +4,8 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
-use agent_event::{Alert, Response};
+use agent_event::response::Trigger;
+use agent_event::{Alert, Kill};
 use foldhash::quality::RandomState;
 
 use crate::correlate::{Hit, Windows};
@@ -20,12 +21,13 @@ use crate::values::Fields;
 pub const DEFAULT_FOLD_WINDOW: Duration = Duration::from_secs(60);
 
 /// Alerts of one rule are repeats if their events agree in all of these.
-const REPEAT_KEY_FIELDS: [&str; 25] = [
+const REPEAT_KEY_FIELDS: [&str; 26] = [
     "event.action",
     "event.outcome",
     "host.name",
     "container.id",
     "user.id",
+    "login.id",
     "process.executable",
     "process.command_line",
     "process.parent.executable",
@@ -58,9 +60,12 @@ pub trait AlertHandler<S> {
     fn alert(&mut self, subject: &S, alert: &Alert);
 
     /// Kills the event's process. Returns `None` where there is none to kill, as in a replay.
-    fn kill(&mut self, _subject: &S) -> Option<Response> {
+    fn kill(&mut self, _subject: &S) -> Option<Kill> {
         None
     }
+
+    /// Takes a response that the rule with this id has triggered. A replay has nothing to respond to.
+    fn respond(&mut self, _subject: &S, _rule: &str, _trigger: &Trigger) {}
 }
 
 /// Counters of a [`Detector`].
@@ -214,26 +219,21 @@ impl<S: Subject> Detector<S> {
         subject: &S,
         handler: &mut impl AlertHandler<S>,
     ) {
-        let (rules, mut response) = (self.rules.clone(), None);
+        let (rules, mut kill) = (self.rules.clone(), None);
         while !matched.is_empty() {
             let mut inputs = Vec::new();
             for (rule, measured) in matched.drain(..) {
                 let rule = &rules.rules[rule];
                 inputs.extend(&rule.input_of);
-                if rule.kills && response.is_none() {
-                    response = handler.kill(subject);
-                    self.statistics.kills += u64::from(response == Some(Response::Killed));
-                    self.statistics.failed_kills += u64::from(response == Some(Response::Failed));
+                if rule.kills && kill.is_none() {
+                    kill = handler.kill(subject);
+                    self.statistics.kills += u64::from(kill == Some(Kill::Killed));
+                    self.statistics.failed_kills += u64::from(kill == Some(Kill::Failed));
                 }
+                rule.responses.iter().for_each(|it| handler.respond(subject, &rule.info.id, it));
                 if rule.alerts || self.shows_correlated_rules {
-                    let response = response.filter(|_| rule.kills);
-                    let alert = Alert {
-                        rule: rule.info.clone(),
-                        count: 1,
-                        is_repeat: false,
-                        measured,
-                        response,
-                    };
+                    let (info, kill) = (rule.info.clone(), kill.filter(|_| rule.kills));
+                    let alert = Alert { rule: info, count: 1, is_repeat: false, measured, kill };
                     self.raise(alert, &rule.distinct_by, (), subject, handler);
                 }
             }
@@ -277,7 +277,7 @@ impl<S: Subject> Detector<S> {
         handler: &mut impl AlertHandler<S>,
     ) {
         let mut state = self.hasher.build_hasher();
-        (&alert.rule.id, &alert.rule.title, alert.response, object).hash(&mut state);
+        (&alert.rule.id, &alert.rule.title, alert.kill, object).hash(&mut state);
         let fields = self.repeat_key_fields.iter().chain(distinct_by);
         let key = hash_values(state, fields, &mut self.cache.begin(subject));
         let emit = &mut |subject: &S, alert: &Alert| handler.alert(subject, alert);

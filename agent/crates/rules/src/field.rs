@@ -242,7 +242,8 @@ impl Catalogue {
     }
 
     fn add_from_table<S>(&mut self, prefix: &str, field: &Field<S>, table: Table) {
-        if matches!(field.get, Getter::Ancestors(_)) {
+        // A command line is derived from the arguments, which older recordings have too.
+        if matches!(field.get, Getter::Ancestors(_) | Getter::CommandLine(_)) {
             return;
         }
         let name = format!("{prefix}{}", field.name);

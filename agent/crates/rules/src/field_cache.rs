@@ -5,7 +5,7 @@ use std::sync::Arc;
 use agent_common::kind::Kind;
 use agent_event::{file_name, names};
 
-use crate::field::{FieldId, Relation, View};
+use crate::field::{FieldId, Part, Relation, View};
 use crate::provenance::RootOnly;
 use crate::subject::Subject;
 use crate::values::{Fields, Values};
@@ -63,6 +63,11 @@ impl<S: Subject> Fields for CachedFields<'_, S> {
     }
 
     #[inline]
+    fn lacks(&self, part: &Part) -> bool {
+        self.subject.lacks(part)
+    }
+
+    #[inline]
     fn get(&self, field: FieldId, lowercase: bool) -> &Values {
         &self.cache.slots[field.index()].cases[usize::from(lowercase)].1
     }
@@ -78,6 +83,9 @@ fn read_field(
     values.clear();
     let (spec, kind) = (field.spec(), subject.kind());
     for part in spec.parts.iter().filter(|part| part.kinds.contains(kind)) {
+        if !spec.takes_first && !part.is_flag && subject.lacks(part) {
+            continue;
+        }
         match part.view {
             _ if spec.guard == Some(Relation::Ancestors) => {
                 root_only.read_ancestors(subject, part, values)

@@ -33,6 +33,7 @@ mod parse;
 mod provenance;
 mod recorded;
 mod seen_events;
+mod selection;
 mod set;
 mod subject;
 #[cfg(test)]
@@ -47,5 +48,6 @@ pub use self::loader::{Loaded, load, load_visiting};
 pub use self::options::Options;
 pub use self::recorded::{NotAnEvent, Recorded};
 pub use self::seen_events::SeenEvents;
+pub use self::selection::Selection;
 pub use self::set::{Needs, RuleSet};
 pub use self::values::Fields;

@@ -29,6 +29,15 @@ impl Subject for Event {
         }
     }
 
+    #[inline]
+    fn lacks(&self, part: &Part) -> bool {
+        match part.table {
+            Table::Event(field) => lacks(&field.get, self),
+            Table::Actor(field) => lacks(&field.get, &self.actor),
+            Table::Ancestors(_) => false,
+        }
+    }
+
     fn read(&self, part: &Part, values: &mut Values) {
         let is_of_host = || HOST_OBJECTS.contains(&part.name.split('.').next().unwrap_or_default());
         let is_of_process = || part.name.starts_with("process.");
@@ -43,6 +52,19 @@ impl Subject for Event {
                 }
             }
         }
+    }
+}
+
+#[inline]
+fn lacks<S>(getter: &Getter<S>, subject: &S) -> bool {
+    match getter {
+        Getter::Flag(get) => !get(subject),
+        Getter::Word(get) => get(subject).is_none(),
+        Getter::Bytes(get) => get(subject).is_none(),
+        Getter::OptionalPath(get) => get(subject).is_none(),
+        Getter::Args(get) => get(subject).is_none(),
+        Getter::MadeList(get) => get(subject).is_empty(),
+        _ => false,
     }
 }
 
@@ -71,15 +93,12 @@ fn try_read<S>(getter: &Getter<S>, subject: &S, view: View, values: &mut Values)
             None => values.has_null |= view == View::Plain,
         },
         Getter::OptionalPath(get) => text(get(subject)?, values),
-        Getter::Args(get) => {
+        Getter::Args(get) | Getter::CommandLine(get) => {
             let args = get(subject)?;
             match view {
                 View::Truncated => text(&args.text, values),
                 View::Joined if args.text.bytes.is_empty() => {}
-                View::Joined => values.push_with(|out| {
-                    let bytes = args.text.bytes.strip_suffix(&[0]).unwrap_or(&args.text.bytes);
-                    out.extend(bytes.iter().map(|&byte| if byte == 0 { b' ' } else { byte }));
-                }),
+                View::Joined => values.push_with(|out| args.join_into(out)),
                 _ => args.iter().for_each(|argument| values.push(argument)),
             }
         }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use agent_event::Digests;
+use agent_event::response::Trigger;
 
 /// Which rules to load.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -15,6 +16,8 @@ pub struct Options {
     pub disabled: Vec<String>,
     /// The rules that also kill the process that they match, each by its id, name or title.
     pub kill: Vec<String>,
+    /// The rules that trigger a response.
+    pub respond: Vec<Trigger>,
     /// The file digests that events will carry. A rule that needs another gets a warning.
     pub digests: Digests,
 }

@@ -9,6 +9,7 @@ use agent_common::provenance::{REASONS, UNPRIVILEGED, UNTRUSTED};
 use agent_event::fields::{ALERT_FIELDS, event_fields};
 use agent_event::names;
 use agent_event::redact::Redactor;
+use agent_event::workload::split_image;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::Value;
@@ -132,10 +133,19 @@ impl Recorded {
 fn fields_of(json: &Value) -> Flat {
     let mut fields = Flat::new();
     flatten(json, "", &mut fields);
+    split_image_name(&mut fields);
     let stated: Vec<_> =
         fields.iter().flat_map(|(name, values)| as_in_events(name, values)).collect();
     stated.into_iter().for_each(|(name, values)| _ = fields.entry(name).or_insert(values));
     fields
+}
+
+/// Release 0.1.0 wrote an image's tag as part of its name.
+fn split_image_name(fields: &mut Flat) -> Option<()> {
+    let whole = String::from_utf8(fields.get("container.image.name")?.first()?.clone()?).ok()?;
+    let (name, tag) = split_image(&whole);
+    fields.insert("container.image.name".into(), vec![Some(name.into())]);
+    fields.insert("container.image.tag".into(), vec![Some(tag?.into())]).map(drop)
 }
 
 fn remove_alert(line: &mut Value) {

@@ -8,6 +8,7 @@ use agent_base::diagnostics::Place;
 use agent_base::messages::counted;
 use agent_common::kind::{Kind, Kinds};
 use agent_event::RuleInfo;
+use agent_event::response::Trigger;
 use agent_event::watch::Paths;
 
 use crate::correlate::Condition;
@@ -33,6 +34,7 @@ pub struct Rule {
     /// Whether the rule raises alerts. One that is only an input of correlations doesn't.
     pub alerts: bool,
     pub kills: bool,
+    pub responses: Vec<Trigger>,
     /// The correlations that count this rule's matches.
     pub input_of: Vec<CorrelationInput>,
     /// A correlation's `group-by` fields. Alerts that differ in them are not repeats.

@@ -16,6 +16,12 @@ pub trait Subject: Clone {
     /// [`View::Truncated`].
     fn read(&self, part: &Part, values: &mut Values);
 
+    /// True only if the event has no value for that field, or false for a flag. It is quicker than
+    /// reading it.
+    fn lacks(&self, _: &Part) -> bool {
+        false
+    }
+
     /// The bits of `agent_common::provenance` for the process, its parent, or each ancestor whose
     /// executable is known. They are zero if the event doesn't record them.
     fn provenance(&self, relation: Relation) -> Vec<u16>;

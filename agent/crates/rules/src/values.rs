@@ -1,6 +1,6 @@
 //! The values of a field as rules see them: a list of byte strings.
 
-use crate::field::FieldId;
+use crate::field::{FieldId, Part};
 
 /// The values of one field. Numbers, addresses and flags are text too.
 #[derive(Default)]
@@ -90,6 +90,11 @@ pub trait Fields {
 
     /// The values of a field that has been loaded.
     fn get(&self, field: FieldId, lowercase: bool) -> &Values;
+
+    /// As [`Subject::lacks`](crate::subject::Subject::lacks).
+    fn lacks(&self, _: &Part) -> bool {
+        false
+    }
 
     /// Loads a field, and returns its values.
     fn values(&mut self, field: FieldId, lowercase: bool) -> &Values {

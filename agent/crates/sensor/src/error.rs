@@ -28,8 +28,6 @@ pub enum Error {
     Tracking { hook: &'static str, refusal: Refusal },
     #[error("cannot list the running processes: {0}")]
     Snapshot(Refusal),
-    #[error("cannot tell processes apart for --kill: {0}")]
-    Identify(Refusal),
     #[error("the file gate's programs were refused: {0}")]
     Gate(Refusal),
     #[error("cannot link the fmod_ret programs: {0}")]
@@ -60,8 +58,7 @@ impl Error {
             | Self::Tracking { refusal, .. }
             | Self::Snapshot(refusal)
             | Self::Gate(refusal)
-            | Self::FmodRet(refusal)
-            | Self::Identify(refusal) => refusal.fix(),
+            | Self::FmodRet(refusal) => refusal.fix(),
             Self::Map { .. } => {
                 "check that the host has memory to spare, or lower --ring-size".into()
             }

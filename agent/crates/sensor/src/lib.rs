@@ -21,6 +21,7 @@ mod fuzz;
 mod generation;
 pub mod host;
 mod identify;
+pub mod isolation;
 mod layout;
 mod maps;
 mod object;

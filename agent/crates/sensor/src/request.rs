@@ -20,8 +20,6 @@ pub struct Request {
     pub rate_limit: Option<u32>,
     /// The paths whose opens and writes are reported.
     pub filter: Box<PathFilter>,
-    /// Whether to load the program that identifies a process before it is killed.
-    pub may_kill: bool,
     /// Whether to attach the file gate's hooks.
     pub gates_files: bool,
     /// Whether policies will be loaded beside its hooks.
@@ -39,7 +37,6 @@ impl Request {
             ring_bytes: 1 << 20,
             rate_limit: None,
             filter: Box::new(PathFilter::new_zeroed()),
-            may_kill: false,
             gates_files: false,
             has_policies: false,
             may_grow: false,

@@ -29,8 +29,8 @@ pub struct Sensor {
     pub(crate) ring: OwnedFd,
     pub(crate) request: Request,
     pub(crate) snapshot: ProgramFd,
-    /// For a [`Killer`], if the request was for one.
-    pub identifier: Option<Identifier>,
+    /// Tells which process has a pid, before that is killed or held.
+    pub identifier: Arc<Identifier>,
     /// Hooks that this kernel has no place or no need for.
     pub(crate) skipped: Vec<Hook>,
     /// Functions that a hook was attached to, and that the self-test's trigger didn't call.
@@ -103,11 +103,7 @@ impl Sensor {
         let verdicts = request.gates_files.then(|| Verdicts::load(&mut ebpf, &btf)).transpose()?;
         let mut load_iterator = |name| attach::load_task_iterator(&mut ebpf, &btf, name);
         let snapshot = load_iterator("snapshot").map_err(Error::Snapshot)?;
-        let identify = request
-            .may_kill
-            .then(|| load_iterator("identify"))
-            .transpose()
-            .map_err(Error::Identify)?;
+        let identify = load_iterator("identify").map_err(Error::Snapshot)?;
         let ring = ebpf.take_map("EVENTS").ok_or(MapError::KeyNotFound).and_then(RingBuf::try_from);
         let ring = ring.map_err(|source| Error::Map { name: "EVENTS", source })?;
         let timing_cost_ns = measure_timing_cost(&mut ebpf);
@@ -129,7 +125,7 @@ impl Sensor {
             dead: Vec::new(),
             maps,
             snapshot,
-            identifier: identify.map(Identifier),
+            identifier: Identifier(identify).into(),
             lsm,
             denies_by,
             by_fmod_ret,

@@ -90,33 +90,80 @@ pub(crate) fn open_iterator(program: &ProgramFd, pid: Option<u32>) -> io::Result
     }
 }
 
-/// An array of one element, which nothing can change.
-pub(crate) fn constant_map(name: &str, value: &[u8]) -> io::Result<OwnedFd> {
-    let key = 0u32;
-    // SAFETY: the key and the value outlive the call that reads them, and have the map's sizes. The
+fn name_object(place: &mut [libc::c_char; 16], name: &str) {
+    place[..15].iter_mut().zip(name.bytes()).for_each(|(own, byte)| *own = byte as _);
+}
+
+/// A map with these entries, which nothing can change. There must be one at least.
+fn frozen_map<K>(name: &str, kind: bpf_map_type, keys: &[K], value: &[u8]) -> io::Result<OwnedFd> {
+    // SAFETY: each key and the value outlive the call that reads them, and have the map's sizes. The
     // first call returns a new descriptor.
     unsafe {
         let (map, _) = bpf(bpf_cmd::BPF_MAP_CREATE, |attributes| {
             let new = &mut attributes.__bindgen_anon_1;
-            new.map_type = bpf_map_type::BPF_MAP_TYPE_ARRAY as u32;
-            (new.key_size, new.value_size, new.max_entries) = (4, value.len() as u32, 1);
+            (new.map_type, new.max_entries) = (kind as u32, keys.len() as u32);
+            (new.key_size, new.value_size) = (size_of::<K>() as u32, value.len() as u32);
             new.map_flags = aya_obj::generated::BPF_F_RDONLY_PROG;
-            new.map_name[..15]
-                .iter_mut()
-                .zip(name.bytes())
-                .for_each(|(own, byte)| *own = byte as _);
+            name_object(&mut new.map_name, name);
         })?;
         let map = OwnedFd::from_raw_fd(map);
-        bpf(bpf_cmd::BPF_MAP_UPDATE_ELEM, |attributes| {
-            attributes.__bindgen_anon_2.map_fd = number(&map);
-            attributes.__bindgen_anon_2.key = &raw const key as u64;
-            attributes.__bindgen_anon_2.__bindgen_anon_1.value = value.as_ptr() as u64;
-        })?;
+        for key in keys {
+            bpf(bpf_cmd::BPF_MAP_UPDATE_ELEM, |attributes| {
+                attributes.__bindgen_anon_2.map_fd = number(&map);
+                attributes.__bindgen_anon_2.key = std::ptr::from_ref(key) as u64;
+                attributes.__bindgen_anon_2.__bindgen_anon_1.value = value.as_ptr() as u64;
+            })?;
+        }
         bpf(bpf_cmd::BPF_MAP_FREEZE, |attributes| {
             attributes.__bindgen_anon_2.map_fd = number(&map)
         })?;
         Ok(map)
     }
+}
+
+/// An array of one element, which nothing can change.
+pub(crate) fn constant_map(name: &str, value: &[u8]) -> io::Result<OwnedFd> {
+    frozen_map(name, bpf_map_type::BPF_MAP_TYPE_ARRAY, &[0u32], value)
+}
+
+/// A hash map with these keys, which nothing can change.
+pub(crate) fn set_of(name: &str, keys: &[u64]) -> io::Result<OwnedFd> {
+    frozen_map(name, bpf_map_type::BPF_MAP_TYPE_HASH, keys, &[0])
+}
+
+/// Loads a `cgroup_skb` program.
+pub(crate) fn load_packet_filter(name: &str, code: &[bpf_insn]) -> io::Result<OwnedFd> {
+    // SAFETY: the code outlives the call, which only reads it, and returns a new descriptor.
+    unsafe {
+        let (program, _) = bpf(bpf_cmd::BPF_PROG_LOAD, |attributes| {
+            let new = &mut attributes.__bindgen_anon_3;
+            new.prog_type = bpf_prog_type::BPF_PROG_TYPE_CGROUP_SKB as u32;
+            (new.insns, new.insn_cnt) = (code.as_ptr() as u64, code.len() as u32);
+            new.license = c"Dual MIT/GPL".as_ptr() as u64;
+            name_object(&mut new.prog_name, name);
+        })?;
+        Ok(OwnedFd::from_raw_fd(program))
+    }
+}
+
+/// Attaches a program to a cgroup, beside any others, or detaches it.
+pub(crate) fn set_attached(
+    cgroup: BorrowedFd,
+    program: BorrowedFd,
+    place: bpf_attach_type,
+    is_attached: bool,
+) -> io::Result<()> {
+    let command = if is_attached { bpf_cmd::BPF_PROG_ATTACH } else { bpf_cmd::BPF_PROG_DETACH };
+    // SAFETY: the call takes no addresses.
+    unsafe {
+        bpf(command, |attributes| {
+            let call = &mut attributes.__bindgen_anon_5;
+            call.__bindgen_anon_1.target_fd = number(&cgroup);
+            (call.attach_bpf_fd, call.attach_type) = (number(&program), place as u32);
+            call.attach_flags = if is_attached { aya_obj::generated::BPF_F_ALLOW_MULTI } else { 0 };
+        })
+    }
+    .map(drop)
 }
 
 /// Pins a map or a link at a path in bpffs.
@@ -165,8 +212,7 @@ pub(crate) fn load_fmod_ret(program: &FmodRetProgram) -> Result<OwnedFd, (io::Er
             new.attach_btf_id = program.target;
             (new.insns, new.insn_cnt) = (program.code.as_ptr() as u64, program.code.len() as u32);
             new.license = c"Dual MIT/GPL".as_ptr() as u64;
-            let name = new.prog_name[..15].iter_mut().zip(program.name.bytes());
-            name.for_each(|(own, byte)| *own = byte as _);
+            name_object(&mut new.prog_name, program.name);
             if let Some((btf, function, bytes)) = &records {
                 new.prog_btf_fd = number(btf);
                 new.func_info = bytes.as_ptr() as u64;

@@ -18,6 +18,7 @@ use crate::file::OutputFile;
 use crate::queue::Queue;
 use crate::sink::{Renderer, Sink};
 use crate::spec::{Format, Spec};
+use crate::stats::NO_COUNTS;
 use crate::writer::Writer;
 use crate::{network, spool};
 
@@ -119,8 +120,21 @@ impl Sink {
             Format::Json => Renderer::Json(Box::new(JsonWriter::new())),
             Format::Text => Renderer::Text(TextWriter::new(on_terminal && wants_colour())),
         };
-        let (events, lowest_alert) = (spec.takes(), spec.lowest_alert);
-        Ok(Self { name, events, lowest_alert, renderer, batch: Batch::default(), queue, progress })
+        let recording = match (&spec.destination, &renderer) {
+            (Destination::File(path), Renderer::Json(_)) => std::path::absolute(path).ok(),
+            _ => None,
+        };
+        Ok(Self {
+            name,
+            recording: recording.filter(|it| it.is_file()),
+            events: spec.takes(),
+            filtered: NO_COUNTS,
+            lowest_alert: spec.lowest_alert,
+            renderer,
+            batch: Batch::default(),
+            queue,
+            progress,
+        })
     }
 }
 

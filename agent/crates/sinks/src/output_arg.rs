@@ -32,7 +32,12 @@ impl FromStr for Spec {
             |key: &str| key.chars().all(|it| it.is_ascii_alphabetic() || "-_".contains(it));
         let mut pairs = Vec::new();
         while let Some((key, rest)) = text.split_once('=').filter(|(key, _)| is_key(key)) {
-            let (value, rest) = rest.split_once(char::is_whitespace).unwrap_or((rest, ""));
+            // A selection in brackets has spaces in it.
+            let brackets = ["} ", "] "].into_iter().filter(|_| rest.starts_with(['{', '[']));
+            let (value, rest) = match brackets.filter_map(|end| rest.rfind(end)).max() {
+                Some(last) => rest.split_at(last + 1),
+                None => rest.split_once(char::is_whitespace).unwrap_or((rest, "")),
+            };
             pairs.push((key.to_ascii_lowercase(), value.to_owned()));
             text = rest.trim_start();
         }
@@ -96,6 +101,10 @@ impl<'de> de::Visitor<'de> for Sinks {
             match key.as_str() {
                 "to" => to = Some(map.next_value::<String>()?),
                 "events" => pairs.push((key, map.next_value::<Joined>()?.0)),
+                "drop" => match map.next_value()? {
+                    serde_json::Value::String(text) => pairs.push((key, text)),
+                    selection => pairs.push((key, selection.to_string())),
+                },
                 _ => pairs.push((key, map.next_value()?)),
             }
         }

@@ -324,7 +324,7 @@ mod tests {
         let queued = 2 * MAX_QUEUED_BYTES.div_ceil(BATCH_BYTES) as u64;
         assert_eq!(
             queue.tallies()[Kind::Exit as usize],
-            Tally { delivered: 0, dropped: 200 - queued, queued }
+            Tally { delivered: 0, dropped: 200 - queued, queued, filtered: 0 }
         );
         assert!(queue.stats().failure.is_some());
     }
@@ -392,11 +392,14 @@ mod tests {
         queue.push(&mut two_exits());
         queue.note_written(&queue.next(None).unwrap().lines[..1], 350, Some("disk full".into()));
         let SinkStats { tallies, delay, .. } = queue.stats();
-        assert_eq!(tallies[Kind::Exit as usize], Tally { delivered: 1, dropped: 0, queued: 1 });
+        assert_eq!(
+            tallies[Kind::Exit as usize],
+            Tally { delivered: 1, dropped: 0, queued: 1, filtered: 0 }
+        );
         assert_eq!((delay.count(), delay.total_ns()), (1, 250));
         queue.close();
         queue.push(&mut two_exits());
         let tally = queue.tallies()[Kind::Exit as usize];
-        assert_eq!(tally, Tally { delivered: 1, dropped: 3, queued: 0 });
+        assert_eq!(tally, Tally { delivered: 1, dropped: 3, queued: 0, filtered: 0 });
     }
 }

@@ -15,3 +15,14 @@ pub fn of(level: Level) -> u8 {
         Level::Low | Level::Informational => 5,
     }
 }
+
+/// OpenTelemetry's number and name for a severity.
+pub fn in_opentelemetry(severity: u8) -> (u8, &'static str) {
+    match severity {
+        ..=2 => (18, "ERROR2"),
+        3 => (17, "ERROR"),
+        4 => (13, "WARN"),
+        5 => (10, "INFO2"),
+        6.. => (9, "INFO"),
+    }
+}

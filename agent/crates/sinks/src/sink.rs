@@ -1,5 +1,6 @@
 //! The event loop's side of a sink: it filters, renders, and queues what it has rendered.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use agent_base::clock::Offsets;
@@ -15,7 +16,7 @@ use crate::queue::Queue;
 use crate::severity;
 use crate::share::Owner;
 use crate::spec::Format;
-use crate::stats::{ALERTS, ROWS, SinkStats, Tally};
+use crate::stats::{ALERTS, Counts, ROWS, SinkStats, Tally};
 
 pub enum Renderer {
     Json(Box<JsonWriter>),
@@ -26,7 +27,10 @@ pub enum Renderer {
 pub struct Sink {
     /// Its name in the status and in messages.
     pub name: String,
+    /// The absolute path of its file, if it writes JSON to one.
+    pub recording: Option<PathBuf>,
     pub(crate) events: Kinds,
+    pub(crate) filtered: Counts,
     pub(crate) lowest_alert: Option<Level>,
     pub(crate) renderer: Renderer,
     pub(crate) batch: Batch,
@@ -59,12 +63,17 @@ impl Sink {
         self.add_line(event.kind as usize, severity::INFO, Owner::default(), event.time_ns);
     }
 
+    /// Counts an event that it would have taken but for its `drop`.
+    pub fn count_filtered(&mut self, kind: Kind) {
+        self.filtered[kind as usize] += 1;
+    }
+
     /// Adds the alert, if the sink takes its level.
     pub fn alert(&mut self, event: &Event, alert: &Alert, id: &Id) {
         let Some(severity) = self.severity_if_taken(alert) else { return };
         match &mut self.renderer {
             Renderer::Json(writer) => writer.alert(&mut self.batch.bytes, event, alert, id),
-            Renderer::Text(writer) => writer.alert(&mut self.batch.bytes, event, alert),
+            Renderer::Text(writer) => writer.alert(&mut self.batch.bytes, event, alert, Some(id)),
         }
         self.add_alert(severity, Owner::of(&event.actor), event.time_ns);
     }
@@ -157,12 +166,17 @@ impl Sink {
 
     /// What became of the lines, by kind of event and then [`ALERTS`].
     pub fn tallies(&self) -> [Tally; ROWS] {
-        self.queue.tallies()
+        self.with_filtered(self.queue.tallies())
+    }
+
+    fn with_filtered(&self, tallies: [Tally; ROWS]) -> [Tally; ROWS] {
+        std::array::from_fn(|row| Tally { filtered: self.filtered[row], ..tallies[row] })
     }
 
     /// The sink's current figures.
     pub fn stats(&self) -> SinkStats {
         let mut stats = self.queue.stats();
+        stats.tallies = self.with_filtered(stats.tallies);
         if let Some((spool, failure)) = self.progress.as_deref().map(Progress::stats) {
             let stall = stats.failure.map(|_| "its spool's disk has stalled".into());
             (stats.spool, stats.failure) = (Some(spool), failure.or(stall));

@@ -8,6 +8,7 @@ use agent_common::kind::Kinds;
 use agent_event::{EventName, LEVELS, Level};
 
 use crate::destination::{Destination, Protocol, Remote, SyslogSocket};
+use crate::network::http::Api;
 use crate::network::settings::{FACILITIES, Framing, Mechanism, Settings};
 use crate::network::{Login, Secret, TlsFiles};
 use crate::rotation::Rotation;
@@ -21,6 +22,8 @@ const MIN_SPOOL_BYTES: u64 = 1 << 20;
 const SYSLOG_LINE_BYTES: u64 = 7900;
 /// Under the megabyte that Kafka and nginx take by default.
 const OTHER_LINE_BYTES: u64 = 900 << 10;
+/// Under the 256 KB that Loki takes by default.
+const LOKI_LINE_BYTES: u64 = 250 << 10;
 const MIN_LINE_BYTES: u64 = 1 << 10;
 const DAEMON_FACILITY: u8 = 3;
 
@@ -42,6 +45,8 @@ pub struct Spec {
     pub destination: Destination,
     /// The kinds of event that it takes. With `None`, it takes all that the agent reports.
     pub events: Option<Kinds>,
+    /// A Sigma selection of the events that it leaves out: in YAML's flow style, or else a file's path.
+    pub drop: Option<String>,
     /// The lowest level of alert that it takes. With `None`, it takes no alerts.
     pub lowest_alert: Option<Level>,
     /// Its own format, in place of the agent's.
@@ -133,6 +138,7 @@ impl Spec {
         let mut spec = Self {
             name: pairs.read("name", |it| Ok(printable(it)))?.unwrap_or(destination.to_string()),
             events: pairs.read("events", events)?.flatten(),
+            drop: pairs.text("drop")?,
             lowest_alert: pairs.choice("alerts", &alerts)?.unwrap_or(Some(Level::Informational)),
             format: match &destination {
                 Destination::Remote(it) if !matches!(it.protocol, Protocol::Syslog(_)) => {
@@ -152,6 +158,8 @@ impl Spec {
             Some(key @ ("ca-file" | "cert-file" | "key-file")) => {
                 Err(format!("`{key}` needs https://, kafka+tls:// or syslog+tls://"))
             }
+            Some("api") => Err("`api` is only for http:// and https://".into()),
+            Some("index") => Err("`index` needs `api=elasticsearch` or `api=splunk`".into()),
             Some("framing") => Err("`framing` is only for syslog over TCP or TLS".into()),
             Some(key) => {
                 Err(format!("unknown setting `{key}`, expected {}", pairs.known.join(", ")))
@@ -182,6 +190,7 @@ impl From<Destination> for Spec {
             name: destination.to_string(),
             destination,
             events: None,
+            drop: None,
             lowest_alert: Some(Level::Informational),
             format: None,
             rotation: None,
@@ -246,6 +255,13 @@ fn network_settings(remote: &Remote, pairs: &mut Pairs) -> Result<Settings, Stri
             );
         }
     } else {
+        settings.api =
+            pairs.choice("api", &Api::ALL.map(|it| (it.name(), it)))?.unwrap_or_default();
+        match settings.api {
+            Api::Elasticsearch | Api::Splunk => settings.index = pairs.text("index")?,
+            Api::Loki => settings.line_bytes = line_bytes.unwrap_or(LOKI_LINE_BYTES) as usize,
+            Api::Jsonl | Api::Otlp => {}
+        }
         settings.token = pairs.secret("token-file", "token-env")?;
         settings.headers_file = pairs.text("headers-file")?;
         if settings.token.is_some() && settings.login.is_some() {

@@ -28,6 +28,8 @@ pub struct Tally {
     pub dropped: u64,
     /// Still in the queue or the spool.
     pub queued: u64,
+    /// Left out on purpose, by the sink's `drop`.
+    pub filtered: u64,
 }
 
 impl Tally {

@@ -160,7 +160,7 @@ fn alert(level: Level) -> Alert {
     let origin = "r.yml".into();
     let rule =
         RuleInfo { id, title, author, level, description, license, references, tags, origin };
-    Alert { rule: rule.into(), count: 1, is_repeat: false, measured: None, response: None }
+    Alert { rule: rule.into(), count: 1, is_repeat: false, measured: None, kill: None }
 }
 
 /// `DIR` stands for the folder.
@@ -245,13 +245,13 @@ fn a_receiver_that_never_answers_costs_only_its_own_sink_and_every_line_is_count
     sinks.iter_mut().for_each(|sink| sink.alert(&event, &alert(Level::Low), &Id::ZERO));
     Sink::finish(&mut sinks);
     let [spooled, in_memory, live] = [0, 1, 2].map(|index| sinks[index].stats());
-    let Tally { delivered, dropped, queued } = spooled.tallies[Kind::Exec as usize];
+    let Tally { delivered, dropped, queued, .. } = spooled.tallies[Kind::Exec as usize];
     assert!(delivered == 0 && dropped > 0 && queued > 0 && dropped + queued == 5000);
-    assert_eq!(spooled.tallies[ALERTS], Tally { delivered: 0, dropped: 0, queued: 1 });
+    assert_eq!(spooled.tallies[ALERTS], Tally { delivered: 0, dropped: 0, queued: 1, filtered: 0 });
     assert!(spooled.failure.unwrap().contains("its spool is full"));
     assert_eq!(
         in_memory.tallies[Kind::Exec as usize],
-        Tally { delivered: 0, dropped: 5000, queued: 0 }
+        Tally { delivered: 0, dropped: 5000, queued: 0, filtered: 0 }
     );
     assert_eq!((live.failure, read(folder.path().join("live")).len()), (None, 5001));
 }

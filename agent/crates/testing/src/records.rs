@@ -153,9 +153,9 @@ pub fn of_every_kind(decodes: fn(Kind, &[u8]) -> bool) -> Vec<Vec<Vec<u8>>> {
         result(8, Kind::Connect, -libc::ECONNREFUSED),
         exit(key(8, 1), 9),
     ];
-    let kinds = Kind::events()
-        .chain([Kind::Violation])
-        .filter(|kind| !matches!(kind, Kind::Rootkit | Kind::StreamConnect));
+    let kinds = Kind::events().chain([Kind::Violation]).filter(|kind| {
+        !matches!(kind, Kind::Rootkit | Kind::StreamConnect | Kind::Login | Kind::Logout)
+    });
     kinds.map(|kind| vec![record_of(kind, decodes)]).chain([life.into()]).collect()
 }
 

@@ -1,4 +1,4 @@
-//! The root-only Unix socket behind `agent status`, `latency`, `top`, `allow` and `hook`. Each
+//! The root-only Unix socket behind `agent status`, `latency`, `top`, `allow`, `respond` and `hook`. Each
 //! request is one line of JSON, and so is its response.
 
 pub mod client;
@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::allowlist::Allowlist;
 use crate::containers::hook::Announcement;
+use crate::respond;
 
 const PROTOCOL_VERSION: u32 = 1;
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -27,6 +28,8 @@ pub enum Request {
         entries: Allowlist,
         remove: bool,
     },
+    /// The response is a list of reports.
+    Respond(respond::Request),
     /// From `agent hook`. The response waits until the container has its policy.
     Container(Box<Announcement>),
 }

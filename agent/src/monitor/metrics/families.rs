@@ -111,6 +111,8 @@ fn write_events(page: &mut Page, status: &Status, produced: &MaxProduced) -> fmt
     page.counter("agent_events_dropped_total", "Events that were lost.", dropped)?;
     page.counter("agent_events_allowlisted_total", "Events that an allowlist left out.",
         by("event", status.events.iter().map(|it| (&*it.event, it.allowlisted))))?;
+    page.counter("agent_events_filtered_total", "Events that were left out as routine, or by a sink's `drop`.",
+        by("event", status.events.iter().map(|it| (&*it.event, it.filtered))))?;
     page.gauge("agent_events_in_flight", "Events that are neither written nor lost yet.",
         one(status.events.iter().map(|it| it.in_flight).sum::<u64>()))?;
     page.counter("agent_state_records_dropped_total",

@@ -25,6 +25,7 @@ fn event(name: &str, coverage: Coverage, produced: u64) -> EventStatus {
         in_flight: 0,
         dropped_by: Drops { ring_full: 3, ..Drops::default() },
         allowlisted: 0,
+        filtered: 0,
     }
 }
 

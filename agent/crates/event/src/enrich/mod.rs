@@ -3,7 +3,9 @@
 
 pub mod container;
 mod dns_cache;
+mod logins;
 mod originals;
+mod own_events;
 mod pending;
 mod processes;
 mod streams;
@@ -18,22 +20,24 @@ use agent_base::clock::{Offsets, SECOND_NS};
 use agent_base::recent::Recent;
 use agent_common::account::Account;
 use agent_common::kind::Kind;
-use agent_common::records::{Context, Head, Header, Origin, ProcessKey, Script, flag};
+use agent_common::records::{Head, Header, Origin, Script, flag};
+use agent_common::typed;
 
 use self::dns_cache::DnsCache;
+use self::logins::{Logins, Newcomer};
 use self::pending::Pending;
-use self::processes::Processes;
 use self::streams::Streams;
 use self::writers::Writers;
 use crate::bytes::Text;
 use crate::decode::{self, Record, Running};
 use crate::detail::{Detail, ExecContext};
-use crate::event::Event;
-use crate::lifecycle::Lifecycle;
-use crate::process::{Actor, Ancestors, Cgroup, Host, Process, Program};
+use crate::event::{Event, Outcome};
+use crate::login::Login;
+use crate::process::{Actor, Cgroup, Host, Process, Program};
 use crate::render::reader::Decoded;
 
 pub use self::originals::{Installed, Originals, PROGRAM_FOLDERS};
+pub use self::processes::Processes;
 pub use self::users::Users;
 
 /// How long a cached path is kept at least. The kernel sends a path or a cgroup again, with a new
@@ -63,7 +67,9 @@ pub struct Enricher {
     /// The host's user names. The caller replaces them when `/etc/passwd` changes.
     pub users: Users,
     offsets: Offsets,
-    processes: Processes,
+    /// The running processes.
+    pub table: Processes,
+    logins: Logins,
     /// Paths by the id that later records refer to them with.
     paths: Recent<Rc<Text>>,
     cgroups: Recent<Rc<Cgroup>>,
@@ -90,7 +96,8 @@ impl Enricher {
     /// Starts with an empty process table. [`Self::merge`] adds the processes that already run.
     pub fn new(host: Host) -> Self {
         Self {
-            processes: Processes::new(&host.boot_id),
+            table: Processes::new(&host.boot_id),
+            logins: Logins::new(&host.boot_id),
             host: Rc::new(host),
             users: Users::default(),
             offsets: Offsets::default(),
@@ -119,7 +126,7 @@ impl Enricher {
             || offsets.boot.abs_diff(self.offsets.boot) > JITTER_NS
         {
             self.offsets = offsets;
-            self.processes.boot_offset_ns = offsets.boot;
+            self.table.boot_offset_ns = offsets.boot;
         }
     }
 
@@ -144,7 +151,7 @@ impl Enricher {
                 }
                 self.exec(head, &origin, program, context, emit);
             }
-            Some(Record::Fork(fork)) => self.processes.fork(fork.child, &fork.origin),
+            Some(Record::Fork(fork)) => self.table.fork(fork.child, &fork.origin),
             Some(Record::Script(script, path)) => {
                 let bytes = path.bytes.len();
                 self.scripts.insert(script.process.pid.into(), (script, path), bytes);
@@ -187,14 +194,38 @@ impl Enricher {
         let cgroup = self.cgroups.get(head.context.cgroup).map(Rc::as_ref);
         let path = program.executable.as_ref().map_or(&[][..], |it| &it.bytes);
         program.copy_of = self.originals.of(context.fingerprint, path, cgroup);
-        self.processes.exec(head.process, origin, program);
+        let mut logs_in = false;
+        self.table.exec(head.process, origin, program, |process, before, ancestors| {
+            let before = before.and_then(Process::service);
+            if before.or(process.service()).is_some() {
+                let new =
+                    Newcomer { process, ancestors, context: &head.context, users: &self.users };
+                logs_in = self.logins.exec(new, before, &context.variables);
+            }
+        });
         let mut event = self.assemble(Kind::Exec, &head, Detail::Exec(context).into());
         if let Detail::Exec(context) = &mut event.detail {
             context.leads = self.streams.exec(&event.actor, &context.streams, event.time_ns);
             self.writers.describe(context, &event.actor, script, self.watching_since_ns);
         }
         self.pending.release(event.tid, emit);
+        if logs_in {
+            emit(&Event { kind: Kind::Login, ends: None, detail: Detail::None, ..event.clone() });
+        }
         emit(&event);
+    }
+
+    /// The `logout`, or the failed `login`, that an exit stands for.
+    #[cold]
+    fn end_of_login(&mut self, exit: &Event, login: Rc<Login>) -> Event {
+        let (kind, outcome) = match login.uid {
+            Some(_) => (Kind::Logout, Outcome::Success),
+            None => (Kind::Login, Outcome::Failure(libc::EACCES)),
+        };
+        let process = Process { login: Some(login), ..(*exit.actor.process).clone() }.into();
+        self.actors_made += 1;
+        let actor = Actor { serial: self.actors_made, process, ..(*exit.actor).clone() }.into();
+        Event { kind, outcome, actor, detail: Detail::None, ..exit.clone() }
     }
 
     /// Keeps what an event tells of later ones: who wrote a file, and who is on the network.
@@ -228,7 +259,7 @@ impl Enricher {
         for (process, leads) in std::mem::take(&mut self.streams.joined) {
             // In `cat FILE | nc HOST`, the first is often done before the second connects.
             let counts_if_ended = leads[0].is_none();
-            if let Some(actor) = self.processes.actor_of(process.key, counts_if_ended) {
+            if let Some(actor) = self.table.actor_of(process.key, counts_if_ended) {
                 let detail = Detail::Streams(leads.into());
                 let event = self.own_event(Kind::StreamConnect, time_ns, detail);
                 emit(&Event { tid: process.key.pid, actor, ..event });
@@ -256,8 +287,10 @@ impl Enricher {
         Decoded { outcome, mut ends, detail }: Decoded,
     ) -> Event {
         let actor = self.actor(head);
-        if matches!(kind, Kind::Exec | Kind::FileCreate) {
-            ends = actor.process.program.as_ref().and_then(|program| program.socket);
+        let mut remote = ends.and_then(|ends| ends.destination);
+        if let (Kind::Exec | Kind::FileCreate, Some(program)) = (kind, &actor.process.program) {
+            ends = program.socket;
+            remote = ends.and_then(|ends| ends.destination).filter(|_| !program.is_inbound);
         }
         let network = head.context.namespaces.net;
         let account = actor.process.program.as_ref().map_or(Account::UNKNOWN, |it| it.account);
@@ -265,7 +298,7 @@ impl Enricher {
             self.dns_cache.learn(network, account, answer);
             None
         } else {
-            ends.and_then(|ends| self.dns_cache.name_of(network, account, ends.destination?.ip()))
+            remote.and_then(|remote| self.dns_cache.name_of(network, account, remote.ip()))
         };
         Event {
             kind,
@@ -283,92 +316,21 @@ impl Enricher {
         }
     }
 
-    /// Builds an event that the agent itself raises, and that no process caused.
-    pub fn own_event(&mut self, kind: Kind, time_ns: u64, detail: Detail) -> Event {
-        let head = Head { header: Header { time_ns, ..Header::default() }, ..Head::default() };
-        self.event_of(kind, &head, detail)
-    }
-
-    /// Builds an event that the agent itself raises about the process in `head`.
-    pub fn event_of(&mut self, kind: Kind, head: &Head, detail: Detail) -> Event {
-        self.assemble(kind, head, detail.into())
-    }
-
-    /// Builds an event about the agent itself, which `by` has caused.
-    pub fn lifecycle_event(
-        &mut self,
-        (kind, lifecycle): (Kind, Lifecycle),
-        time_ns: u64,
-        by: Option<&Actor>,
-    ) -> Event {
-        let event = self.own_event(kind, time_ns, Detail::Lifecycle(lifecycle.into()));
-        let host = Host { agent_version: Some(env!("CARGO_PKG_VERSION")), ..(*self.host).clone() };
-        self.actors_made += 1;
-        let actor = by.unwrap_or(&event.actor).clone();
-        let actor = Rc::new(Actor { serial: self.actors_made, host: host.into(), ..actor });
-        Event { tid: actor.process.key.pid, actor, ..event }
-    }
-
-    /// The process that has, or has just had, this pid in that pid namespace or else in the host's.
-    /// `context` stands in if it has caused no event.
-    pub fn actor_with_pid(
-        &self,
-        pid: u32,
-        namespace: Option<u32>,
-        context: &Context,
-    ) -> Option<Rc<Actor>> {
-        let entry = self.processes.latest(|process| match namespace {
-            Some(namespace) => (process.vpid, process.pid_namespace) == (pid, namespace),
-            None => process.key.pid == pid,
-        })?;
-        let described = || self.bare_actor(entry.process.clone(), entry.ancestors.clone(), context);
-        Some(entry.actor.clone().unwrap_or_else(described))
-    }
-
-    /// A process that no hook has seen.
-    pub fn unseen_actor(&self, pid: u32, program: Option<Program>, context: &Context) -> Rc<Actor> {
-        let key = ProcessKey { pid, ..ProcessKey::default() };
-        let process = self.processes.describe(key, &Origin::default(), program.map(Rc::new));
-        self.bare_actor(process, Ancestors::default(), context)
-    }
-
-    /// Its serial is not its own, so only [`Self::lifecycle_event`] may take it.
-    fn bare_actor(
-        &self,
-        process: Rc<Process>,
-        ancestors: Ancestors,
-        context: &Context,
-    ) -> Rc<Actor> {
-        Rc::new(Actor {
-            serial: 0,
-            host: self.host.clone(),
-            process,
-            ancestors,
-            context: *context,
-            directory: None,
-            cgroup: None,
-            parent_user: None,
-            user: self.users.name(context.uid),
-            effective_user: self.users.name(context.euid),
-            login_user: self.users.name(context.login_uid),
-        })
-    }
-
     /// From now on, keeps a process's entry for a while after it exits or execs, for events that
     /// come late.
     pub fn keep_ended_processes(&mut self) {
-        self.processes.ended = Some(Recent::default());
+        self.table.ended = Some(Recent::default());
     }
 
     /// Drops the kept entries of processes that had ended before the previous call.
     pub fn age_ended_processes(&mut self) {
-        self.processes.ended.iter_mut().for_each(Recent::age);
+        self.table.ended.iter_mut().for_each(Recent::age);
     }
 
     /// Rebuilds a record head from the process's last event, for when `/proc` no longer has the
     /// process.
     pub fn last_head(&self, pid: u32) -> Option<Head> {
-        let entry = self.processes.last_with(pid)?;
+        let entry = self.table.last_with(pid)?;
         let header = Header { tid: pid, ..Header::default() };
         let context = entry.actor.as_ref()?.context;
         Some(Head { header, process: entry.process.key, comm: [0; 2], context })
@@ -387,7 +349,7 @@ impl Enricher {
         let mut event = self.assemble(kind, &head, payload);
         self.learn(&mut event);
         if kind == Kind::Exit {
-            self.processes.exit(head.process);
+            self.table.exit(head.process);
         }
         // Only these events show that the thread's earlier call has ended. Others can occur during
         // a call, as when a mount starts a helper.
@@ -399,12 +361,17 @@ impl Enricher {
             self.pending.hold(event, emit);
         } else {
             emit(&event);
+            if let Some(exit) = event.payload::<typed::Exit>()
+                && let Some(login) = self.logins.exit(&event.actor, exit.status)
+            {
+                emit(&self.end_of_login(&event, login));
+            }
         }
     }
 
     fn actor(&mut self, head: &Head) -> Rc<Actor> {
         let context = &head.context;
-        self.processes.with_entry(head.process, |entry| {
+        self.table.with_entry(head.process, |entry| {
             if let Some(actor) = entry
                 .actor
                 .as_ref()
@@ -425,6 +392,7 @@ impl Enricher {
                 user: self.users.name(context.uid),
                 effective_user: self.users.name(context.euid),
                 login_user: self.users.name(context.login_uid),
+                users: self.users.clone(),
             };
             let actor = Rc::new(actor.without_foreign_names());
             self.path_misses += u64::from(actor.has_path_miss());
@@ -446,27 +414,32 @@ impl Enricher {
     /// The process table's logical time. Read it before taking a snapshot, and pass it to
     /// [`Self::merge`].
     pub fn mark(&self) -> u64 {
-        self.processes.mark()
+        self.table.mark()
     }
 
     /// Adds the processes of a snapshot that the table is missing. If the snapshot lists every
     /// process, pass `complete_since`: entries that are not in it and were unused since then are
     /// dropped.
     pub fn merge(&mut self, snapshot: Vec<Running>, complete_since: Option<u64>) {
-        self.processes.merge(snapshot, complete_since);
+        let mut by_audit_session = Default::default();
+        self.table.merge(snapshot, complete_since, |process, context, ancestors| {
+            let new = Newcomer { process, ancestors, context, users: &self.users };
+            self.logins.adopt(new, &mut by_audit_session);
+        });
+        self.logins.keep(|leader| self.table.has(leader));
     }
 
     /// The processes in the table, in no particular order.
     pub fn processes(&self) -> impl Iterator<Item = &Process> {
-        self.processes.iter()
+        self.table.iter()
     }
 
     /// The current counters.
     pub fn statistics(&self) -> Statistics {
         Statistics {
-            processes: self.processes.len() as u64,
-            process_evictions: self.processes.evictions,
-            process_misses: self.processes.misses,
+            processes: self.table.len() as u64,
+            process_evictions: self.table.evictions,
+            process_misses: self.table.misses,
             path_misses: self.path_misses,
             results_missing: self.pending.unanswered,
             unreadable_records: self.unreadable_records,

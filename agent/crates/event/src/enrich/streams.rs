@@ -71,8 +71,7 @@ fn direct(process: &Rc<Process>, side: usize) -> Option<Lead> {
     let (pid, descriptor) = program.socket_holder?;
     let is_it = pid == process.key.pid
         && program.channels.get(descriptor as usize) == Some(&program.channels[side]);
-    let remote = program.socket?.destination;
-    is_it.then(|| Lead { via: Via::Socket, holder: process.clone(), remote })
+    is_it.then(|| Lead { via: Via::Socket, holder: process.clone(), remote: program.remote() })
 }
 
 /// The lead of a stream that an ancestor with a connection has set up.
@@ -86,11 +85,9 @@ fn through_ancestor(actor: &Actor, side: usize, via: Via, time_ns: u64) -> Optio
         .iter()
         .take_while(|it| program_of(it) == program_of(&actor.ancestors[first]));
     makers.filter(|maker| maker.key.pid != 1).find_map(|maker| {
-        let held = program
-            .socket
-            .filter(|_| program.socket_holder.is_some_and(|it| it.0 == maker.key.pid));
+        let is_holder = program.socket_holder.is_some_and(|it| it.0 == maker.key.pid);
         let recent = maker.contact.get().filter(|it| time_ns.abs_diff(it.time_ns) < NEAR_NS);
-        let remote = held.map(|it| it.destination).or(recent.map(|it| it.remote))?;
+        let remote = is_holder.then(|| program.remote()).or(recent.map(|it| it.remote))?;
         Some(Lead { via, holder: maker.clone(), remote })
     })
 }

@@ -2,6 +2,7 @@
 
 use agent_base::clock::SECOND_NS;
 use agent_common::records::Header;
+use agent_common::records::ProcessKey;
 use agent_testing::records::{self as record, CGROUP_ID, DIRECTORY_ID, key};
 use proptest::prelude::*;
 use serde_json::{Value, json};
@@ -87,10 +88,10 @@ fn an_exec_becomes_this_json() {
         "process": {
             "entity_id": "0a1b2c3d-20-20000-3", "pid": 20, "vpid": 20, "start": "1970-01-01T00:00:00.000020Z",
             "name": "ls", "executable": "/bin/ls", "invoked_as": "/bin/ls",
-            "args": ["name", "", "b c"], "args_count": 3, "working_directory": "/srv",
+            "args": ["name", "", "b c"], "command_line": "name  b c", "args_count": 3, "working_directory": "/srv",
             "namespaces": { "pid": 7 }, "uts_name": "pod", "env_vars": ["LD_PRELOAD=/x.so"],
             "cgroup": { "path": format!("/docker/{}", "a".repeat(64)) },
-            "parent": { "entity_id": "0a1b2c3d-10-10000-2", "pid": 10, "name": "sh", "executable": "/bin/sh", "args": ["/bin/sh"], "user": { "id": "0", "name": "root" } },
+            "parent": { "entity_id": "0a1b2c3d-10-10000-2", "pid": 10, "name": "sh", "executable": "/bin/sh", "args": ["/bin/sh"], "command_line": "/bin/sh", "user": { "id": "0", "name": "root" } },
             "ancestors": [
                 { "entity_id": "0a1b2c3d-10-10000-2", "pid": 10, "executable": "/bin/sh" },
                 { "entity_id": "0a1b2c3d-1-1000-1", "pid": 1, "executable": "/sbin/init" },

@@ -4,9 +4,9 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
-/// User names by uid.
-#[derive(Default)]
-pub struct Users(HashMap<u32, Rc<str>>);
+/// User names by uid. Clones share them.
+#[derive(Clone, Debug, Default)]
+pub struct Users(Rc<HashMap<u32, Rc<str>>>);
 
 impl Users {
     /// Reads the text of a `passwd` file, and skips malformed lines.
@@ -19,7 +19,7 @@ impl Users {
                 names.entry(uid).or_insert_with(|| name.into());
             }
         }
-        Self(names)
+        Self(names.into())
     }
 
     /// The name of `uid`, if the file has one.

@@ -8,6 +8,7 @@ use crate::event::Event;
 use crate::kinds;
 
 pub use self::of_actor::{ACTOR_FIELDS, ANCESTOR_FIELDS};
+pub(crate) use self::of_alert::ALERT_ANCESTOR_FIELDS;
 pub use self::of_alert::ALERT_FIELDS;
 pub use crate::render::field::{Field, Getter};
 

@@ -6,13 +6,14 @@ use zerocopy::IntoBytes;
 
 use crate::bytes::until_nul;
 use crate::event::FORMAT_VERSION;
+use crate::login::Login;
 use crate::process::{Actor, Process, Program};
 use crate::render::field::Getter::{
-    Ancestors, Args, Bytes, Flag, Id, Made, MadeList, NullObject, Number, OptionalPath, Path, Time,
-    Word,
+    Ancestors, Args, Bytes, CommandLine, Flag, Id, Ip, Made, MadeList, NullObject, Number,
+    OptionalPath, Path, Time, Word,
 };
 use crate::render::field::{Field, field};
-use crate::workload::Workload;
+use crate::workload::{Workload, split_image};
 
 const ECS_VERSION: &str = "8.17.0";
 
@@ -65,6 +66,14 @@ fn labels(actor: &Actor) -> Vec<String> {
     labels.map(|(key, value)| format!("{key}:{value}")).collect()
 }
 
+fn image(actor: &Actor) -> Option<(&str, Option<&str>)> {
+    Some(split_image(actor.workload()?.image.as_ref()?))
+}
+
+fn login(actor: &Actor) -> Option<&Login> {
+    actor.process.login.as_deref()
+}
+
 fn terminal(actor: &Actor) -> Option<&Terminal> {
     Some(&actor.context.terminal).filter(|terminal| terminal.major != 0)
 }
@@ -86,6 +95,7 @@ pub static ACTOR_FIELDS: &[Field<Actor>] = &[
     field("process.unprivileged", Flag(|a| is_unprivileged(&a.process)), "The program didn't start as root, of the host or of a container that root has made."),
     field("process.invoked_as", OptionalPath(|a| program(a)?.invoked_as.as_ref()), "The name that was passed to exec."),
     field("process.args", Args(|a| Some(&program(a)?.args)), "With argv[0]."),
+    field("process.command_line", CommandLine(|a| Some(&program(a)?.args)), "The same, joined by spaces."),
     field("process.args_count", Number(|a| Some(program(a)?.args.count.into())), "The real number, even if `args` is cut."),
     field("process.args_bytes", Number(|a| program(a).filter(|p| p.args.text.truncated).map(|p| p.args.bytes.into())), "The real length with terminators, if `args` is cut."),
     field("process.working_directory", Path(|a| a.directory.as_deref()), "At the time of the event."),
@@ -114,6 +124,7 @@ pub static ACTOR_FIELDS: &[Field<Actor>] = &[
     field("process.parent.unprivileged", Flag(|a| a.parent().is_some_and(is_unprivileged)), "Likewise."),
     field("process.parent.invoked_as", OptionalPath(|a| parent_program(a).and_then(|p| p.invoked_as.as_ref().filter(|&name| Some(name) != p.executable.as_ref()))), "Likewise, if it differs from the executable."),
     field("process.parent.args", Args(|a| Some(&parent_program(a)?.args)), "Likewise."),
+    field("process.parent.command_line", CommandLine(|a| Some(&parent_program(a)?.args)), "Likewise."),
     field("process.parent.user.id", Id(|a| a.parent().and(a.process.parent_uid)), "Its real uid, as the host sees it."),
     field("process.parent.user.name", Bytes(|a| Some(a.parent().and(a.parent_user.as_ref())?.as_bytes())), "As for `user.name`."),
     field("process.ancestors", Ancestors(|a| &a.ancestors), "The parent first, then up to 15 more, living or not."),
@@ -126,13 +137,21 @@ pub static ACTOR_FIELDS: &[Field<Actor>] = &[
     field("user.audit.name", Bytes(|a| Some(a.login_user.as_ref()?.as_bytes())), "Its name."),
     field("user.audit.session", Id(|a| if_set(a.context.session_id)), "The audit session."),
     field("group.id", Id(|a| Some(a.context.gid)), "The real gid."),
+    field("login.id", Word(|a| Some(&login(a)?.id)), "The [login](events.md#logins) that the process descends from, as `agent respond --session` takes it."),
+    field("login.user.id", Id(|a| login(a)?.uid), "Who logged in."),
+    field("login.user.name", Bytes(|a| Some(login(a)?.user.as_ref()?.as_bytes())), "As for `user.name`."),
+    field("login.source.ip", Ip(|a| Some(login(a)?.source?.ip())), "The SSH client's address."),
+    field("login.source.port", Number(|a| Some(login(a)?.source?.port().into())), "Its port."),
+    field("login.tty", Bytes(|a| Some(&login(a)?.tty[..]).filter(|it| !it.is_empty())), "The session's terminal, as in `pts0`."),
     field("container.id", Bytes(|a| filled(&a.container()?.id)), "The innermost 64-digit id in the cgroup's path, or the name of a container that is kept there. A label, not proof: a user with a delegated cgroup can imitate one."),
     field("container.runtime", Word(|a| a.container()?.runtime), "`docker`, `podman`, `containerd`, `cri-o`, `lxc`, `libvirt-lxc` or `systemd-nspawn`, where the path tells."),
     field("container.name", Bytes(container_name), "From the runtime. In a pod, the name in its spec."),
-    field("container.image.name", Bytes(|a| filled(a.workload()?.image.as_ref()?)), "As the runtime recorded it, with any tag or digest."),
+    field("container.image.name", Bytes(|a| filled(image(a)?.0)), "As the runtime recorded it, without its tag and digest."),
+    field("container.image.tag", MadeList(|a| Vec::from_iter(image(a).and_then(|it| Some(it.1?.into())))), "That tag."),
     field("container.image.hash.all", MadeList(|a| Vec::from_iter(a.workload().and_then(|it| it.image_digest.clone()))), "The [image's digest](containers.md#image-digests), as in `sha256:...`."),
     field("container.security_context.privileged", Flag(Actor::is_privileged), "The process may gain every capability over the host, as with `--privileged`."),
     field("container.host_namespaces", MadeList(|a| a.host_namespaces().map(String::from).collect()), "Those that the process shares with the host: `pid`, `net`, `ipc`, `uts` and `mnt`."),
+    field("container.is_exec", Flag(|a| a.process.is_container_exec && a.container().is_some()), "The process, or an ancestor, was started in the running container, as by `docker exec`, `kubectl exec` or an exec probe."),
     field("container.sandbox", Flag(|a| a.workload().is_some_and(|it| it.is_sandbox)), "It is a pod's pause container."),
     field("container.metadata_unknown", Flag(has_unknown_metadata), "No runtime has told of this id, so its name, image and pod are unknown."),
     field("orchestrator.type", Word(|a| a.pod().map(|_| "kubernetes")), "`kubernetes`, for a container in a pod."),

@@ -4,13 +4,13 @@
 
 use std::net::IpAddr;
 
-use agent_base::escape::{append, json_string, json_text};
+use agent_base::escape::{append, is_plain, json_string, json_text};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 
 use crate::bytes::Text;
-use crate::fields::ANCESTOR_FIELDS;
-use crate::process::{Args, Process};
+use crate::fields::{ALERT_ANCESTOR_FIELDS, ANCESTOR_FIELDS};
+use crate::process::{Actor, Args, Process};
 use crate::render::field::{Field, Getter};
 use crate::timestamp::{THREE_DIGITS, Timestamps};
 
@@ -159,6 +159,15 @@ fn args(out: &mut Vec<u8>, name: &str, args: &Args) {
     mark_if_truncated(out, name, &args.text);
 }
 
+fn command_line(out: &mut Vec<u8>, args: &Args) {
+    let start = out.len();
+    args.join_into(out);
+    if !is_plain(&out[start..]) {
+        let joined = out.split_off(start);
+        json_text(out, &joined);
+    }
+}
+
 /// Appends an IP address as text, without quotes.
 pub fn address(out: &mut Vec<u8>, address: IpAddr) {
     match address {
@@ -192,6 +201,19 @@ impl Members {
     pub fn written<S>(&mut self, nodes: &[Node<S>], subject: &S) -> Vec<u8> {
         let mut out = Vec::new();
         self.write(&mut out, nodes, subject);
+        out
+    }
+
+    /// An alert's `ancestors` member.
+    pub fn ancestors_in_full(&mut self, actor: &Actor) -> Vec<u8> {
+        let (of_any, of_alerts) = (self.ancestor.clone(), nest(ALERT_ANCESTOR_FIELDS));
+        let mut out = br#""ancestors":["#.to_vec();
+        items(&mut out, actor.ancestors_in_full(), |out, ancestor| {
+            out.push(b'{');
+            self.write(out, &of_any, &ancestor.process);
+            self.write(out, &of_alerts, &ancestor);
+            close(out, b'}');
+        });
         out
     }
 
@@ -253,6 +275,9 @@ impl Members {
             },
             Getter::OptionalPath(get) => keyed!(it = get(subject)? => path(out, name, it)),
             Getter::Args(get) => keyed!(it = get(subject)? => args(out, name, it)),
+            Getter::CommandLine(get) => {
+                keyed!(it = get(subject)? => command_line(out, it), end_string(out))
+            }
             Getter::Ip(get) => keyed!(ip = get(subject)? => address(out, ip), end_string(out)),
             Getter::Time(get) => {
                 node.key.write(out);

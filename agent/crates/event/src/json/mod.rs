@@ -115,8 +115,11 @@ fn same_identity(first: &Actor, second: &Actor) -> bool {
         [&it.user, &it.effective_user, &it.login_user]
             .map(|name| name.as_ref().map(|it| it.as_ptr()))
     };
+    let entry =
+        |it: &Actor| (it.process.login.as_ref().map(Rc::as_ptr), it.process.is_container_exec);
     ids(first) == ids(second)
         && names(first) == names(second)
+        && entry(first) == entry(second)
         && same_cgroup(first, second)
         && (first.container().is_none()
             || (first.is_privileged() == second.is_privileged()
@@ -239,13 +242,20 @@ impl JsonWriter {
         out.extend_from_slice(b"}\n");
     }
 
-    /// The event's line, with another `event.kind` and the alert's own members.
+    /// The event's line, with another `event.kind`, more about the ancestors, and the alert's own
+    /// members.
     pub fn alert(&mut self, out: &mut Vec<u8>, event: &Event, alert: &Alert, id: &Id) {
         let start = out.len();
         self.event(out, event, id);
         if let Some(offset) = memchr::memmem::find(&out[start..], KIND_MEMBER) {
             let members = format!(r#""kind":"alert","severity":{}"#, alert.rule.severity());
             out.splice(start + offset..start + offset + KIND_MEMBER.len(), members.bytes());
+        }
+        let nodes = &self.common[1].nodes;
+        let brief = self.of_actors.written(&nodes[nodes.len() - 1..], &*event.actor);
+        if let Some(offset) = memchr::memmem::find(&out[start..], &brief) {
+            let in_full = self.of_actors.ancestors_in_full(&event.actor);
+            out.splice(start + offset..start + offset + brief.len(), in_full);
         }
         out.truncate(out.len() - b"}\n".len());
         out.push(b',');

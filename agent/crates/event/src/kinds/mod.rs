@@ -12,6 +12,7 @@ mod malware;
 mod network;
 mod origin;
 mod process;
+mod response;
 mod violation;
 
 use agent_common::kind::Kind;
@@ -26,7 +27,7 @@ use crate::render::reader::{Decoded, Reader};
 use crate::render::renderer::{Classes, Renderer};
 
 /// The families' fields, in the order in which they are written.
-pub static FIELDS: [&[Field<Event>]; 9] = [
+pub static FIELDS: [&[Field<Event>]; 10] = [
     process::FIELDS,
     origin::FIELDS,
     network::FIELDS,
@@ -36,6 +37,7 @@ pub static FIELDS: [&[Field<Event>]; 9] = [
     violation::FIELDS,
     malware::FIELDS,
     lifecycle::FIELDS,
+    response::FIELDS,
 ];
 
 macro_rules! dispatch {
@@ -67,10 +69,22 @@ impl Event {
     /// Its `event.category` and `event.type`. Those of an alert's own kinds depend on what was done.
     pub(crate) fn classes(&self) -> Classes {
         let verdict = |is_denied| -> &[_] { if is_denied { &["denied"] } else { &["allowed"] } };
+        // ECS expects a verdict only under `intrusion_detection` and `network`.
+        const DETECTION: &str = "intrusion_detection";
         match &self.detail {
-            Detail::Violation(it) => (classes(it.similar_kind()).0, verdict(it.is_denied)),
+            Detail::Violation(it) => {
+                let categories: &[_] = match classes(it.similar_kind()).0 {
+                    ["file"] => &["file", DETECTION],
+                    ["process"] => &["process", DETECTION],
+                    ["network"] => &["network", DETECTION],
+                    ["host"] => &["host", DETECTION],
+                    ["driver"] => &["driver", DETECTION],
+                    _ => &[DETECTION],
+                };
+                (categories, verdict(it.is_denied))
+            }
             Detail::Malware(it) if it.trigger == ScanTrigger::Schedule => (&["malware"], &["info"]),
-            Detail::Malware(it) => (&["malware"], verdict(it.is_denied)),
+            Detail::Malware(it) => (&["malware", DETECTION], verdict(it.is_denied)),
             _ => classes(self.kind),
         }
     }

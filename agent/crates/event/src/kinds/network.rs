@@ -33,13 +33,14 @@ renderers! {
 
 #[rustfmt::skip]
 pub static FIELDS: &[Field<Event>] = &[
-    of(SOCKETS, "source.ip", Ip(|e| source(e).map(|end| end.ip()).filter(|ip| matches!(e.kind, Bind | Listen | Violation) || !ip.is_unspecified())), "The local address; for `accept` and `port_scan`, the peer's. An IPv4-mapped one is written as IPv4. `exec` and `file_create` have the connection that was open at the exec."),
+    of(SOCKETS, "source.ip", Ip(|e| source(e).map(|end| end.ip()).filter(|ip| matches!(e.kind, Bind | Listen | Violation) || !ip.is_unspecified())), "The end that started the connection, or that is bound. An IPv4-mapped one is written as IPv4. `exec` and `file_create` have the connection that was open at the exec."),
     of(SOCKETS, "source.port", Number(|e| Some(source(e)?.port().into())), "Its port; the one that the kernel chose, if the caller left it open."),
     of(CONNECTED, "destination.ip", Ip(|e| Some(destination(e)?.ip())), "The other end. For `dns`, the server, if the process asked who answered."),
     of(CONNECTED, "destination.port", Number(|e| Some(destination(e)?.port().into())), "Its port."),
     of(&[Connect, Exec, FileCreate], "destination.domain", Bytes(|e| e.domain.as_deref()), "The name last resolved to that address in this network namespace, while `dns` events are on."),
     of(&[Connect, Violation], "destination.address", Bytes(unix_address), "A Unix socket's address as given, unresolved; for a policy, as its server bound it. An abstract one starts with `@`."),
     of(SOCKETS, "network.type", Word(network_type), "`ipv4`, `ipv6` or `unix`."),
+    of(&[Exec, FileCreate], "network.direction", Word(|e| e.ends.and(e.actor.process.program.as_ref()).map(|it| if it.is_inbound { "ingress" } else { "egress" })), "`ingress` if the connection was accepted, else `egress`."),
     of(SOCKETS, "network.transport", Word(|e| transport_name(e.ends?.protocol)), "As in `tcp` and `udp`."),
     of(SOCKETS, "network.iana_number", Id(|e| Some(e.ends?.protocol & 0xff)), "The protocol's number."),
     of(&[PortScan], "network.tcp_flags", Number(|e| Some((e.payload::<typed::PortScan>()?.tcp_flags as u8).into())), "Of the last packet: 2 is a SYN."),

@@ -35,6 +35,8 @@ renderers! {
     Mprotect: ["process"] ["change"], decode_mprotect, describe_mprotect;
     MemfdCreate: ["process"] ["info"], decode_memfd, describe_memfd;
     Nanosleep: ["process"] ["info"], plain, describe_sleep;
+    Login: ["authentication", "session"] ["start"], not_decoded, describe_login;
+    Logout: ["authentication", "session"] ["end"], not_decoded, describe_login;
     Fork | Script | Place | Cgroup | Result: [] [], not_decoded, no_words;
 }
 
@@ -90,6 +92,13 @@ fn describe_exec(event: &Event, line: &mut Line) -> Option<()> {
         line.command(path, &program.args);
     }
     has_trait(event, executable::DELETED).then(|| _ = line.say("(deleted)"))
+}
+
+fn describe_login(event: &Event, line: &mut Line) -> Option<()> {
+    let login = event.actor.process.login.as_ref()?;
+    line.say("session").say(&login.id);
+    login.source.map(|source| line.say("from").say(source));
+    (!login.tty.is_empty()).then(|| _ = line.say("on").quote(&login.tty))
 }
 
 fn command(texts: &mut Reader, wait: Option<u32>) -> Option<Detail> {

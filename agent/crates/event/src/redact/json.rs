@@ -31,7 +31,8 @@ impl Redactor {
     fn in_object(&self, members: &mut Map<String, Value>, prefix: &str) {
         let program = members.get("executable").and_then(Value::as_str).unwrap_or_default();
         let program = file_name(program.as_bytes()).to_vec();
-        for (key, member) in members {
+        let args = members.get("args").cloned();
+        for (key, member) in members.iter_mut() {
             let name = format!("{prefix}.{key}");
             let plain_name = name.strip_suffix("_base64");
             match member {
@@ -39,8 +40,19 @@ impl Redactor {
                 _ if FIELDS.iter().any(|it| plain_name.unwrap_or(&name).ends_with(it)) => {
                     self.in_member(member, &program, plain_name.is_some());
                 }
+                Value::Array(items) => {
+                    let objects = items.iter_mut().filter_map(Value::as_object_mut);
+                    objects.for_each(|inner| self.in_object(inner, &name));
+                }
                 _ => {}
             }
+        }
+        // Separate arguments show secrets that their joined text may not.
+        let clean = members.get("args").filter(|&it| Some(it) != args.as_ref());
+        let clean = clean.and_then(Value::as_array).map(|it| it.iter().filter_map(Value::as_str));
+        let line = clean.map(|words| Vec::from_iter(words).join(" "));
+        if let Some((member, line)) = members.get_mut("command_line").zip(line) {
+            *member = line.into();
         }
     }
 

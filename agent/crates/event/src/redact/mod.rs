@@ -134,6 +134,16 @@ impl Redactor {
         (has_free_text || self.has_secret(&event.actor)).then(|| self.copy(event).into())
     }
 
+    /// As [`Self::redacted`], for an alert, which has every ancestor's arguments.
+    pub fn redacted_alert(&mut self, event: &Event) -> Event {
+        let mut event = self.copy(event);
+        let ancestors = event.actor.ancestors.iter().enumerate();
+        let ancestors =
+            ancestors.map(|(index, it)| if index == 0 { it.clone() } else { self.process(it) });
+        event.actor = Actor { ancestors: ancestors.collect(), ..(*event.actor).clone() }.into();
+        event
+    }
+
     fn copy(&mut self, event: &Event) -> Event {
         let mut event = Event { actor: self.actor(&event.actor), ..event.clone() };
         let in_text = |text: &mut Text| {

@@ -33,6 +33,8 @@ pub enum Getter<S> {
     OptionalPath(fn(&S) -> Option<&Text>),
     /// As `Path`, for a list.
     Args(fn(&S) -> Option<&Args>),
+    /// Arguments as one text. Their own field has the exact bytes, and says whether they were cut.
+    CommandLine(fn(&S) -> Option<&Args>),
     /// An IP address.
     Ip(fn(&S) -> Option<IpAddr>),
     /// Nanoseconds since 1970.

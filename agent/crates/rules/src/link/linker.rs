@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use agent_base::diagnostics::{Diagnostics, Place, suggest};
 use agent_common::kind::{Kind, Kinds};
 use agent_event::Digests;
+use agent_event::workload::split_image;
 
-use crate::matching::{Expression, add_paths, program_named};
+use crate::matching::{Expression, Test, add_paths, program_named};
 use crate::parse::{Body, ParsedRule};
 use crate::set::{Rule, RuleSet};
 
@@ -24,6 +25,12 @@ const DERIVED: [(&str, &[Kind]); 8] = {
         ("file.is_own", &[FileCreate]),
     ]
 };
+
+fn names_a_tag(test: &Test) -> bool {
+    let Test::Text(pattern) = test else { return false };
+    let whole = String::from_utf8_lossy(&pattern.texts.join(&b'*')).into_owned();
+    split_image(&whole).0 != whole
+}
 
 pub struct Linker<'a> {
     pub set: RuleSet,
@@ -70,6 +77,7 @@ impl Linker<'_> {
             skipped: if let Body::Skipped(reason) = &body { Some(reason.clone()) } else { None },
             alerts: true,
             kills: false,
+            responses: Vec::new(),
             input_of: Vec::new(),
             distinct_by: Vec::new(),
             info,
@@ -131,14 +139,23 @@ impl Linker<'_> {
         }
     }
 
-    pub fn enable_kill(&mut self, rule: usize) {
-        let rule = &mut self.set.rules[rule];
-        if rule.is_filter || rule.skipped.is_some() {
-            let cause = "--kill names this rule, but it is skipped or a filter";
-            self.diagnostics.add(rule.place.clone(), true, cause, "take it out of --kill");
+    /// Calls `arm` on each rule that the command-line `flag` names. Such a rule always alerts, so
+    /// that every response is explained.
+    pub fn arm(&mut self, flag: &str, names: &[String], arm: impl Fn(&mut Rule)) {
+        for rule in self.named_by_flag(flag, names) {
+            let rule = &mut self.set.rules[rule];
+            if rule.is_filter || rule.skipped.is_some() {
+                let cause = format!("{flag} names this rule, but it is skipped or a filter");
+                self.diagnostics.add(
+                    rule.place.clone(),
+                    true,
+                    cause,
+                    format!("take it out of {flag}"),
+                );
+            }
+            rule.alerts = true;
+            arm(rule);
         }
-        // A rule that kills always alerts, so that every kill is explained.
-        (rule.kills, rule.alerts) = (true, true);
     }
 
     /// Adds a rule to the list of each kind of event that it can match, and records what it needs
@@ -169,6 +186,10 @@ impl Linker<'_> {
                 let sources = DERIVED.iter().filter(|(start, _)| name.starts_with(start));
                 sources.flat_map(|it| it.1).for_each(|&kind| needs.add(kind));
                 needs.programs.extend(program_named(field, test));
+                if field.is("container.image.name") && names_a_tag(test) {
+                    let fix = "match the tag in container.image.tag";
+                    warn("container.image.name has no tag or digest", fix);
+                }
                 let is_md5 =
                     ["process.hash.md5", "file.hash.md5"].iter().any(|name| field.is(name));
                 let is_digest = name.contains(".hash.") && !name.starts_with("container.");

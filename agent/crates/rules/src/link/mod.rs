@@ -39,8 +39,10 @@ pub fn link(
     all_rules.clone().for_each(|rule| linker.specialise(rule));
     all_rules.clone().for_each(|rule| linker.apply_filter(rule));
     all_rules.clone().for_each(|rule| linker.link_correlation(rule, &mut Vec::new()));
-    for rule in linker.named_by_flag("--kill", &options.kill) {
-        linker.enable_kill(rule);
+    linker.arm("--kill", &options.kill, |rule| rule.kills = true);
+    for trigger in &options.respond {
+        let names = std::slice::from_ref(&trigger.rule);
+        linker.arm("--respond", names, |rule| rule.responses.push(trigger.clone()));
     }
     if linker.filter_uses > MAX_FILTER_USES {
         return linker.set;

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 
 use super::expression::Expression;
 use super::test::Test;
-use crate::field::{FieldId, Type};
+use crate::field::{FieldId, Part, Type};
 use crate::values::{Fields, push_lowercase};
 
 /// Prefixes and suffixes are shortened to one of these lengths, because each length in use costs a
@@ -116,44 +116,69 @@ impl LiteralMap {
     }
 }
 
-/// The prefixes, or the suffixes, of one field.
+/// The prefixes, or with `AT_END` the suffixes, of one field.
 #[derive(Default)]
-struct Affixes {
+struct Affixes<const AT_END: bool> {
     literals: LiteralMap,
-    /// The lengths in use, in ascending order.
-    lengths: Vec<usize>,
+    /// By the [`Self::edge`] of a value: a bit for each of [`AFFIX_LENGTHS`] that may match. Empty if
+    /// there is no literal.
+    lengths: Vec<u8>,
 }
 
-impl Affixes {
-    fn add(&mut self, text: &[u8], cut: fn(&[u8], usize) -> &[u8], rule: usize) {
-        let length = AFFIX_LENGTHS.into_iter().rfind(|&length| length <= text.len()).unwrap_or(0);
-        if let Err(place) = self.lengths.binary_search(&length) {
-            self.lengths.insert(place, length);
-        }
-        self.literals.add(cut(text, length).to_vec(), rule);
+impl<const AT_END: bool> Affixes<AT_END> {
+    #[inline(always)]
+    fn cut(text: &[u8], length: usize) -> Option<&[u8]> {
+        if AT_END { text.get(text.len().checked_sub(length)?..) } else { text.get(..length) }
+    }
+
+    /// A hash of the outermost byte and its neighbour.
+    #[inline(always)]
+    fn edge(outer: u8, inner: u8) -> usize {
+        usize::from(outer.wrapping_mul(29).wrapping_add(inner))
     }
 
     #[inline(always)]
-    fn find(&self, value: &[u8], cut: fn(&[u8], usize) -> &[u8], found: &mut Candidates) {
-        for &length in self.lengths.iter().take_while(|&&length| length <= value.len()) {
-            self.literals.find(cut(value, length), found);
+    fn outermost(text: &[u8]) -> (u8, u8) {
+        match (text, AT_END) {
+            ([outer, inner, ..], false) | ([.., inner, outer], true) => (*outer, *inner),
+            _ => (text.first().copied().unwrap_or(0), 0),
         }
     }
-}
 
-fn start_of(text: &[u8], length: usize) -> &[u8] {
-    &text[..length]
-}
+    fn add(&mut self, text: &[u8], rule: usize) {
+        let bit = AFFIX_LENGTHS.iter().rposition(|&length| length <= text.len()).unwrap_or(0);
+        let (outer, inner) = Self::outermost(text);
+        self.lengths.resize(256, 0);
+        for inner in if text.len() > 1 { inner..=inner } else { 0..=u8::MAX } {
+            self.lengths[Self::edge(outer, inner)] |= 1 << bit;
+        }
+        self.literals.add(Self::cut(text, AFFIX_LENGTHS[bit]).unwrap_or(text).to_vec(), rule);
+    }
 
-fn end_of(text: &[u8], length: usize) -> &[u8] {
-    &text[text.len() - length..]
+    #[inline(always)]
+    fn find(&self, value: &[u8], found: &mut Candidates) {
+        if self.lengths.is_empty() {
+            return;
+        }
+        let (outer, inner) = Self::outermost(value);
+        let mut bits = self.lengths[Self::edge(outer, inner)];
+        while let Some(&length) = AFFIX_LENGTHS.get(bits.trailing_zeros() as usize)
+            && let Some(affix) = Self::cut(value, length)
+        {
+            self.literals.find(affix, found);
+            bits &= bits - 1;
+        }
+    }
 }
 
 #[derive(Default)]
 struct FieldIndex {
     whole: LiteralMap,
-    starts: Affixes,
-    ends: Affixes,
+    starts: Affixes<false>,
+    ends: Affixes<true>,
+    /// The field's one source, if an event that lacks it can match no literal. Most events lack most
+    /// of such fields.
+    optional: Option<&'static Part>,
     /// The matcher for literals inside a value, and the rules of each of its patterns.
     inside: Option<(AhoCorasick, Vec<Vec<usize>>)>,
 }
@@ -177,11 +202,17 @@ impl Index {
                 continue;
             };
             for Literal { field, position, mut text } in requirements.one_of {
-                let (field_index, inside) = fields.entry(field).or_default();
+                let (field_index, inside) = fields.entry(field).or_insert_with(|| {
+                    let optional =
+                        if let [only] = &field.spec().parts[..] { Some(only) } else { None };
+                    (FieldIndex { optional, ..FieldIndex::default() }, LiteralMap::default())
+                });
+                // An absent flag is `false`.
+                field_index.optional.take_if(|part| part.is_flag && text != b"true");
                 match position {
                     Position::Whole => field_index.whole.add(text, rule),
-                    Position::Start => field_index.starts.add(&text, start_of, rule),
-                    Position::End => field_index.ends.add(&text, end_of, rule),
+                    Position::Start => field_index.starts.add(&text, rule),
+                    Position::End => field_index.ends.add(&text, rule),
                     Position::Inside => {
                         text.truncate(MAX_INNER_LENGTH);
                         inside.add(text, rule);
@@ -203,7 +234,10 @@ impl Index {
     pub fn find(&self, fields: &mut impl Fields, found: &mut Candidates) {
         found.reset(self.rules);
         found.add(&self.always);
-        for (field, FieldIndex { whole, starts, ends, inside }) in &self.fields {
+        for (field, FieldIndex { whole, starts, ends, inside, optional }) in &self.fields {
+            if optional.is_some_and(|part| fields.lacks(part)) {
+                continue;
+            }
             let mut previous = None;
             for value in fields.values(*field, true).iter() {
                 // Skip a repeated value, as when a program's path and its invoked name are the
@@ -212,8 +246,8 @@ impl Index {
                     continue;
                 }
                 whole.find(value, found);
-                starts.find(value, start_of, found);
-                ends.find(value, end_of, found);
+                starts.find(value, found);
+                ends.find(value, found);
                 if let Some((automaton, rules)) = inside {
                     for hit in automaton.find_overlapping_iter(value) {
                         found.add(&rules[hit.pattern()]);

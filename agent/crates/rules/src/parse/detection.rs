@@ -101,7 +101,7 @@ impl Compiler {
         self.tests <= MAX_TESTS && !self.diagnostics.is_full()
     }
 
-    fn selection(&mut self, node: &Node, line: usize, kinds: Kinds) -> Expression {
+    pub fn selection(&mut self, node: &Node, line: usize, kinds: Kinds) -> Expression {
         match &node.value {
             Value::Map(entries) if !entries.is_empty() => Expression::all(
                 entries.iter().map(|it| self.item(&it.key, it.line, &it.node, kinds)).collect(),

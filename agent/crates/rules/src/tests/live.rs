@@ -80,10 +80,13 @@ fn an_alert_is_its_event_with_the_rule() {
     expected["tags"] = json!(["attack.credential_access", "attack.t1059.004", "attack.g0001"]);
     expected["threat"] = json!({
         "framework": "MITRE ATT&CK",
-        "tactic": { "name": ["credential-access"] },
+        "tactic": { "id": ["TA0006"], "name": ["Credential Access"] },
         "technique": { "id": ["T1059"], "subtechnique": { "id": ["T1059.004"] } },
     });
     expected["alert"] = json!({ "count": 1 });
-    assert_eq!(line(|writer, out| writer.alert(out, &events[1], alert, &Id::ZERO)), expected);
     assert_eq!(replayed, expected);
+    let parent = expected["process"]["parent"].clone();
+    expected["process"]["ancestors"][0]["args"] = parent["args"].clone();
+    expected["process"]["ancestors"][0]["user"] = parent["user"].clone();
+    assert_eq!(line(|writer, out| writer.alert(out, &events[1], alert, &Id::ZERO)), expected);
 }

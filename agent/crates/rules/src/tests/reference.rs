@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use agent_base::yaml::{self, Node};
+use agent_event::{TACTICS, Tactic};
 
 use crate::set::Rule;
 use crate::{Options, load};
@@ -31,20 +32,6 @@ A cell has the runs that fire their rule, of all runs. A rule counts under its f
 | Tactic | Rules | ATT&CK techniques | Plain | Renamed | Python | Near misses |
 |---|---|---|---|---|---|---|
 ";
-const TACTICS: [&str; 11] = [
-    "initial-access",
-    "execution",
-    "persistence",
-    "privilege-escalation",
-    "defense-evasion",
-    "credential-access",
-    "discovery",
-    "collection",
-    "command-and-control",
-    "exfiltration",
-    "impact",
-];
-
 fn scenarios() -> Vec<Node> {
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../guest-tests/scenarios");
     let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
@@ -88,12 +75,14 @@ fn the_reference_of_builtin_rules_is_current() {
     let alerting =
         Vec::from_iter(loaded.content.rules.iter().filter(|it| it.alerts && !it.is_filter));
     let (mut page, mut lists, mut listed) = (String::from(INTRODUCTION), String::new(), 0);
-    for tactic in TACTICS {
+    for Tactic { tag, name: title, .. } in &TACTICS {
         let mut rules = alerting.clone();
-        rules.retain(|it| it.info.tactics().next().as_deref() == Some(tactic));
+        rules.retain(|it| it.info.tactics().next().is_some_and(|it| it.tag == *tag));
+        if rules.is_empty() {
+            continue;
+        }
         listed += rules.len();
-        let title = tactic[..1].to_uppercase() + &tactic[1..].replace('-', " ");
-        page += &coverage(&title, &rules, &scenarios);
+        page += &coverage(title, &rules, &scenarios);
         lists +=
             &format!("\n## {title}\n\n| Name | Level | Finds | Techniques |\n|---|---|---|---|\n");
         for Rule { info, .. } in rules {

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use agent_base::messages::reason;
+use agent_base::messages::{counted, reason};
 use agent_base::{permissions, text_file};
 use kafka_protocol::ResponseError as Kafka;
 use ureq::http::StatusCode;
@@ -50,6 +50,11 @@ pub enum Error {
     Malformed(&'static str),
     #[error("it answered {status}{}; {}", saying(excerpt), http_fix(status.as_u16()))]
     Status { status: StatusCode, retry_after: Option<Duration>, excerpt: String },
+    #[error("the answer is not that of {api}{}; check the URL and `api`", saying(excerpt))]
+    Foreign { api: &'static str, excerpt: String },
+    /// The rest of the request was accepted, so it must not be sent again.
+    #[error("it has dropped {}{}; check the receiver's log", counted(*count as usize, "line"), saying(excerpt))]
+    Dropped { count: u64, excerpt: String },
     #[error("cannot use the variable {variable}: expected {expected}; correct or unset it")]
     ProxyVariable { variable: &'static str, expected: &'static str },
     #[error(

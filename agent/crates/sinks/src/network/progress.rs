@@ -106,6 +106,12 @@ impl Progress {
         log::warn!("{} takes other lines, so those it refuses are {fate}: {refusal}", self.name);
     }
 
+    pub(super) fn warn_of_drops(&self, drops: &Error) {
+        if self.lock().refusals.recur() {
+            log::warn!("{}: {drops}", self.name);
+        }
+    }
+
     /// Returns when there is something to send. A few events wait for more until `not_before`.
     pub(super) fn wait_for_work(&self, not_before: Instant, enough_bytes: usize) {
         let waited = self.changed.wait_while(self.lock(), |state| state.spool.bytes == 0);

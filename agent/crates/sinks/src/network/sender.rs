@@ -105,15 +105,29 @@ impl Sender {
         for record in records.iter_mut().filter(|it| it.text.len() > self.line_bytes) {
             record.text = shorten(&record.text, self.line_bytes).into();
         }
+        let mut lost = 0;
         if !records.is_empty() {
-            self.transport.send(&records)?;
+            match self.transport.send(&records) {
+                Err(error @ Error::Dropped { count, .. }) => {
+                    lost = count;
+                    self.spooler.progress.warn_of_drops(&error);
+                }
+                outcome => outcome?,
+            }
             self.spooler.progress.note_attempt(None);
             (self.failures, self.refusals) = (0, 0);
         }
         let queue = &self.spooler.queue;
         // Count under the spool's lock, so that whoever sees it empty also sees the final counts.
         self.spooler.with_spool(|spool| {
-            let settled = spool.settle(chunk, &rows);
+            let mut settled = spool.settle(chunk, &rows);
+            // The receiver doesn't say which it dropped, so they are charged to the first kinds.
+            let dropped = settled.lines.each_mut().map(|lines| {
+                let count = lost.min(*lines);
+                (lost, *lines) = (lost - count, *lines - count);
+                count
+            });
+            queue.settle(&dropped, Err(Loss::Refused));
             queue.settle(&settled.lines, Ok(()));
             queue.settle(&settled.damaged, Err(Loss::Damaged));
         });

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::http::Api;
 use super::secret::{Login, Secret};
 use super::tls::TlsFiles;
 
@@ -24,6 +25,9 @@ pub struct Settings {
     pub mechanism: Option<Mechanism>,
     pub token: Option<Secret>,
     pub headers_file: Option<PathBuf>,
+    pub api: Api,
+    /// For Elasticsearch and Splunk.
+    pub index: Option<String>,
     pub gzip: bool,
     pub facility: u8,
     pub framing: Framing,

@@ -18,9 +18,10 @@ use super::proxy::Proxy;
 use crate::destination::Address;
 use crate::network::connection::{Connection, Dialer, TIMEOUT};
 use crate::network::error::{Error, is_timeout};
+use crate::network::settings::Settings;
 use crate::network::tls::TlsFiles;
 
-/// The status decides the outcome, so a slow or endless body isn't waited for.
+/// Where the status decides the outcome, a slow or endless body isn't waited for.
 const BODY_TIMEOUT: Duration = Duration::from_secs(1);
 /// A little over the 64 KiB that ureq allows for a response's headers.
 const BUFFER_BYTES: usize = 68 << 10;
@@ -38,17 +39,23 @@ pub struct Client {
 impl Client {
     pub fn new(
         server: &Address,
-        tls: Option<&TlsFiles>,
+        settings: &Settings,
         proxy: Option<&Proxy>,
     ) -> Result<Self, Error> {
         let config = Config::builder()
-            .tls_config(tls.map(TlsFiles::load_for_ureq).transpose()?.unwrap_or_default())
+            .tls_config(
+                settings.tls.as_ref().map(TlsFiles::load_for_ureq).transpose()?.unwrap_or_default(),
+            )
             .proxy(proxy.map(|proxy| proxy.url.clone()))
             .user_agent(concat!("agent/", env!("CARGO_PKG_VERSION")))
             .max_redirects(0)
             .http_status_as_error(false)
             .timeout_recv_response(Some(TIMEOUT))
-            .timeout_recv_body(Some(BODY_TIMEOUT))
+            .timeout_recv_body(Some(if settings.api.answers_in_body() {
+                TIMEOUT
+            } else {
+                BODY_TIMEOUT
+            }))
             .input_buffer_size(BUFFER_BYTES)
             .output_buffer_size(BUFFER_BYTES);
         let (proxy_variable, write_error) = (proxy.map(|it| it.variable), WriteError::default());

@@ -1,5 +1,6 @@
-//! Posts batches of JSON Lines over HTTP.
+//! Posts batches of lines over HTTP.
 
+mod api;
 mod client;
 mod proxy;
 pub mod quote;
@@ -18,6 +19,8 @@ use ureq::http::header::{
 };
 use ureq::http::{HeaderMap, HeaderName, HeaderValue, Request};
 
+pub use self::api::Api;
+use self::api::Reply;
 use self::client::Client;
 pub use self::proxy::Proxy;
 use self::quote::quote;
@@ -32,8 +35,9 @@ use crate::spool::Record;
 const MIN_QUERY_SECRET_BYTES: usize = 4;
 /// This much of an error response's body is read for the message.
 const MAX_EXCERPT_BYTES: u64 = 2048;
-/// A longer body is not read to its end, so its connection is not used again.
-const MAX_BODY_BYTES: u64 = 1 << 20;
+/// A longer body is not read to its end, so its connection is not used again. Elasticsearch answers
+/// with an item for each line.
+const MAX_BODY_BYTES: u64 = 8 << 20;
 /// `headers-file` may not set these.
 const OWN_HEADERS: [HeaderName; 5] =
     [HOST, CONTENT_LENGTH, CONTENT_ENCODING, TRANSFER_ENCODING, CONNECTION];
@@ -54,8 +58,10 @@ impl Http {
         server: Address,
         target: &str,
         proxy: Option<Proxy>,
-        settings: Settings,
+        mut settings: Settings,
     ) -> Result<Self, Error> {
+        let target = &settings.api.target(target);
+        settings.index = settings.api.index(settings.index.as_deref(), target);
         // These are the only printable characters that the `http` crate may refuse in a URL.
         let escape = |url: String, it: char| url.replace(it, &format!("%{:02X}", it as u8));
         let escaped = "\"<>`".chars().fold(target.to_owned(), escape);
@@ -70,7 +76,7 @@ impl Http {
             let password = url.password().unwrap_or_default();
             url_secrets.extend([basic(user, password), password.into()]);
         }
-        let client = Some(Client::new(&server, settings.tls.as_ref(), proxy.as_ref())?);
+        let client = Some(Client::new(&server, &settings, proxy.as_ref())?);
         let http = Self { server, url, proxy, settings, url_secrets, client };
         http.headers()?;
         Ok(http)
@@ -78,7 +84,7 @@ impl Http {
 
     /// Returns a request's headers, and every credential that the request has.
     fn headers(&self) -> Result<(HeaderMap, Vec<String>), Error> {
-        let Settings { login, token, headers_file, gzip, .. } = &self.settings;
+        let Settings { login, token, headers_file, gzip, api, .. } = &self.settings;
         let mut headers =
             headers_file.as_deref().map(read_headers).transpose()?.unwrap_or_default();
         let mut secrets = self.url_secrets.clone();
@@ -87,7 +93,7 @@ impl Http {
             let value = String::from_utf8_lossy(value.as_bytes());
             secrets.extend(value.rsplit(' ').take(1).chain([&*value]).map(String::from));
         }
-        headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/x-ndjson"));
+        headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(api.content_type()));
         if *gzip {
             headers.insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
         }
@@ -96,7 +102,7 @@ impl Http {
                 let password = secrets.push_mut(login.password.read()?);
                 ("Basic", basic(&login.user, password))
             }
-            (None, Some(token)) => ("Bearer", token.read_line()?),
+            (None, Some(token)) => (api.scheme(), token.read_line()?),
             (None, None) => return Ok((headers, secrets)),
         };
         let value =
@@ -111,25 +117,42 @@ impl Http {
         let mut request = Request::post(&self.url).body(body).map_err(io::Error::other)?;
         *request.headers_mut() = headers;
         let (head, body) = client.send(request)?.into_parts();
-        // The status alone decides, so a body that is cut short or late is no error.
-        let (mut body, mut excerpt) = (body.into_reader().take(MAX_BODY_BYTES), Vec::new());
-        let _ = (&mut body).take(MAX_EXCERPT_BYTES).read_to_end(&mut excerpt);
+        let (api, mut body, mut text) =
+            (self.settings.api, body.into_reader().take(MAX_BODY_BYTES), Vec::new());
+        let is_needed = head.status.is_success() && api.answers_in_body();
+        let read = (&mut body)
+            .take(if is_needed { u64::MAX } else { MAX_EXCERPT_BYTES })
+            .read_to_end(&mut text);
         let _ = io::copy(&mut body, &mut io::sink());
-        if head.status.is_success() {
-            return Ok(());
+        // Where the status alone decides, a body that is cut short or late is no error.
+        if is_needed {
+            read?;
         }
-        let (retry_after, excerpt) = (retry_after(&head.headers), quote(&excerpt, &secrets));
-        Err(Error::Status { status: head.status, retry_after, excerpt })
+        let excerpt =
+            |text: &[u8]| quote(&text[..text.len().min(MAX_EXCERPT_BYTES as usize)], &secrets);
+        let (status, excerpt) =
+            match head.status.is_success().then(|| api.reply(head.status, &text)) {
+                Some(Reply::Accepted) => return Ok(()),
+                Some(Reply::Foreign) => {
+                    return Err(Error::Foreign { api: api.name(), excerpt: excerpt(&text) });
+                }
+                Some(Reply::Dropped(count, why)) => {
+                    return Err(Error::Dropped { count, excerpt: excerpt(why.as_bytes()) });
+                }
+                Some(Reply::Refused(status, why)) => (status, excerpt(why.as_bytes())),
+                None => (head.status, excerpt(&text)),
+            };
+        Err(Error::Status { status, retry_after: retry_after(&head.headers), excerpt })
     }
 }
 
 impl Transport for Http {
     fn send(&mut self, records: &[Record]) -> Result<(), Error> {
-        let lines: Vec<&[u8]> = records.iter().flat_map(|it| [&*it.text, b"\n"]).collect();
-        let body = if self.settings.gzip { gzip(&lines.concat())? } else { lines.concat() };
+        let body = self.settings.api.body(records, self.settings.index.as_deref());
+        let body = if self.settings.gzip { gzip(&body)? } else { body };
         let client = match self.client.take() {
             Some(client) => client,
-            None => Client::new(&self.server, self.settings.tls.as_ref(), self.proxy.as_ref())?,
+            None => Client::new(&self.server, &self.settings, self.proxy.as_ref())?,
         };
         let outcome = self.post(&client, &body);
         if outcome.as_ref().err().is_none_or(Error::blames_content) {
