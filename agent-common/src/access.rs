@@ -111,6 +111,10 @@ table! {
         SendToAnyPort => spec("connect", true, false, 0),
         /// A mount in a user namespace, which gives files new paths.
         RootlessMount => spec("mount", true, false, 0),
+        /// Running or mapping code that isn't in the container's image.
+        Drift => spec("exec", false, false, 0),
+        /// Reaching an address of the socket's own network namespace, other than loopback.
+        ConnectToSelf => spec("connect", true, false, 0),
     }
 }
 

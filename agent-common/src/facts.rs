@@ -298,6 +298,20 @@ table! {
         AttributesValid => member("iattr.ia_valid", 4),
         MountId => member("mount.mnt_id", 4),
 
+        BackingUserPath => embedded("backing_file.user_path"),
+
+        SockNet => pointer("sock.__sk_common.skc_net.net"),
+        NetDevices => embedded("net.dev_base_head"),
+        NetDeviceLink => embedded("net_device.dev_list"),
+        NetDeviceIp4 => pointer("net_device.ip_ptr"),
+        NetDeviceIp6 => pointer("net_device.ip6_ptr"),
+        Ip4Addresses => pointer("in_device.ifa_list"),
+        Ip4AddressNext => pointer("in_ifaddr.ifa_next"),
+        Ip4AddressLocal => member("in_ifaddr.ifa_local", 4),
+        Ip6Addresses => embedded("inet6_dev.addr_list"),
+        Ip6AddressLink => embedded("inet6_ifaddr.if_list"),
+        Ip6AddressLocal => member("inet6_ifaddr.addr", 16),
+
         ModuleName => member("module.name", 56),
         ReadingModule => enumerator("kernel_read_file_id", "READING_MODULE"),
         ReadingCompressedModule => enumerator("kernel_read_file_id", "READING_MODULE_COMPRESSED"),

@@ -41,6 +41,8 @@ pub mod violation {
     pub const HAS_PATH: u8 = 1 << 2;
     /// The record has an old path too.
     pub const HAS_OLD_PATH: u8 = 1 << 3;
+    /// The path is of a program that was about to run.
+    pub const IS_EXEC: u8 = 1 << 4;
 }
 
 /// Values of [`ProcessAccess::method`].

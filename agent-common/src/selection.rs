@@ -1,7 +1,8 @@
 //! Which policies a task is under. The kernel reads the names of its cgroup and of that one's
 //! ancestors, makes keys from them, and looks up the policies that the agent has bound to each key.
 //!
-//! So a cgroup is covered from the moment that it exists. A key only ever adds policies.
+//! So a cgroup is covered from the moment that it exists. A key only ever adds policies. A container
+//! whose own key isn't bound yet gets those of its pod's key.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -73,22 +74,28 @@ const fn hash_of(mut text: &[u8]) -> u64 {
 #[repr(C)]
 pub struct Name {
     hash: u64,
-    /// The last eight bytes, and those before the current run of hexadecimal digits.
+    /// The last eight bytes.
     recent: u64,
-    before_digits: u64,
-    digits: u32,
+    /// The length of the current run of hexadecimal digits, and whether it follows [`Self::MONITOR`].
+    digits: u16,
+    follows_monitor: u16,
     /// What the name says of the cgroups below, and what its parent's said.
     role: u16,
     parent_role: u16,
-    /// The last sixteen digits of that run.
+    /// The last sixteen hexadecimal digits, of whichever runs.
     number: u64,
     /// The key of the container. Zero unless the name holds a container's id, or is that of a
     /// system container.
     pub container: u64,
+    /// The key of the last pod's uid in this name or one above it, or zero.
+    pub pod: u64,
 }
 
 impl Name {
-    const ID_DIGITS: u32 = 64;
+    const ID_DIGITS: u16 = 64;
+    /// The last group of a pod's uid. A static pod's has no groups, and follows the `d` of `pod`.
+    const UID_END_DIGITS: u16 = 12;
+    const STATIC_UID_DIGITS: u16 = 33;
     /// An id after this names conmon's cgroup, which watches a container from outside.
     const MONITOR: u64 = u64::from_be_bytes(*b"-conmon-");
 
@@ -101,8 +108,8 @@ impl Name {
     /// Starts on the name of a child.
     #[inline(always)]
     pub fn begin_child(&mut self) {
-        (self.hash, self.recent, self.before_digits, self.number, self.container) = (0, 0, 0, 0, 0);
-        (self.digits, self.parent_role, self.role) = (0, self.role, 0);
+        (self.hash, self.recent, self.number, self.container) = (0, 0, 0, 0);
+        (self.digits, self.follows_monitor, self.parent_role, self.role) = (0, 0, self.role, 0);
     }
 
     /// LXC and systemd-nspawn name a cgroup after its container. The hash so far tells a prefix.
@@ -146,14 +153,21 @@ impl Name {
             b'0'..=b'9' => byte - b'0',
             b'a'..=b'f' => byte - b'a' + 10,
             _ => {
-                if self.digits == Self::ID_DIGITS && self.before_digits != Self::MONITOR {
-                    self.container = self.number | 1 << 63;
+                match self.digits {
+                    Self::ID_DIGITS if self.follows_monitor == 0 => {
+                        self.container = self.number | 1 << 63;
+                    }
+                    Self::UID_END_DIGITS | Self::STATIC_UID_DIGITS => {
+                        self.pod = self.number | 1 << 62
+                    }
+                    _ => {}
                 }
-                (self.digits, self.before_digits) = (0, self.recent);
+                (self.digits, self.follows_monitor) = (0, (self.recent == Self::MONITOR).into());
                 return;
             }
         };
-        (self.digits, self.number) = (self.digits + 1, self.number << 4 | u64::from(digit));
+        (self.digits, self.number) =
+            (self.digits.wrapping_add(1), self.number << 4 | u64::from(digit));
     }
 
     /// Reads a whole name, without regard to its parent's.
@@ -224,6 +238,20 @@ mod tests {
         for name in ["crio-conmon-ID.scope", "libpod-conmon-ID", "IDf", "web.service"] {
             assert_eq!(key(name), 0, "{name}");
         }
+    }
+
+    #[test]
+    fn a_pods_key_is_the_same_under_either_cgroup_driver() {
+        for uid in ["7d1e0a52-3c4b-4f6e-9a01-b2c3d4e5f607", "0123456789abcdef0123456789abcdef"] {
+            let key = |name: &str| Name::of(name.as_bytes()).pod;
+            let (own, escaped) = (key(&format!("pod{uid}")), uid.replace('-', "_"));
+            assert_ne!(own, 0);
+            assert_eq!(key(&format!("kubelet-kubepods-besteffort-pod{escaped}.slice")), own);
+            let id = "0123456789abcdef".repeat(4);
+            assert_eq!(key(&format!("kubepods-pod{escaped}.slice:cri-containerd:{id}")), own);
+            assert_ne!(key(&format!("pod{}", uid.replace('f', "e"))), own);
+        }
+        assert_eq!(Name::of(b"kubepods-burstable.slice").pod, 0);
     }
 
     #[test]

@@ -117,6 +117,7 @@ block-access-to-oci-metadata-service:
   network: [192.0.0.192]
 block-access-to-kube-apiserver:
   forbids: Reaching the Service of the Kubernetes API
+  services: [default/kubernetes]
 block-access-to-container-runtime:
   forbids: Connecting to, opening or replacing the socket of containerd, Docker, CRI-O or Podman
   unix: &sockets ["**/containerd.sock", "**/docker.sock", "**/crio.sock", "**/podman.sock"]
@@ -201,6 +202,7 @@ dirty-pipe-mitigation:
   features: [splice]
 ingress-nightmare-mitigation:
   forbids: Reaching the Service of ingress-nginx's admission controller
+  services: [ingress-nginx/ingress-nginx-controller-admission, kube-system/ingress-nginx-controller-admission]
 copy-fail-mitigation:
   forbids: Sockets of the kernel's crypto interface, AF_ALG
   sockets: [{families: alg}]

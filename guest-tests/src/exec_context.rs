@@ -56,7 +56,7 @@ fn a_shell_on_a_socket_shows_the_connection() {
     let ends = json!({ "source": { "ip": "127.0.0.1", "port": local.port() }, "destination.port": remote.port(), "network.transport": "tcp" });
     let exec = events.one(pid, "exec");
     exec.has(json!({
-        "process.stdin": { "type": "socket", "inode": inode }, "process.stdout.inode": inode, "process.socket": { "pid": pid, "descriptor": 0 },
+        "process.stdin.type": "socket", "process.stdin.inode": inode, "process.stdout.inode": inode, "process.socket": { "pid": pid, "descriptor": 0 },
     }));
     exec.has(ends.clone());
     let create = events.one(pid, "file_create");

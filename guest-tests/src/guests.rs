@@ -13,6 +13,7 @@ const DENIALS: &[&str] = &[
     "policies::attributes::",
     "policies::capabilities::",
     "policies::custom::",
+    "policies::drift::",
     "policies::escapes::",
     "policies::holds::",
     "policies::sending::",
@@ -22,7 +23,7 @@ const DENIALS: &[&str] = &[
 fn extras(guest: &str) -> &'static [&'static str] {
     match guest {
         "6.12" => &[],
-        "6.1" => &["doctor::every_program_works_by_its_best", "responses::"],
+        "6.1" => &["doctor::every_program_works_by_its_best", "policies::cluster::", "responses::"],
         "no-lsm" => &["policies::builtin::"],
         "7.3" => &["doctor::every_program_works_by_its_best", "gate::on_access::"],
         "arm64" => &["latency::the_table", "policies::builtin::", "rules::rules_see"],

@@ -82,7 +82,11 @@ fn every_hook_attaches_by_the_best_mechanism() {
     let unseen = events.filter(|it| it["coverage"] != "verified").map(|it| it.text("event"));
     let of_paths = ["port_scan", "file_open", "file_write"];
     let harmful = ["privilege_escalation", "module_load", "usermode_helper", "usb", "rootkit"];
-    assert_eq!(Vec::from_iter(unseen.filter(|it| !of_paths.contains(it))), harmful);
+    let derived = ["stream_connect", "login", "logout"];
+    assert_eq!(
+        Vec::from_iter(unseen.filter(|it| !of_paths.contains(it))),
+        [&harmful[..], &derived].concat()
+    );
 }
 
 fn only_needed_hooks_are_attached() {

@@ -268,7 +268,7 @@ fn a_reader_that_never_reads_stalls_nothing() {
     let mut piped = String::new();
     reader.read_to_string(&mut piped).unwrap();
     let count_in = |line: &str| {
-        line.split_once("lost file_create ")?.1.split(';').next()?.parse::<usize>().ok()
+        line.split_once("lost file_create ")?.1.split([';', ',']).next()?.parse::<usize>().ok()
     };
     let lost: usize = agent.messages().lines().filter_map(count_in).sum();
     // The batch that was cut short counts as lost, though some of its lines are in the pipe.

@@ -95,6 +95,8 @@ fn main() {
     }
     let [of_image, of_pods] = containers::slow_tests();
     let all = [
+        // First, since a fork of a process that has used the network counts as networked too.
+        origins::TESTS,
         processes::TESTS,
         identity::TESTS,
         network::TESTS,
@@ -103,7 +105,6 @@ fn main() {
         dns::TESTS,
         file_changes::TESTS,
         attributes::TESTS,
-        origins::TESTS,
         access::TESTS,
         system::TESTS,
         other_ways_in::TESTS,

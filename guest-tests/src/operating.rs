@@ -101,7 +101,7 @@ fn a_config_file_sets_what_flags_do() {
     run(BUSYBOX, &["true"]);
     assert!(agent.events().is_empty());
     let written = fs::read_to_string(&log).unwrap();
-    let words: Vec<_> = written.split_whitespace().skip(1).collect();
+    let words: Vec<_> = written.lines().skip(1).flat_map(str::split_whitespace).skip(1).collect();
     assert_eq!(
         words,
         ["bind", "root", &format!("guest-tests[{}]", process::id()), "udp", "127.0.0.1:5500"]
@@ -121,7 +121,7 @@ fn a_terminal_gets_coloured_text_with_escapes() {
     })
     .listening();
     run(BUSYBOX, &[b"true".as_slice(), b"\x1b[2J\n\xff"]);
-    let line = BufReader::new(File::from(screen)).lines().next().unwrap().unwrap();
+    let line = BufReader::new(File::from(screen)).lines().nth(1).unwrap().unwrap();
     assert!(
         line.contains("\x1b[32m exec ") && line.contains(r#"/opt/bin/busybox "\u{1b}[2J\n\xff""#),
         "{line:?}"

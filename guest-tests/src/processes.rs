@@ -150,7 +150,7 @@ fn later_events_follow_what_changes() {
     }));
     creates[1].has(json!({
         "process.working_directory": second, "user.id": "1000", "user.name": null, "process.cgroup.path": cgroup,
-        "container": { "id": id, "runtime": "docker", "metadata_unknown": true }, "process.namespaces.net": gate.wait(),
+        "container.id": id, "container.runtime": "docker", "container.metadata_unknown": true, "process.namespaces.net": gate.wait(),
         "process.entity_id": creates[0].at("process.entity_id"),
     }));
 }

@@ -265,8 +265,9 @@ fn an_isolation_stops_open_connections_and_outlasts_the_agent(agent: &mut Agent)
     };
     let echoes =
         |mut outer: &TcpStream| outer.write_all(b"x").and_then(|()| outer.read(&mut [0])).is_ok();
-    let [(lone, to_lone), (contained, to_contained), (other, to_other)] =
-        [false, true, false].map(start);
+    // Each inherits the connections to those before it, which its isolation stops too.
+    let [(contained, to_contained), (lone, to_lone), (other, to_other)] =
+        [true, false, false].map(start);
     wait_for("the echoes", || {
         [&to_lone, &to_contained, &to_other].map(echoes).iter().all(|&it| it).then_some(())
     });

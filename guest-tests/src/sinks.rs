@@ -37,7 +37,8 @@ fn a_dead_sink_on_a_full_disk_spares_a_live_one_and_catches_up() {
         live.extend(agent.whole_lines().action("file_create").column("event.id"));
         let status = agent.status();
         let sink = status.row("sinks", "sink", "dead");
-        let counted = sink.number("in_flight") + sink.number("dropped.file_create");
+        // The agent's start is in flight too.
+        let counted = sink.number("in_flight") + sink.number("dropped.file_create") - 1;
         let is_steady = status.row("events", "event", "file_create").number("produced") == FILES;
         (live.len() as u64 == FILES
             && counted == FILES
@@ -136,7 +137,10 @@ fn a_file_outlasts_rotation_stray_signals_and_a_full_disk() {
 
     let table = String::from_utf8(agent.command(&["status"]).stdout).unwrap();
     let row = table.lines().find(|line| line.starts_with("log ")).unwrap();
-    assert_eq!(Vec::from_iter(row.split_whitespace()), ["log", "writing", "21", "0", "0", "-"]);
+    assert_eq!(
+        Vec::from_iter(row.split_whitespace()),
+        ["log", "writing", "21", "0", "0", "-", "0"]
+    );
     agent.signal(Signal::TERM);
     assert!(agent.ended().success());
     drop(filler);

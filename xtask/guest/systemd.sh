@@ -1,8 +1,9 @@
 #!/bin/sh
-# A job that runs twice. First it makes systemd the guest's process 1; under that, it runs the tests.
+# A job that runs twice. First it makes systemd the guest's process 1; under that, it runs the tests
+# that $filter names.
 set -e
 if [ -d /run/systemd/system ]; then
-    exec guest-tests packages::
+    exec guest-tests "$filter"
 fi
 
 mkdir -p /opt/usr /opt/work /etc/systemd/system /var/lib/dpkg/info /var/lib/dpkg/updates

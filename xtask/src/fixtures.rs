@@ -5,6 +5,7 @@ use std::{env, fs};
 
 use anyhow::Result;
 
+use crate::apt::Apt;
 use crate::arch::Arch;
 use crate::headers::headers;
 use crate::kernel::Kernel;
@@ -138,12 +139,24 @@ pub fn runtimes() -> Result<PathBuf> {
     archive(&folder, &wanted, "runtimes.tar")
 }
 
-/// What starts the image from the shipped manifests.
-pub fn kubelet() -> Result<PathBuf> {
-    Ok(setup::conda("kubernetes-node=1.34")?.join("bin/kubelet"))
+pub fn chart() -> Result<PathBuf> {
+    archive(&workspace().join("deploy/helm"), &["agent"], "chart.tar")
 }
 
-/// What starts it from the shipped Compose file.
+/// Servers to learn policies for, and the libraries that this machine lacks for them.
+pub fn servers() -> Result<PathBuf> {
+    let wanted = || {
+        let mut all = Apt::Machine.closure(
+            "nginx nginx-common postgresql-15 postgresql-client-15 redis-server redis-tools",
+        )?;
+        // Only PostgreSQL's JIT needs these, and they are large.
+        all.retain(|it| !["libllvm", "libz3", "locales"].iter().any(|start| it.starts_with(start)));
+        Ok(all)
+    };
+    archive(&Apt::Machine.unpacked("servers", wanted)?, &["."], "servers.tar")
+}
+
+/// What starts the image from the shipped Compose file.
 pub fn compose() -> Result<PathBuf> {
     Ok(setup::conda("docker-compose=5")?.join("bin/docker-compose"))
 }

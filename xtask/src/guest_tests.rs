@@ -13,12 +13,14 @@ use crate::dist::{self, Binary, image};
 use crate::guest::{self, Job, Mode};
 use crate::shell::{quoted, step};
 use crate::test::Plan;
-use crate::{build, fixtures, released, setup};
+use crate::{build, fixtures, kubernetes, released, setup};
 
 const COMPOSE_TEST: &str =
     "containers::shipped_image::the_compose_example_holds_its_application_from_the_start";
 const KUBELET_TEST: &str =
     "containers::kubernetes::a_sidecar_holds_its_own_pod_and_the_daemonset_sees_every_one";
+const SERVERS_TEST: &str =
+    "policies::servers::learnt_policies_outlast_changes_and_stop_an_intruder";
 const UPGRADE_TEST: &str =
     "policies::no_gap::the_pins_of_the_last_release_are_taken_over_without_a_gap";
 
@@ -30,6 +32,9 @@ pub struct Suite {
 
 /// Builds and downloads all that the plan's guests need.
 pub fn prepare(plan: &Plan) -> Result<Vec<Suite>> {
+    if plan.filter.as_deref() == Some("whole_cluster") {
+        return Ok(vec![of_cluster(plan.boot.first().copied().unwrap_or(Boot::DEFAULT))?]);
+    }
     let only_packages = plan.filter.as_deref() == Some("packages");
     let has_packages = only_packages || (plan.slow && plan.filter.is_none());
     let usual = if only_packages { &[][..] } else { &Boot::USUAL };
@@ -91,9 +96,10 @@ fn of_agent(plan: &Plan, boot: Boot, binaries: &[Binary]) -> Result<Suite> {
         plan.slow
             && !is_shared
             && arch == Arch::HOST
-            && plan.filter.as_ref().is_none_or(|filter| test.contains(filter))
+            && plan.filter.as_ref().is_none_or(|all| all.split(',').any(|it| test.contains(it)))
     };
-    programs.extend(is_asked_for(KUBELET_TEST).then(fixtures::kubelet).transpose()?);
+    programs.extend(is_asked_for(KUBELET_TEST).then(kubernetes::kubelet).transpose()?);
+    programs.extend(is_asked_for(SERVERS_TEST).then(fixtures::servers).transpose()?);
     programs.extend(is_asked_for(COMPOSE_TEST).then(fixtures::compose).transpose()?);
     programs.extend(is_asked_for(UPGRADE_TEST).then(released::agent).transpose()?.flatten());
     let name = if is_shared { format!("GUEST={} ", boot.name()) } else { String::new() };
@@ -109,7 +115,25 @@ fn of_packages(boot: Boot, binaries: &[Binary]) -> Result<Suite> {
     guest::prepare(boot)?;
     let mut programs = dist::for_tests(binaries)?;
     programs.push(build::guest_tests(boot.arch())?);
-    Ok(Suite { boot, programs, script: include_str!("../guest/systemd.sh").into() })
+    Ok(Suite { boot, programs, script: under_systemd("packages::") })
+}
+
+/// So has a whole cluster, since its kubelet makes cgroups through systemd.
+fn of_cluster(boot: Boot) -> Result<Suite> {
+    let (arch, mut programs) = (Arch::HOST, Vec::from(kubernetes::control_plane()?));
+    let (agent, kernel) = (build::agent(arch)?, guest::prepare(boot)?);
+    programs.extend([
+        image::write(&[Binary { arch, path: agent.clone() }])?,
+        agent,
+        build::guest_tests(arch)?,
+    ]);
+    programs.extend([kubernetes::kubelet()?, fixtures::runtimes()?, fixtures::chart()?]);
+    programs.extend(fixtures::build(&kernel)?);
+    Ok(Suite { boot, programs, script: under_systemd("whole_cluster::") })
+}
+
+fn under_systemd(filter: &str) -> String {
+    format!("filter={filter}\n{}", include_str!("../guest/systemd.sh"))
 }
 
 /// Returns what failed.

@@ -12,6 +12,7 @@ mod guest;
 mod guest_tests;
 mod headers;
 mod kernel;
+mod kubernetes;
 mod receivers;
 mod released;
 mod run;

@@ -11,7 +11,7 @@ use crate::boot::Boot;
 use crate::headers::headers;
 use crate::kernel::{Kernel, Series};
 use crate::shell::{Run, cargo, command, step, workspace};
-use crate::{guest, guest_tests, receivers, setup};
+use crate::{guest, guest_tests, kubernetes, receivers, setup};
 
 include!("../../agent-ebpf/cargo_command.rs");
 
@@ -93,6 +93,7 @@ fn install_peers(slow: bool) -> Result<()> {
     receivers::debian()?;
     if slow {
         receivers::kafka()?;
+        kubernetes::control_plane()?;
     }
     Ok(())
 }
@@ -117,7 +118,7 @@ fn lint() -> Result<()> {
         .args(["--check", "--edition=2024", "agent-ebpf/cargo_command.rs"])
         .current_dir(workspace())
         .run()?;
-    for folder in ["xtask/guest", "guest-tests/fixtures/platform"] {
+    for folder in ["xtask/guest", "guest-tests/fixtures/platform", "guest-tests/fixtures/servers"] {
         for script in fs::read_dir(workspace().join(folder))? {
             command("sh").arg("-n").arg(script?.path()).run()?;
         }

@@ -9,11 +9,14 @@ use agent_common::hooks::Hook;
 use agent_common::selection::MAX_PER_WORKLOAD;
 
 use crate::bpf::verifier::{as_number, opaque};
-use crate::enforce::request::{ALLOWED, AUDITED, AccessRequest, Accesses, DENIED, tag};
+use crate::enforce::request::{
+    ALLOWED, AUDITED, AccessRequest, Accesses, DENIED, is_restricted, tag,
+};
 use crate::enforce::selection::Search;
 use crate::enforce::{evaluate, report};
 use crate::entry::call::Call;
 use crate::gate::cache::is_trusted;
+use crate::kernel::image;
 use crate::kernel::ptr::Ptr;
 use crate::kernel::task::Task;
 
@@ -96,12 +99,14 @@ impl AccessRequest {
         decision(answer)
     }
 
-    /// The access of running unsigned code, unless the file has a trusted signature.
+    /// The accesses of running that file: as unsigned code unless it has a trusted signature, and as
+    /// drift unless it is in the container's image.
     #[inline(always)]
-    pub fn access_if_unsigned<const TYPED: bool>(&mut self, file: Ptr<TYPED>) -> Accesses {
-        let accesses = Accesses::one(AccessKind::Unsigned);
-        let is_irrelevant =
-            accesses.0 == 0 || is_trusted(&raw mut self.key, as_number(file.address())) != 0;
-        if is_irrelevant { Accesses::NONE } else { accesses }
+    pub fn accesses_of_code<const TYPED: bool>(&mut self, file: Ptr<TYPED>) -> Accesses {
+        let file = as_number(file.address());
+        let is_unsigned =
+            is_restricted(AccessKind::Unsigned) && is_trusted(&raw mut self.key, file) == 0;
+        let has_drifted = is_restricted(AccessKind::Drift) && image::has_file(file) == 0;
+        Accesses::NONE.and(AccessKind::Unsigned, is_unsigned).and(AccessKind::Drift, has_drifted)
     }
 }

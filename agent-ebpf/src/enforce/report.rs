@@ -162,6 +162,7 @@ fn write_payload(payload: &mut Violation, request: &AccessRequest) {
     payload.access = request.violated_access & Accesses::ACCESS as u8;
     payload.flags = flag_if(violation::IS_DENIED, denies(request))
         | flag_if(violation::IS_UNRESOLVED, request.was_unresolved != 0)
+        | flag_if(violation::IS_EXEC, request.flags & flag::IS_EXEC != 0)
         | flag_if(violation::HAS_PATH, request.path.dentry != 0)
         | flag_if(violation::HAS_OLD_PATH, request.old_path.dentry != 0);
 }

@@ -239,7 +239,11 @@ extern "C" fn next_level(_: u64, search: &mut &mut Search) -> i64 {
     if search.name.container != 0 {
         search.selection.0[3] |= IN_CONTAINER;
         add_bound(&raw mut search.selection, ANY_CONTAINER);
-        add_bound(&raw mut search.selection, search.name.container);
+        if add_bound(&raw mut search.selection, search.name.container) == 0 {
+            add_bound(&raw mut search.selection, search.name.pod);
+        }
+        // A container that is nested in this one is not the pod's own.
+        search.name.pod = 0;
     }
     CONTINUE
 }
@@ -255,7 +259,7 @@ extern "C" fn next_byte(position: u64, search: &mut &mut Search) -> i64 {
     if byte == 0 { STOP } else { CONTINUE }
 }
 
-/// Adds the policies that are bound to `key`.
+/// Adds the policies that are bound to `key`. Returns zero if it isn't bound, not even to none.
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn add_bound(selection: *mut Selection, key: u64) -> u32 {
@@ -265,7 +269,7 @@ extern "C" fn add_bound(selection: *mut Selection, key: u64) -> u32 {
         return 0;
     };
     repeat(MAX_PER_WORKLOAD as u32, add_one, &mut (selection, bound));
-    0
+    1
 }
 
 extern "C" fn add_one(position: u64, (selection, bound): &mut (&mut Selection, &Bound)) -> i64 {

@@ -46,6 +46,10 @@ pub enum Error {
     Trust(#[from] agent_trust::Error),
     #[error(transparent)]
     Respond(#[from] respond::Error),
+    #[error("cannot ask the API server, since {0}; check the Job's role, and run it again")]
+    Cluster(#[from] agent_cluster::Error),
+    #[error("policies may still be pinned on {}; the DaemonSet {} removes them once it can run there", counted(*.0, "node"), .1)]
+    StillPinned(usize, String),
     #[error("--all goes only with thaw and release; name a target")]
     NeedsTarget,
     #[error(

@@ -20,6 +20,7 @@ mod run;
 mod scan;
 mod show;
 mod signing;
+mod uninstall;
 mod unload;
 
 use std::path::PathBuf;
@@ -85,6 +86,8 @@ enum Command {
     Completions { shell: manual::Shell },
     #[command(hide = true)]
     ManPages { folder: PathBuf },
+    #[command(subcommand, hide = true)]
+    Uninstall(uninstall::Step),
     #[command(name = self_test::SUBCOMMAND, hide = true)]
     Canary { folder: PathBuf },
     #[command(name = watchdog::SUBCOMMAND, hide = true)]
@@ -138,6 +141,7 @@ fn dispatch(command: Command) -> Exit {
         Command::Respond(command) => command.run(),
         Command::Policy(command) => command.run(),
         Command::Unload(command) => command.run(),
+        Command::Uninstall(step) => step.run(),
         Command::Scan(command) => command.run(),
         Command::Quarantine(command) => command.run(),
         Command::Latency(command) => command.run(),

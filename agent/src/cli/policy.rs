@@ -21,6 +21,9 @@ pub enum Command {
         /// Only warn of the parts that can't be honoured
         #[arg(long)]
         accept_partial: bool,
+        /// Check them for an agent that runs with --kubernetes, and so can honour rules on Services and pods
+        #[arg(long)]
+        kubernetes: bool,
     },
     /// List the built-in rules that a policy can name
     Builtin,
@@ -31,8 +34,8 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> Exit {
         match self {
-            Self::Check { paths, accept_partial } => {
-                let mut loaded = load(&Options { paths, accept_partial });
+            Self::Check { paths, accept_partial, kubernetes } => {
+                let mut loaded = load(&Options { paths, accept_partial, has_cluster: kubernetes });
                 let refusal = compile(&loaded.content, &CompileOptions::default()).err();
                 loaded.diagnostics.extend(refusal.map(Into::into));
                 if !loaded.report(true) {

@@ -21,6 +21,10 @@ pub enum Error {
     UnknownKey { place: String, key: String, fix: String },
     #[error("{0}")]
     Output(String),
+    #[error(
+        "--kubernetes needs this node's name; pass --node, or in a pod set NODE_NAME from spec.nodeName"
+    )]
+    NoNode,
     #[error("{}:{}: {}; {}", path.display(), error.line, error.cause, error.fix)]
     Yaml { path: PathBuf, error: yaml::Error },
     #[error("{}: config version {found} is not one that this agent reads; use version {FORMAT_VERSION}, or upgrade the agent", path.display())]

@@ -25,7 +25,7 @@ pub use self::file::Error;
 pub use self::listen_address::ListenAddress;
 pub use self::resolve::Config;
 pub use self::values::TimeOrOff;
-use self::values::{RingSize, comma_list, keyword, list, parsed};
+use self::values::{NodeName, RingSize, comma_list, keyword, list, parsed};
 use crate::allowlist::{CommandLine, Executable};
 use crate::containers::{KubeletUrl, Root};
 use crate::gate::{Fallback, OnAccessAction};
@@ -231,6 +231,19 @@ pub struct Options {
     #[arg(long, value_name = "TIME")]
     #[serde(alias = "rootkit_interval", deserialize_with = "parsed")]
     rootkit_interval: Option<Interval>,
+
+    /// Take this node's pods and the cluster's policies from the Kubernetes API server, as the pod's service account
+    #[arg(long)]
+    kubernetes: bool,
+
+    /// Reach the API server as this file says. Turns --kubernetes on
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+
+    /// This node's name in Kubernetes [default: $NODE_NAME]
+    #[arg(long, value_name = "NAME")]
+    #[serde(deserialize_with = "parsed")]
+    node: Option<NodeName>,
 
     /// Where docker, containerd, cri-o or podman keeps its state, in place of its usual folder
     #[arg(long, value_name = "RUNTIME=DIR")]

@@ -46,22 +46,31 @@ pub struct Config {
     pub heartbeat: Duration,
     pub rootkit_interval: Duration,
     pub containers: containers::Options,
+    pub cluster: Option<agent_cluster::Options>,
     pub verbose: bool,
 }
 
 impl Config {
     /// Those of policies and of scans on access. No event need be on for them to name their process.
     pub fn alert_kinds(&self) -> Kinds {
-        let kinds =
-            [(Kind::Violation, &self.policies.paths), (Kind::Malware, &self.gate.on_access)];
-        kinds.into_iter().filter(|(_, paths)| !paths.is_empty()).map(|(kind, _)| kind).collect()
+        let kinds = [
+            (Kind::Violation, self.has_policies()),
+            (Kind::Malware, !self.gate.on_access.is_empty()),
+        ];
+        kinds.into_iter().filter(|&(_, is_on)| is_on).map(|(kind, _)| kind).collect()
+    }
+
+    pub fn has_policies(&self) -> bool {
+        !self.policies.paths.is_empty() || self.cluster.is_some()
     }
 }
 
 impl Options {
     /// Fills in what these flags leave open from the config file, then from the defaults.
     pub fn resolve(self, file: Option<&Path>) -> Result<Config, Error> {
-        let config = self.over(file.map(file::read).transpose()?.unwrap_or_default())?;
+        let mut file: Self = file.map(file::read).transpose()?.unwrap_or_default();
+        file.node = file.node.or_else(|| std::env::var("NODE_NAME").ok()?.parse().ok());
+        let config = self.over(file)?;
         config.allowlist.warn_of_dead_entries();
         Ok(config)
     }
@@ -87,7 +96,16 @@ impl Options {
         let events = named.iter().fold(implied, |events: Kinds, name| events.union(name.0));
         let digests = self.hash.or(file.hash).unwrap_or_default();
         let scope = self.scope.or(file.scope).unwrap_or_default();
+        let accept_partial = self.accept_partial || file.accept_partial;
+        let kubeconfig = self.kubeconfig.or(file.kubeconfig);
+        let has_cluster = self.kubernetes || file.kubernetes || kubeconfig.is_some();
+        let node = has_cluster.then(|| self.node.or(file.node).ok_or(Error::NoNode)).transpose()?;
         Ok(Config {
+            cluster: node.map(|node| agent_cluster::Options {
+                kubeconfig,
+                node: node.0,
+                accept_partial,
+            }),
             gate,
             rules: agent_rules::Options {
                 paths: first_filled([self.rules, file.rules]).unwrap_or_default(),
@@ -99,7 +117,8 @@ impl Options {
             },
             policies: agent_policy::Options {
                 paths: first_filled([self.policy, file.policy]).unwrap_or_default(),
-                accept_partial: self.accept_partial || file.accept_partial,
+                accept_partial,
+                has_cluster,
             },
             degrade: self.degrade || file.degrade,
             fold_window: self

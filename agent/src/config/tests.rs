@@ -37,9 +37,11 @@ fn the_manuals_example_loads() {
             digests: Digests::Md5,
         },
         policies: agent_policy::Options {
+            has_cluster: false,
             paths: vec!["/etc/agent/policies".into()],
             accept_partial: false,
         },
+        cluster: None,
         degrade: false,
         fold_window: Duration::from_secs(30),
         redactions: vec!["secrets".parse().unwrap()],

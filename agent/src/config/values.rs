@@ -115,3 +115,19 @@ pub fn comma_list<'de, D: Deserializer<'de>, T: FromStr<Err: fmt::Display>>(
 pub fn first_filled<T>(lists: [Vec<T>; 2]) -> Option<Vec<T>> {
     lists.into_iter().find(|list| !list.is_empty())
 }
+
+/// A node's name. Kubernetes has it in lower case, however the host's is written.
+#[derive(Clone, Debug)]
+pub struct NodeName(pub String);
+
+impl FromStr for NodeName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let is_fit = |it: char| it.is_ascii_alphanumeric() || "-.".contains(it);
+        if text.starts_with(|it: char| it.is_ascii_alphanumeric()) && text.chars().all(is_fit) {
+            return Ok(Self(text.to_ascii_lowercase()));
+        }
+        Err(format!("bad node name `{text}`, expected one that `kubectl get nodes` lists"))
+    }
+}

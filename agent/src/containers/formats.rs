@@ -176,13 +176,7 @@ impl Annotations {
             name: valid_name(name).filter(|_| !is_sandbox),
             image_digest: self.crio_digest.iter().chain(&image).find_map(|it| digest_in(it)),
             image,
-            pod: pod.map(|(namespace, name)| Pod {
-                namespace,
-                name,
-                uid,
-                labels: None,
-                app_containers: None,
-            }),
+            pod: pod.map(|(namespace, name)| Pod { namespace, name, uid, ..Pod::default() }),
             is_sandbox,
         }
     }

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use agent_event::workload::{Key, Workload};
+use agent_cluster::Pods;
+use agent_event::workload::{Key, ScheduledPod, Workload};
 use serde::{Deserialize, Serialize};
 
-use super::formats::Description;
+use super::formats::{Description, digest_in};
 use super::remote::{Image, PodLabels};
 use super::shared::Shared;
 use super::subscriber::Subscriber;
@@ -57,6 +58,8 @@ pub struct Inventory {
     pub records: BTreeMap<Key, Record>,
     subscriber: Arc<dyn Subscriber>,
     pub needs_labels: bool,
+    /// What the API server says of this node's pods, if the agent follows one.
+    pub scheduled: Option<Pods>,
     shared: Arc<Shared>,
     /// The tracker resets these two when it schedules a save, or a round of queries.
     pub is_unsaved: bool,
@@ -73,6 +76,7 @@ impl Inventory {
             records,
             subscriber,
             needs_labels: false,
+            scheduled: None,
             shared,
             is_unsaved: false,
             needs_round: false,
@@ -113,7 +117,9 @@ impl Inventory {
             let known = pods.find(|other| other.labels.is_some() && other.is(pod));
             pod.labels = known.and_then(|it| it.labels.clone());
             pod.app_containers = known.and_then(|it| it.app_containers.clone());
+            pod.owner = known.and_then(|it| it.owner.clone());
         }
+        complete(workload, self.scheduled.as_deref().map_or(&[], Vec::as_slice));
         if earlier.is_some_and(|it| {
             it.is_notified && it.description == description && it.origin == origin
         }) {
@@ -187,11 +193,24 @@ impl Inventory {
         self.keys(|record| !record.is_notified).iter().for_each(|key| self.notify(key));
     }
 
-    /// Notifies the subscriber of every container that it hasn't accepted yet.
+    pub fn set_pods(&mut self, pods: Pods) {
+        let mut changed = Vec::new();
+        for (key, record) in &mut self.records {
+            let before = record.description.workload.clone();
+            complete(&mut record.description.workload, &pods);
+            changed.extend((record.description.workload != before).then(|| key.clone()));
+        }
+        changed.iter().for_each(|key| self.notify(key));
+        self.subscriber.set_pods(&pods);
+        self.scheduled = Some(pods);
+    }
+
+    /// Notifies the subscriber of every container that it hasn't accepted yet, and of the pods.
     pub fn notify_pending(&mut self) {
         self.keys(|it| !it.is_notified || it.refusal.is_some())
             .iter()
             .for_each(|key| self.notify(key));
+        self.scheduled.iter().for_each(|pods| self.subscriber.set_pods(pods));
     }
 
     fn notify(&mut self, key: &Key) {
@@ -207,5 +226,17 @@ impl Inventory {
         if !record.is_missing_image() {
             self.shared.cache.publish(key, Some(workload));
         }
+    }
+}
+
+/// Adds what the API server says of a container. A pod that it no longer lists stays as it was.
+fn complete(workload: &mut Workload, pods: &[ScheduledPod]) {
+    let Some(own) = &mut workload.pod else { return };
+    let Some(found) = pods.iter().find(|it| it.pod.is(own)) else { return };
+    own.clone_from(&found.pod);
+    let mut started = found.containers.iter().filter_map(|it| it.started.as_ref());
+    let image = started.find(|(id, _)| matches!(&workload.key, Key::Id(own) if own == id));
+    if workload.image_digest.is_none() {
+        workload.image_digest = image.and_then(|(_, reference)| digest_in(reference));
     }
 }

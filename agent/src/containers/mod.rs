@@ -3,7 +3,7 @@
 //! One thread, the [`worker`], does all the reading. It finds the runtimes' files under their
 //! [`roots`] and parses their [`formats`], asks [`remote`] sources for what those don't say, and
 //! puts the results in the [`cache`] that events are enriched from. At first it reads only what an
-//! event asks for. Once a policy subscribes, its [`tracker`] follows the runtimes' folders with
+//! event asks for. Once a policy subscribes or pods come from an API server, its [`tracker`] follows the runtimes' folders with
 //! inotify and keeps an [`inventory`] of every container, which the [`state_file`] preserves across
 //! restarts.
 //!
@@ -35,9 +35,10 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use agent_cluster::Pods;
 use agent_event::workload::Key;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::{Notify, oneshot, watch};
 
 pub use self::cache::Peek;
 use self::hook::{Announcement, HookReply};
@@ -86,6 +87,12 @@ impl Catalog {
         let command = Command::Subscribe { subscriber, needs_labels, done };
         self.commands.send(command).map_err(|_| SubscribeTimeout)?;
         finished.recv_timeout(SUBSCRIBE_TIMEOUT).map_err(|_| SubscribeTimeout)
+    }
+
+    /// Completes each container from its pod, as the API server has it.
+    pub fn follow_pods(&self, pods: watch::Receiver<Pods>) {
+        // Without a worker there is nothing to complete.
+        let _ = self.commands.send(Command::FollowPods(pods));
     }
 
     /// Passes on a container from `agent hook`. The reply comes once the subscriber has its

@@ -1,11 +1,10 @@
 //! Saves the inventory in `containers.json`, because a source may be down when the agent restarts.
 
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use agent_base::messages::reason;
+use agent_base::permissions;
 use serde::{Deserialize, Serialize};
 
 use super::formats::{self, Error};
@@ -35,13 +34,9 @@ pub fn load(path: &Path) -> Vec<Record> {
 }
 
 pub fn save(path: &Path, containers: Vec<&Record>) -> Result<(), String> {
-    let draft = path.with_extension("new");
     let write = || -> io::Result<()> {
         let bytes = serde_json::to_vec(&Contents { version: FORMAT_VERSION, containers })?;
-        let mut options = File::options();
-        options.write(true).create(true).truncate(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
-        options.open(&draft)?.write_all(&bytes)?;
-        fs::rename(&draft, path)
+        permissions::replace_privately(path, &bytes)
     };
     write().map_err(|error| {
         format!("cannot write {}: {}; make room in --state-dir", path.display(), reason(&error))

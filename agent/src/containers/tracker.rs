@@ -50,7 +50,7 @@ struct WaitingHook {
 }
 
 pub struct Tracker {
-    inventory: Inventory,
+    pub inventory: Inventory,
     options: Arc<Options>,
     state_path: PathBuf,
     shared: Arc<Shared>,
@@ -101,12 +101,12 @@ impl Tracker {
         needs_labels: bool,
         done: mpsc::Sender<()>,
     ) {
-        let (needs_kubelet, has_kubelet) =
-            (subscriber.needs_app_containers(), self.options.kubelet.is_some());
+        let needs_kubelet = subscriber.needs_app_containers() && self.inventory.scheduled.is_none();
+        let has_kubelet = self.options.kubelet.is_some();
         if needs_kubelet && !has_kubelet {
             log::warn!(
-                "only the kubelet tells which are init or ephemeral containers, so a policy that spares \
-                 them holds for them too; pass --kubelet-url, or name the policy's containers"
+                "no runtime tells which are init or ephemeral containers, so a policy that spares them \
+                 holds for them too; pass --kubernetes or --kubelet-url, or name the policy's containers"
             );
         }
         self.inventory.replace_subscriber(subscriber);

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::{io, thread};
 
+use agent_cluster::Pods;
 use agent_event::workload::{Key, Workload};
 use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
 
 use super::formats::Description;
@@ -16,7 +17,7 @@ use super::inventory::Inventory;
 use super::options::Options;
 use super::shared::Shared;
 use super::status::State;
-use super::subscriber::Subscriber;
+use super::subscriber::{Nobody, Subscriber};
 use super::tracker::Tracker;
 use super::{remote, state_file};
 
@@ -28,6 +29,7 @@ pub enum Command {
         needs_labels: bool,
         done: mpsc::Sender<()>,
     },
+    FollowPods(watch::Receiver<Pods>),
     Announce(Box<Announcement>, oneshot::Sender<HookReply>),
 }
 
@@ -35,8 +37,9 @@ struct Worker {
     options: Arc<Options>,
     state_path: PathBuf,
     shared: Arc<Shared>,
-    /// `None` until the first subscription.
+    /// `None` until the first subscription, or the first pods.
     tracker: Option<Tracker>,
+    pods: Option<watch::Receiver<Pods>>,
     /// Look-ups that wait for containerd to give an image's name.
     image_queries: JoinSet<()>,
 }
@@ -55,8 +58,14 @@ pub fn spawn(
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let (options, state_path) = (Arc::new(options), state_dir.join(state_file::FILE_NAME));
-    let worker =
-        Worker { options, state_path, shared, tracker: None, image_queries: JoinSet::new() };
+    let worker = Worker {
+        options,
+        state_path,
+        shared,
+        tracker: None,
+        pods: None,
+        image_queries: JoinSet::new(),
+    };
     let run = move || runtime.block_on(worker.run(commands));
     thread::Builder::new().name("containers".into()).spawn(run).map(drop)
 }
@@ -70,6 +79,7 @@ impl Worker {
                     None => return,
                 },
                 Some(()) = async { self.tracker.as_mut()?.wait_and_handle().await; Some(()) } => {}
+                Some(()) = async { self.pods.as_mut()?.changed().await.ok() } => self.take_pods(),
                 Some(_) = self.image_queries.join_next() => {}
             }
             if let Some(tracker) = &mut self.tracker {
@@ -82,17 +92,12 @@ impl Worker {
         match command {
             Command::LookUp(key) => self.look_up(key),
             Command::Subscribe { subscriber, needs_labels, done } => {
-                let tracker = self.tracker.get_or_insert_with(|| {
-                    let saved = state_file::load(&self.state_path);
-                    let inventory = Inventory::new(saved, subscriber.clone(), self.shared.clone());
-                    Tracker::new(
-                        inventory,
-                        self.options.clone(),
-                        self.state_path.clone(),
-                        self.shared.clone(),
-                    )
-                });
-                tracker.subscribe(subscriber, needs_labels, done);
+                self.take_pods();
+                self.tracker().subscribe(subscriber, needs_labels, done);
+            }
+            Command::FollowPods(pods) => {
+                self.pods = Some(pods);
+                self.take_pods();
             }
             Command::Announce(announcement, reply) => match &mut self.tracker {
                 Some(tracker) => tracker.announce(*announcement, reply),
@@ -104,6 +109,25 @@ impl Worker {
                     drop(reply.send(Ok(().into())));
                 }
             },
+        }
+    }
+
+    fn tracker(&mut self) -> &mut Tracker {
+        self.tracker.get_or_insert_with(|| {
+            let saved = state_file::load(&self.state_path);
+            let inventory = Inventory::new(saved, Arc::new(Nobody), self.shared.clone());
+            Tracker::new(
+                inventory,
+                self.options.clone(),
+                self.state_path.clone(),
+                self.shared.clone(),
+            )
+        })
+    }
+
+    fn take_pods(&mut self) {
+        if let Some(pods) = self.pods.as_mut().map(|it| it.borrow_and_update().clone()) {
+            self.tracker().inventory.set_pods(pods);
         }
     }
 

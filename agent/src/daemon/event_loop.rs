@@ -245,6 +245,9 @@ fn apply_policies(
 ) {
     let both = outcome.as_ref().ok().zip(instance.enforcer.as_ref());
     let weakened = both.map(|(new, old)| new.weaker_than(&old.summary)).unwrap_or_default();
+    // Only the addresses of some peers have changed, which may happen every few seconds.
+    let is_routine = by.is_none()
+        && both.is_some_and(|(new, old)| new.plan.is_some() && new.digest() == old.summary.digest);
     let switched = outcome.and_then(|prepared| {
         instance.switch_policies(prepared).map_err(|error| Problem {
             cause: format!("the earlier policies stay in force, since {error}"),
@@ -252,6 +255,7 @@ fn apply_policies(
         })
     });
     match &switched {
+        Ok(()) if is_routine => {}
         Ok(()) => {
             instance.enforcer.iter_mut().for_each(|enforcer| enforcer.reloads += 1);
             instance.report_change(Change::Policies, weakened, by.as_deref());

@@ -14,6 +14,7 @@ use std::time::Duration;
 use agent_base::Problem;
 use agent_base::diagnostics::{Diagnostic, Diagnostics};
 use agent_base::messages::{counted, reason};
+use agent_cluster::Cluster;
 use agent_common::kind::{Kind, Kinds};
 use agent_common::scope::Reach;
 use agent_event::watch::{self, Watches};
@@ -29,7 +30,7 @@ use crate::config::Config;
 use crate::containers::Catalog;
 use crate::enforce::{self, Prepared};
 use crate::gate::{self, Groups};
-use crate::instance::{self, Instance, coverage, limitations, policies};
+use crate::instance::{self, Instance, cluster, coverage, limitations, policies};
 use crate::monitor::control::server::{self, Server};
 use crate::monitor::metrics::{self, Endpoint};
 use crate::os::memory::HugePages;
@@ -76,6 +77,12 @@ pub enum Error {
     #[error(transparent)]
     Command(#[from] command::Error),
     #[error(transparent)]
+    Cluster(#[from] agent_cluster::Error),
+    #[error(
+        "--kubernetes reports on a whole node; leave out either that, or --scope and `-- COMMAND`"
+    )]
+    ClusterScope,
+    #[error(transparent)]
     Metrics(#[from] metrics::Error),
     #[error("`-- COMMAND` is a scope of its own; leave out either that or --scope {0}")]
     TwoScopes(Scope),
@@ -95,6 +102,8 @@ impl Error {
             | Self::GateScope(_)
             | Self::Compile(_)
             | Self::TwoScopes(_)
+            | Self::ClusterScope
+            | Self::Cluster(agent_cluster::Error::Kubeconfig(..))
             | Self::Allowlist(_) => 2,
             _ => 1,
         }
@@ -118,6 +127,9 @@ pub fn run(config: &Config, command: &[OsString]) -> Result<u8, Error> {
     };
     if config.gate.watches() && reach == Reach::Cgroup {
         return Err(Error::GateScope(config.scope.clone()));
+    }
+    if config.cluster.is_some() && reach != Reach::Host {
+        return Err(Error::ClusterScope);
     }
     let gate = instance::gate::Prepared::new(&config.gate)?;
     let policies = policies::load(&config.policies, &config.gate, follows_command, &mut |it| {
@@ -143,6 +155,11 @@ pub fn run(config: &Config, command: &[OsString]) -> Result<u8, Error> {
     }
     agent_sensor::check_privileges()?;
     let _lock = state_dir::lock(&config.state_dir)?;
+    let start_cluster =
+        |options| Cluster::start(options, &config.state_dir, agent_sinks::resolve_host);
+    let cluster = config.cluster.as_ref().map(start_cluster).transpose()?;
+    // Before the hooks are attached, since nothing reads their events meanwhile.
+    cluster.iter().for_each(|it| it.wait_for_lists(cluster::START_TIMEOUT));
     let metrics = config.metrics.map(Endpoint::listen).transpose()?;
     let groups = config
         .gate
@@ -165,23 +182,25 @@ pub fn run(config: &Config, command: &[OsString]) -> Result<u8, Error> {
             rate_limit: config.rate_limit,
             filter: watches.filter(&rules.needs.paths),
             gates_files: groups.is_some(),
-            has_policies: !config.policies.paths.is_empty(),
+            has_policies: config.has_policies(),
             may_grow: !config.rules.paths.is_empty(),
         };
         // A reload may come to need any event.
         let foreseen = if request.may_grow { Kinds::ALL } else { request.events };
         let containers = Catalog::start(&config.containers, &config.state_dir)?;
+        cluster.iter().for_each(|it| containers.follow_pods(it.pods()));
         let lookups = Lookups::start(config.digests, foreseen, containers);
         let outputs = Outputs { drops, ..Outputs::open(config, sink_closed.clone())? };
         let mut selection = Selection::new(config.events, watches);
         selection.thinned = config.thinned;
-        let pipeline = Pipeline::new(
+        let mut pipeline = Pipeline::new(
             host::describe(),
             selection,
             lookups,
             Detector::new(rules, config.fold_window),
             outputs,
         );
+        pipeline.violations.cluster = cluster;
         let mut instance = Instance::start(&request, pipeline, &config.state_dir, &config.scope)?;
         instance.limitations = limitations::find(config, &instance);
         instance.limitations.iter().for_each(|problem| log::warn!("{problem}"));
@@ -232,7 +251,7 @@ fn start_policies(
     watch: Watch,
 ) -> Result<Option<mpsc::Receiver<reload::Outcome<Prepared>>>, Error> {
     let follows_command = instance.follows_command;
-    if config.policies.paths.is_empty() {
+    if !config.has_policies() {
         instance.policy_problem = enforce::left_pinned(&config.state_dir);
         instance.policy_problem.iter().for_each(|problem| log::warn!("{problem}"));
         return Ok(None);
@@ -245,14 +264,18 @@ fn start_policies(
     if follows_command {
         preparer.warn_of_unselected_command(&loaded);
     }
-    let digest = loaded.digest.clone();
-    instance.switch_policies(preparer.prepare(loaded)?)?;
     let files = policies::Files {
         options: config.policies.clone(),
         gate: config.gate.clone(),
         follows_command,
         preparer,
     };
+    if let Some(cluster) = instance.cluster.clone() {
+        let planner = cluster::Planner { cluster, files, degrade: config.degrade };
+        return planner.start(instance, (loaded, watch)).map(Some);
+    }
+    let digest = loaded.digest.clone();
+    instance.switch_policies(files.preparer.prepare(loaded)?)?;
     Ok(Some(reload::start(files, (digest, watch))?))
 }
 

@@ -41,6 +41,7 @@ impl SkipWatch {
             (instance.report_skipped_checks(), is_preemptible(instance));
         let has_changed = replace(&mut self.was_preemptible, is_preemptible) != is_preemptible;
         if has_changed {
+            instance.tell_cluster_of_enforcement();
             let policies = instance.describe_policies().unwrap_or_default();
             log::info!("the preemption mode has changed: {policies}");
         }

@@ -8,7 +8,7 @@ use agent_base::locks::lock;
 use agent_common::selection::{
     ANY_CONTAINER, Bound, MAX_PER_WORKLOAD, Name, OVERFLOW_POLICY, PathKey,
 };
-use agent_event::workload::{Key, Workload};
+use agent_event::workload::{Key, ScheduledPod, Workload};
 use agent_policy::compile::{Bindings, TOO_MANY};
 use agent_policy::selector::Match;
 use agent_sensor::BindingMaps;
@@ -25,19 +25,22 @@ pub struct Selectors {
 #[derive(Default)]
 struct State {
     workloads: BTreeMap<Key, Arc<Workload>>,
+    /// By the key of their cgroups.
+    pods: BTreeMap<u64, ScheduledPod>,
     generations: BTreeMap<u64, Selectors>,
 }
 
 #[derive(Default)]
 pub struct BindingTable(Mutex<State>);
 
-/// Packs policy numbers into a map value. If they don't all fit, the last is the overflow policy.
-fn bound(policies: &[u16]) -> Bound {
+/// Packs policy numbers into a map value, if there are any. If they don't all fit, the last is the
+/// overflow policy.
+fn bound(policies: &[u16]) -> Option<Bound> {
     let mut bound: Bound = std::array::from_fn(|at| policies.get(at).copied().unwrap_or(0));
     if policies.len() > MAX_PER_WORKLOAD {
         bound[MAX_PER_WORKLOAD - 1] = OVERFLOW_POLICY;
     }
-    bound
+    (!policies.is_empty()).then_some(bound)
 }
 
 impl Selectors {
@@ -54,7 +57,10 @@ impl Selectors {
             policies
                 .extend(self.matches.iter().filter(|(_, it)| it.matches(workload)).map(|it| it.0));
         }
-        let written = self.maps.bind(number, bound(&policies)).and_then(|()| self.maps.publish());
+        // Until a container is bound, if only to nothing, it has the policies of its whole pod.
+        let is_in_pod = workload.is_some_and(|it| it.pod.is_some());
+        let bound = bound(&policies).or(is_in_pod.then(Bound::default));
+        let written = self.maps.bind(number, bound).and_then(|()| self.maps.publish());
         written.map_err(|error| error.to_string())?;
         if policies.len() > MAX_PER_WORKLOAD {
             return Err(format!(
@@ -63,6 +69,18 @@ impl Selectors {
             ));
         }
         Ok(())
+    }
+
+    /// Writes the policies that select any container of a pod. `pod` is `None` if it has gone.
+    fn bind_pod(
+        &mut self,
+        key: u64,
+        pod: Option<&ScheduledPod>,
+    ) -> Result<(), agent_sensor::Error> {
+        let selecting =
+            self.matches.iter().filter(|(_, it)| pod.is_some_and(|pod| it.matches_in(pod)));
+        self.maps.bind(key, bound(&Vec::from_iter(selecting.map(|it| it.0))))?;
+        self.maps.publish()
     }
 }
 
@@ -82,6 +100,7 @@ impl BindingTable {
             // The catalog notifies us of every container again, and reports the failure then.
             let _ = selectors.bind(key, Some(workload));
         }
+        state.pods.iter().try_for_each(|(&key, pod)| selectors.bind_pod(key, Some(pod)))?;
         state.generations.insert(generation, selectors);
         Ok(())
     }
@@ -126,6 +145,23 @@ impl Subscriber for BindingTable {
         let results =
             state.generations.values_mut().map(|it| it.bind(&workload.key, Some(workload)));
         results.collect::<Vec<_>>().into_iter().collect()
+    }
+
+    fn set_pods(&self, pods: &[ScheduledPod]) {
+        let key = |it: &ScheduledPod| Name::of(format!("pod{}", it.pod.uid).as_bytes()).pod;
+        let pods = pods.iter().map(|it| (key(it), it.clone())).filter(|(key, _)| *key != 0);
+        let state = &mut *lock(&self.0);
+        let earlier = std::mem::replace(&mut state.pods, pods.collect());
+        for key in earlier.keys().chain(state.pods.keys()) {
+            let pod = state.pods.get(key);
+            for selectors in state.generations.values_mut().filter(|_| pod != earlier.get(key)) {
+                if let Err(error) = selectors.bind_pod(*key, pod) {
+                    log::warn!(
+                        "{error}; a new container may get its policies only after its start"
+                    );
+                }
+            }
+        }
     }
 
     fn needs_app_containers(&self) -> bool {

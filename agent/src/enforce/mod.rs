@@ -28,10 +28,10 @@ use agent_common::selection::{
 };
 use agent_event::{Detail, Event};
 use agent_policy::model::Action;
-use agent_sensor::{Backlog, HookState, Refusal, Sensor, Unattached, host};
+use agent_sensor::{Backlog, HookState, Sensor, Unattached, host};
 
 use self::bindings::{BindingTable, Selectors};
-pub use self::checks::{check_selectors, check_signing};
+pub use self::checks::{check_selectors, check_signing, signing_problem};
 pub use self::error::Error;
 use self::pins::Pins;
 use self::prepare::Summary;
@@ -94,8 +94,8 @@ pub struct Enforcer {
     /// What didn't work when the generation in force was attached.
     degradations: Vec<Problem>,
     skips: Skips,
-    /// Why the BPF LSM isn't in use.
-    lsm_refusal: Option<Refusal>,
+    /// Whether an earlier run's pins are still to be taken over.
+    has_inherited: bool,
     /// `None` when the agent runs a command or is scoped to a pod. Its policies then end with it.
     pins: Option<Pins>,
     generation: Option<u64>,
@@ -138,7 +138,8 @@ impl Enforcer {
             preparer: Preparer {
                 own_cgroup: own_cgroup.map(|it| it.path.bytes.clone()).unwrap_or_default(),
                 is_switched_off: host::has_boot_parameter(BOOT_SWITCH),
-                denies_by: sensor.denies_by.clone().ok(),
+                denies_by: sensor.denies_by.clone(),
+                lsm_refusal: sensor.lsm.clone().err(),
                 preemption: sensor.preemption.clone(),
                 scope: environment.scope.clone(),
                 socket: state_dir::socket_path(
@@ -153,7 +154,7 @@ impl Enforcer {
             degradations: Vec::new(),
             reloads: 0,
             skips: Skips::default(),
-            lsm_refusal: sensor.lsm.clone().err(),
+            has_inherited: true,
             pins,
             generation: None,
             binding_table: Arc::default(),
@@ -174,9 +175,7 @@ impl Enforcer {
     /// Why the denials of these policies can't be promised right now.
     fn best_effort(&self, summary: &Summary) -> Option<Error> {
         let may_be_skipped = summary.denies() && summary.mechanism == Mechanism::FmodRet;
-        let policy = summary.first_denying.clone().filter(|_| may_be_skipped)?;
-        let hazard = self.preparer.preemption.check().err()?;
-        Some(Error::BestEffort { policy, hazard, lsm: self.lsm_refusal.clone()? })
+        self.preparer.hazard_to(summary.first_denying.as_ref().filter(|_| may_be_skipped)?)
     }
 
     /// What doesn't work in the generation in force, such as what `--degrade` has tolerated.
@@ -207,7 +206,7 @@ impl Enforcer {
             });
         let unlabelled = Some(self.binding_table.unlabelled()).filter(|&count| count > 0).map(|count| Problem {
             cause: format!("the pod labels of {count} of the containers are unknown, so no label selects them"),
-            fix: "name a source with --cri-socket, --kubelet-url or --pod-info".into(),
+            fix: "name a source with --kubernetes, --cri-socket, --kubelet-url or --pod-info".into(),
         });
         // In a pod, the agent's own container at least must be known.
         let unnamed = (self.preparer.scope == Scope::Pod && self.binding_table.knows_none()).then(|| Problem {
@@ -216,7 +215,7 @@ impl Enforcer {
         });
         let best_effort = self.best_effort(&self.summary).filter(|_| !self.degrade);
         let skipped = Some(Skips::count(&self.hooks)).filter(|&count| count > 0);
-        let skipped = skipped.zip(self.lsm_refusal.as_ref()).map(|(count, lsm)| Problem {
+        let skipped = skipped.zip(self.preparer.lsm_refusal.as_ref()).map(|(count, lsm)| Problem {
             cause: format!(
                 "the kernel has skipped {count} of the policies' checks, and allowed those calls"
             ),
@@ -317,14 +316,18 @@ impl Enforcer {
             }
         }
 
-        let is_first = self.generation.replace(generation).is_none();
-        (self.summary, self.degradations, self.pinned) = (summary, degradations, pinned);
+        let earlier = std::mem::replace(&mut self.pinned, pinned);
+        (self.generation, self.summary, self.degradations) =
+            (Some(generation), summary, degradations);
         self.skips.retire(&self.hooks);
         for old in std::mem::replace(&mut self.hooks, hooks) {
             drop(old);
             ring_reader.catch_up();
         }
-        self.retire_pinned(is_first, ring_reader);
+        let is_retired =
+            |folder: &Path| !prepared.keeps_inherited || Some(folder) == earlier.as_deref();
+        let takes_over = !prepared.keeps_inherited && take(&mut self.has_inherited);
+        self.retire_pinned(&is_retired, takes_over, ring_reader);
         Ok(())
     }
 
@@ -385,19 +388,22 @@ impl Enforcer {
         Ok(hooks)
     }
 
-    /// Unpins the earlier generations. At the first switch, it also reads the violations that an
+    /// Unpins those earlier generations. If it `takes_over`, it also reads the violations that an
     /// earlier run has left in its ring buffer.
-    fn retire_pinned(&mut self, is_first: bool, ring_reader: &mut dyn RingReader) {
-        let Some(pins) = &self.pins else { return };
-        let backlogs =
-            if is_first { pins.backlogs_except(self.pinned.as_deref()) } else { Vec::new() };
-        if is_first {
-            let skipped = pins.skipped_checks_except(self.pinned.as_deref());
+    fn retire_pinned(
+        &mut self,
+        is_retired: &dyn Fn(&Path) -> bool,
+        takes_over: bool,
+        ring_reader: &mut dyn RingReader,
+    ) {
+        let (Some(pins), own) = (&self.pins, self.pinned.as_deref()) else { return };
+        let backlogs = if takes_over { pins.backlogs_except(own) } else { Vec::new() };
+        if takes_over {
+            let skipped = pins.skipped_checks_except(own);
             skipped.into_iter().for_each(|(hook, count)| self.skips.inherit(hook, count));
         }
-        if let Err(error) =
-            pins.remove_except(self.pinned.as_deref(), &mut || ring_reader.catch_up())
-        {
+        let is_removed = |folder: &Path| Some(folder) != own && is_retired(folder);
+        if let Err(error) = pins.remove(&is_removed, &mut || ring_reader.catch_up()) {
             let cause = format!("earlier policies may still be in force: {error}");
             self.degradations.push(Problem { cause, fix: error.fix() + ", and send SIGHUP" });
         }

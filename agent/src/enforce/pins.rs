@@ -190,15 +190,15 @@ impl Pins {
         Ok(folder)
     }
 
-    /// Removes every generation but `kept`, and waits until its programs have stopped. Returns how
-    /// many hooks they had.
-    pub fn remove_except(
+    /// Removes the chosen generations, and waits until their programs have stopped. Returns how many
+    /// hooks they had.
+    pub fn remove(
         &self,
-        kept: Option<&Path>,
+        is_chosen: &dyn Fn(&Path) -> bool,
         meanwhile: &mut dyn FnMut(),
     ) -> Result<usize, Error> {
         let mut programs = Vec::new();
-        for folder in self.generations()?.iter().filter(|&folder| Some(&**folder) != kept) {
+        for folder in self.generations()?.iter().filter(|folder| is_chosen(folder)) {
             let links = entries(folder)?.into_iter().filter(|it| name_starts_with(it, LINK_PREFIX));
             programs.extend(links.filter_map(|it| pinned::program_of_link(&it)));
             fs::remove_dir_all(folder).map_err(at(folder))?;
@@ -211,11 +211,8 @@ impl Pins {
             meanwhile();
             thread::sleep(Duration::from_millis(10));
         }
-        if kept.is_none() {
-            // Remove the instance's folder and its parent. Either may be missing, and other
-            // instances may be using the parent.
-            self.0.ancestors().take(2).for_each(|folder| drop(fs::remove_dir(folder)));
-        }
+        // The instance's folder and its parent go too, unless something is left in them.
+        self.0.ancestors().take(2).for_each(|folder| drop(fs::remove_dir(folder)));
         Ok(hooks)
     }
 }

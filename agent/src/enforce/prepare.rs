@@ -4,16 +4,18 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use agent_base::clock::{self, SECOND_NS};
+use agent_cluster::Plan;
 use agent_common::access::AccessKind;
 use agent_common::hooks::Mechanism;
 use agent_common::selection::Enforcement;
 use agent_policy::Loaded;
 use agent_policy::compile::{self, CompileOptions, Compiled};
 use agent_policy::model::{Action, Policy};
-use agent_sensor::{Generator, Preemption, Unattached};
+use agent_sensor::{Generator, Preemption, Refusal, Unattached};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
-use super::self_test;
+use super::{Error, self_test};
 use crate::scope::Scope;
 
 /// A policy as `agent status` lists it.
@@ -33,8 +35,10 @@ pub struct PolicyStatus {
 pub struct Preparer {
     pub(super) own_cgroup: Vec<u8>,
     pub(super) is_switched_off: bool,
-    /// The mechanism by which this kernel can deny, if it has one.
-    pub(super) denies_by: Option<Mechanism>,
+    /// The mechanism by which this kernel can deny, or why it has none.
+    pub(super) denies_by: Result<Mechanism, Refusal>,
+    /// Why the BPF LSM isn't in use.
+    pub(super) lsm_refusal: Option<Refusal>,
     pub(super) preemption: Arc<Preemption>,
     pub(super) scope: Scope,
     /// The resolved path of the control socket.
@@ -51,6 +55,10 @@ pub struct Prepared {
     pub(super) generation: u64,
     /// `Some` if the programs were loaded ahead of the switch.
     pub(super) programs: Option<Box<Unattached>>,
+    /// How a cluster's policies were chosen, if these include them.
+    pub plan: Option<Arc<Plan>>,
+    /// Whether an earlier run's pinned policies must stay, because these lack a cluster's.
+    pub keeps_inherited: bool,
 }
 
 #[derive(Default)]
@@ -85,6 +93,20 @@ impl Prepared {
                 }
             };
         earlier.content.iter().filter_map(describe).collect()
+    }
+
+    /// Records that the policies are those of files and of that plan.
+    pub fn of_plan(mut self, plan: Arc<Plan>) -> Self {
+        if !plan.digest.is_empty() {
+            self.summary.digest =
+                const_hex::encode(Sha256::digest(self.summary.digest + &plan.digest));
+        }
+        Self { keeps_inherited: !plan.is_whole, plan: Some(plan), ..self }
+    }
+
+    /// Of the policies as they are written, without their peers' addresses.
+    pub fn digest(&self) -> &str {
+        &self.summary.digest
     }
 
     pub fn signed(&self) -> Option<Action> {
@@ -130,13 +152,34 @@ impl Preparer {
         loaded.content.iter_mut().for_each(|policy| policy.shield_socket(&self.socket));
         let compiled = compile::compile(&loaded.content, &options)?;
         let summary = Summary { content: loaded.content, ..summary };
-        Ok(Prepared { compiled, summary, generation: clock::monotonic_ns(), programs: None })
+        Ok(Prepared {
+            compiled,
+            summary,
+            generation: clock::monotonic_ns(),
+            programs: None,
+            plan: None,
+            keeps_inherited: false,
+        })
+    }
+
+    /// Why the denials of a policy with that name can't be promised right now.
+    pub fn hazard_to(&self, policy: &str) -> Option<Error> {
+        let policy = policy.into();
+        match self.denies_by.clone() {
+            _ if self.is_switched_off => None,
+            Err(refusal) => Some(Error::CannotDeny { policy, refusal }),
+            Ok(Mechanism::FmodRet) => {
+                let hazard = self.preemption.check().err()?;
+                Some(Error::BestEffort { policy, hazard, lsm: self.lsm_refusal.clone()? })
+            }
+            Ok(_) => None,
+        }
     }
 
     fn mechanism(&self, denies: bool) -> Mechanism {
-        match self.denies_by {
+        match self.denies_by.clone() {
             // Preemption skips no kprobe, so a mere audit is more complete with those.
-            Some(Mechanism::FmodRet) if !denies && self.preemption.check().is_err() => {
+            Ok(Mechanism::FmodRet) if !denies && self.preemption.check().is_err() => {
                 Mechanism::Kprobe
             }
             other => other.unwrap_or(Mechanism::Kprobe),

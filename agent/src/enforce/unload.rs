@@ -1,8 +1,9 @@
 //! `agent unload`: ends the policies that outlast the agent.
 
-use std::path::Path;
+use std::io;
+use std::path::{Path, PathBuf};
 
-use agent_base::messages::counted;
+use agent_base::messages::{counted, reason};
 
 use super::pins::{self, Pins};
 use crate::os::{run_marks, state_dir};
@@ -15,6 +16,8 @@ pub enum Error {
         "the agent (pid {0}) is still running; stop it first, or take its policies out of their folder"
     )]
     Running(String),
+    #[error("cannot remove the cluster's saved policies from {}: {}; run as root", .0.display(), reason(.1))]
+    Forget(PathBuf, io::Error),
 }
 
 /// Unloads the instance of `own_dir`, or with `all` every instance. The next run in that folder
@@ -32,7 +35,8 @@ pub fn run(own_dir: &Path, all: bool) -> Result<String, Error> {
         None => Pins::of_every_instance()?,
     };
     let hooks =
-        chosen.iter().map(|pins| pins.remove_except(None, &mut || {})).sum::<Result<usize, _>>()?;
+        chosen.iter().map(|pins| pins.remove(&|_| true, &mut || {})).sum::<Result<usize, _>>()?;
+    agent_cluster::forget(own_dir).map_err(|error| Error::Forget(own_dir.into(), error))?;
     if hooks > 0 && own_dir.exists() {
         run_marks::note_unload(own_dir);
     }

@@ -1,6 +1,7 @@
 //! A started agent: its hooks are attached, the processes that were already running are known, and
 //! the self-test is done. `agent run` and `agent doctor` each start one.
 
+pub mod cluster;
 pub mod coverage;
 mod error;
 pub mod gate;
@@ -22,6 +23,7 @@ use std::time::Duration;
 use agent_base::Problem;
 use agent_base::clock::{self, Offsets};
 use agent_base::messages::reason;
+use agent_cluster::Cluster;
 use agent_common::records::ProcessKey;
 use agent_common::scope::Reach;
 use agent_event::watch::Watches;
@@ -54,6 +56,7 @@ pub struct Instance {
     pub sensor: Sensor,
     pub stream: Stream,
     pub containers: Catalog,
+    pub cluster: Option<Cluster>,
     /// For each kind of event that is needed, whether it can be seen.
     pub verdicts: Vec<Verdict>,
     /// Whether it watches only the command of `agent run -- COMMAND`.
@@ -143,6 +146,7 @@ impl Instance {
             gate_handle: None,
             sensor,
             containers: stream.pipeline.lookups.catalog().clone(),
+            cluster: stream.pipeline.violations.cluster.clone(),
             stream,
             verdicts: Vec::new(),
             follows_command,

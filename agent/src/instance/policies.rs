@@ -25,7 +25,7 @@ pub fn load(
 ) -> Loaded {
     let mut loaded = agent_policy::load_visiting(options, before_reading);
     enforce::check_selectors(&mut loaded, follows_command);
-    enforce::check_signing(&mut loaded, gate, follows_command);
+    enforce::check_signing(&mut loaded, gate, follows_command, options.has_cluster);
     loaded
 }
 
@@ -85,6 +85,7 @@ impl Instance {
     /// On failure, the earlier policies stay in force.
     pub fn switch_policies(&mut self, prepared: Prepared) -> Result<(), enforce::Error> {
         let Some(enforcer) = &mut self.enforcer else { return Ok(()) };
+        let plan = prepared.plan.clone();
         // During the switch both generations of policies apply, so the gate serves the stricter.
         let gate = self.gate_handle.as_ref().map(|it| &it.gate);
         gate.iter().for_each(|gate| gate.require_signatures(gate.signed().max(prepared.signed())));
@@ -100,6 +101,11 @@ impl Instance {
         let is_loaded = |name: &String| enforcer.summary.policies.iter().any(|it| it.name == *name);
         self.stream.pipeline.violations.by_policy.retain(|name, _| is_loaded(name));
         self.report_skipped_checks();
+        self.tell_cluster_of_enforcement();
+        if let Some((cluster, plan)) = self.cluster.as_ref().zip(plan) {
+            let outcome = switched.as_ref().map_err(|error| Problem::from(error).to_string());
+            cluster.note_switch(&plan, outcome.copied());
+        }
         switched
     }
 
@@ -125,9 +131,14 @@ impl Instance {
             ),
             fix: "merge some of them, and restart".into(),
         });
+        let unknown = self.cluster.as_ref().filter(|it| !it.knows_policies()).map(|_| Problem {
+            cause: "the cluster's policies aren't known yet".into(),
+            fix: "check that the agent can list them".into(),
+        });
         Ok(enforcer
             .problems()
             .into_iter()
+            .chain(unknown)
             .chain(crowded)
             .chain(self.preemption_problems())
             .collect())

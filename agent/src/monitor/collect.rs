@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use agent_base::clock::{self, SECOND_NS};
 use agent_base::distribution::Distribution;
+use agent_cluster::Cluster;
 use agent_common::kind::Kind;
 use agent_policy::model::Action;
 use agent_sensor::{Error, HookState, host};
@@ -68,6 +69,7 @@ impl Instance {
                 self.reload_problem.iter().chain(&self.policy_problem).cloned().collect(),
                 self.enforcer.iter().flat_map(|it| it.degradations()).collect(),
                 self.enforcement_problems()?,
+                self.cluster.iter().flat_map(Cluster::problems).collect(),
                 self.gate_handle
                     .iter()
                     .flat_map(|it| it.reload_problems.clone())

@@ -1,7 +1,9 @@
 //! Turns what the kernel reports of policies into alerts, and counts them.
 
 use agent_base::clock::{self, SECOND_NS};
+use agent_base::messages::printable;
 use agent_base::recent::Recent;
+use agent_cluster::{Cluster, Denial};
 use agent_common::access::AccessKind;
 use agent_common::gate::Signature;
 use agent_event::{Alert, Detail, Event, UNLISTED, Violation};
@@ -18,6 +20,8 @@ const CHECK_TIMEOUT_NS: u64 = 30 * SECOND_NS;
 pub struct Violations {
     /// By policy: denied, and audited.
     pub by_policy: HashMap<String, [u64; 2]>,
+    /// It is told of each denial in a pod.
+    pub cluster: Option<Cluster>,
     pub delivered: u64,
     pub unresolved: u64,
     /// How many violations an earlier run's pinned programs reported while no agent ran, and how
@@ -35,6 +39,25 @@ pub struct Violations {
 
 fn with(event: &Event, violation: Violation) -> Event {
     Event { detail: Detail::Violation(Box::new(violation)), ..event.clone() }
+}
+
+/// It has no arguments, since all who can see the pod can read it.
+fn denial(event: &Event, violation: &Violation) -> Option<Denial> {
+    let workload = event.actor.workload()?;
+    let pod = workload.pod.clone()?;
+    let text = |bytes: &[u8]| printable(&String::from_utf8_lossy(bytes));
+    let object = (violation.path.as_ref().map(|it| text(&it.bytes)))
+        .or(violation.ends().and_then(|it| it.destination.or(it.source)).map(|it| it.to_string()))
+        .or(violation.capability())
+        .or(violation.feature().map(String::from));
+    let attempt = format!(
+        "{} {} by {} in container {}",
+        if violation.is_exec { "exec" } else { violation.access.spec().name },
+        object.unwrap_or_default(),
+        event.actor.process.executable_path().map_or("a process".into(), |it| text(&it.bytes)),
+        workload.name.as_deref().unwrap_or("pause"),
+    );
+    Some(Denial { pod, policy: violation.policy.clone(), rule: violation.rule.clone(), attempt })
 }
 
 impl Violations {
@@ -96,6 +119,9 @@ impl Violations {
         self.saw_unverified |= violation.signature() == Some(Signature::Unverified);
         self.by_policy.entry(violation.policy.clone()).or_default()
             [usize::from(!violation.is_denied)] += 1;
+        if let Some(cluster) = self.cluster.as_ref().filter(|_| violation.is_denied) {
+            denial(event, violation).into_iter().for_each(|it| cluster.note_denial(it));
+        }
         let alert = Alert::once(violation.rule_info());
         if !violation.is_modelled() {
             detector.raise_external(alert, violation, event, outputs);

@@ -124,10 +124,10 @@ fn a_policy_selects_by_name_image_or_pod_labels() {
         )
     };
     let expected = json!([
-        ["image", "task", OTHER_IMAGE],
-        ["labels", "app", IMAGE],
-        ["image", "web", OTHER_IMAGE],
-        ["name", "db", IMAGE],
+        ["image", "task", untagged(OTHER_IMAGE)],
+        ["labels", "app", untagged(IMAGE)],
+        ["image", "web", untagged(OTHER_IMAGE)],
+        ["name", "db", untagged(IMAGE)],
     ]);
     assert_eq!(alerts.iter().map(facts).collect::<Value>(), expected);
     let pod = json!({"type": "pod", "name": "cart", "id": "uid-cart", "label": ["tier:front"]});

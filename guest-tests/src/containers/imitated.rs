@@ -55,10 +55,16 @@ fn a_container_has_no_names_of_the_hosts_users() {
         })
     });
     let next = || events.one(pids.wait(), "exec");
-    let lxc = json!({ "id": "web1", "name": "web1", "runtime": "lxc" });
-    let of_docker = json!({ "id": "e".repeat(64), "runtime": "docker", "metadata_unknown": true });
-    for (container, name) in [(of_docker, None), (lxc, None), (Value::Null, Some("alice"))] {
-        next().has(json!({ "container": container, "user.name": "root" }));
+    let lxc =
+        json!({ "container.id": "web1", "container.name": "web1", "container.runtime": "lxc" });
+    let of_docker = json!({
+        "container.id": "e".repeat(64), "container.runtime": "docker", "container.metadata_unknown": true,
+    });
+    for (mut container, name) in
+        [(of_docker, None), (lxc, None), (json!({"container": null}), Some("alice"))]
+    {
+        container["user.name"] = "root".into();
+        next().has(container);
         next().has(json!({ "user.id": "1000", "user.name": name, "user.effective.name": name }));
     }
     next().has(json!({ "container": null, "user.id": "1000", "user.name": null }));
@@ -132,11 +138,12 @@ fn cri_o_and_the_hook_work_on_cgroup_v1() {
     release_cgroup_v1(mount);
 
     of_pod.has(json!({
-        "container": {"id": id, "runtime": "cri-o", "name": "app", "image": {"name": "nginx:1"}},
+        "container.id": id, "container.runtime": "cri-o", "container.name": "app",
+        "container.image": {"name": "nginx", "tag": ["1"]},
         "orchestrator.namespace": "shop", "orchestrator.resource.name": "cart",
     }));
     assert!(hook.status.success(), "{hook:?}");
-    of_job.has(json!({"container": {"id": "job", "name": "job"}}));
+    of_job.has(json!({"container.id": "job", "container.name": "job"}));
 }
 
 fn without_an_agent_the_hook_warns_or_fails_closed() {

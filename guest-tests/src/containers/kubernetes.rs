@@ -46,7 +46,7 @@ fn a_sidecar_holds_its_own_pod_and_the_daemonset_sees_every_one() {
         assert!(printed.starts_with("read: secret\n"), "{printed}");
         assert!(printed.contains("/etc/ld.so.preload: Operation not permitted"), "{printed}");
 
-        let events_of = |pod: &StaticPod, last: &str| {
+        let events_of = |pod: &PodLogs, last: &str| {
             wait_for("the application's last event", || {
                 let events = Events::parse(&pod.wait_for_output("agent", "stdout", "sleep"));
                 let own = events.with("orchestrator.resource.name", last);
@@ -72,7 +72,7 @@ fn a_sidecar_holds_its_own_pod_and_the_daemonset_sees_every_one() {
 fn in_application(pod: &str) -> Value {
     json!({
         "orchestrator.namespace": "default", "orchestrator.resource.name": pod,
-        "container.name": "app", "container.image.name": IMAGE,
+        "container.name": "app", "container.image.name": untagged(IMAGE),
     })
 }
 
@@ -87,7 +87,8 @@ fn check_sidecar(events: &Events) {
     first.has(json!({"event.action": "exec", "process.args.1": "sh"}));
     first.has(in_application("shop-guest"));
     let probes = events.with("process.args", json!(["agent", "status"]));
-    probes[0].has(json!({"container.name": "agent", "container.image.name": AGENT_IMAGE}));
+    probes[0]
+        .has(json!({"container.name": "agent", "container.image.name": untagged(AGENT_IMAGE)}));
 }
 
 fn check_daemonset(events: &Events) {

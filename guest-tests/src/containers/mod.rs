@@ -6,9 +6,10 @@ mod kubernetes;
 mod real;
 pub mod runtimes;
 mod shipped_image;
+mod whole_cluster;
 
 pub fn tests() -> Vec<crate::Test> {
-    [imitated::TESTS, real::TESTS, enforcing::TESTS].concat()
+    [imitated::TESTS, real::TESTS, enforcing::TESTS, whole_cluster::TESTS].concat()
 }
 
 /// Of what `deploy` holds: the image, and the pods. They need the BPF LSM, and files that only `--slow` brings.

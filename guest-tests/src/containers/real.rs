@@ -30,7 +30,7 @@ fn events_name_a_container_whose_cgroup_holds_no_id() {
     );
     execs[0].has(json!({"container.image": null, "container.security_context": null}));
     execs[1].has(json!({
-        "container.image.name": IMAGE, "container.security_context": null,
+        "container.image.name": untagged(IMAGE), "container.security_context": null,
         "container.host_namespaces": null, "process.cap_effective": "a80425fb",
     }));
     assert_eq!(execs[1].text("container.image.hash.all.0").len(), "sha256:".len() + 64);

@@ -67,7 +67,7 @@ fn the_compose_example_holds_its_application_from_the_start() {
         assert!(logs.contains("agent: ready") && !logs.contains("warning"), "{logs}");
         let lines: String = logs.split_inclusive('\n').filter(|it| it.starts_with('{')).collect();
         Events::parse(&lines).with("policy.name", "shop")[0].has(json!({
-            "file.path": "/etc/shadow", "container.name": "shop-app-1", "container.image.name": IMAGE,
+            "file.path": "/etc/shadow", "container.name": "shop-app-1", "container.image.name": untagged(IMAGE),
         }));
     });
     remove_cgroup("shop.slice");

@@ -26,7 +26,7 @@ crate::tests! {
     ]
 }
 
-/// They need an API server, so they stop the start instead.
+/// Without an API server they stop the start. `cluster` tries one with an imitation.
 pub const SERVICE_RULES: [&str; 2] =
     ["block-access-to-kube-apiserver", "ingress-nightmare-mitigation"];
 const RULES: &str = include_str!("../../../agent/policies/builtin.yml");

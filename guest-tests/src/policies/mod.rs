@@ -9,9 +9,11 @@ mod best_effort;
 mod builtin;
 mod capabilities;
 pub mod case;
+mod cluster;
 mod contention;
 mod custom;
 mod degraded;
+mod drift;
 pub mod enforcer;
 mod escapes;
 mod holds;
@@ -22,6 +24,7 @@ mod no_gap;
 mod pressure;
 mod selection;
 mod sending;
+mod servers;
 mod without_trampolines;
 
 use std::sync::{Mutex, PoisonError};
@@ -40,6 +43,7 @@ pub fn tests() -> Vec<Test> {
         attributes::TESTS,
         sending::TESTS,
         escapes::TESTS,
+        drift::TESTS,
         matcher::TESTS,
         pressure::TESTS,
         selection::TESTS,
@@ -47,6 +51,8 @@ pub fn tests() -> Vec<Test> {
         lifecycle::TESTS,
         no_gap::TESTS,
         degraded::TESTS,
+        cluster::TESTS,
+        servers::TESTS,
     ];
     let can_be_preempted = || has_only_fmod_ret() && crate::support::preemption_modes().len() > 1;
     [
@@ -72,6 +78,7 @@ fn with_shared_agent<T>(act: impl FnOnce(&mut Enforcer) -> T) -> T {
             attributes::cases,
             sending::cases,
             escapes::cases,
+            drift::cases,
             modes::cases,
         ];
         let of_cases = cases.iter().flat_map(|cases| cases()).flat_map(|case| case.policies());

@@ -272,7 +272,7 @@ fn map<const TYPED: bool>(call: Call<TYPED>) -> Decision {
             request.path = RawLocation::of(location);
             // A shared mapping can be made writable later.
             let writes = is_shared && file.get::<u32>(fact!(FileMode)) & FMODE_WRITE != 0;
-            let accesses = if is_code { request.access_if_unsigned(file) } else { Accesses::NONE };
+            let accesses = if is_code { request.accesses_of_code(file) } else { Accesses::NONE };
             Some(accesses.and(Write, writes && location.is_in_a_tree()).and(MapExecutable, is_code))
         },
     )
@@ -287,7 +287,7 @@ fn protect<const TYPED: bool>(call: Call<TYPED>) -> Decision {
         #[inline(always)]
         |request| {
             request.path = RawLocation::of(Location::of_file(file)?);
-            Some(request.access_if_unsigned(file))
+            Some(request.accesses_of_code(file))
         },
     )
 }

@@ -9,8 +9,9 @@ use crate::bpf::verifier::{as_number, opaque};
 use crate::enforce::check::Decision;
 use crate::enforce::entry::enforcing_programs;
 use crate::enforce::path_cursor::RawLocation;
-use crate::enforce::request::{AccessRequest, Accesses};
+use crate::enforce::request::{AccessRequest, Accesses, is_restricted};
 use crate::entry::call::Call;
+use crate::kernel::interfaces;
 use crate::kernel::location::Location;
 use crate::kernel::ptr::{Ptr, Untyped};
 use crate::kernel::socket::{TCP, UDP};
@@ -245,10 +246,22 @@ pub fn describe_address<const TYPED: bool>(
         _ => Key::ipv6(transport, [first, last], port),
     };
     if is_outbound {
-        accesses.and(AccessKind::Connect, true)
+        let is_own = is_restricted(AccessKind::ConnectToSelf)
+            && is_own_address(as_number(sock.address()), key);
+        accesses.and(AccessKind::ConnectToSelf, is_own).and(AccessKind::Connect, true)
     } else {
         Accesses::one(AccessKind::Bind)
     }
+}
+
+/// Whether the key's address is one of the socket's own network namespace, other than loopback.
+#[inline(never)]
+fn is_own_address(sock: u64, key: &Key) -> bool {
+    let [start, middle, end] = key.0;
+    let (first, last) = (start >> 8 | middle << 56, middle >> 8 | end << 56);
+    let is_loopback =
+        if key.is_ipv6() { first == 0 && last == 1 << 56 } else { first as u8 == 127 };
+    !is_loopback && interfaces::has_address(sock, first, last, key.is_ipv6().into()) != 0
 }
 
 const LOOPBACK: u32 = u32::from_ne_bytes([127, 0, 0, 1]);

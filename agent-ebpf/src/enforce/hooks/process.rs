@@ -61,7 +61,7 @@ fn exec<const TYPED: bool>(call: Call<TYPED>) -> Decision {
             request.set_text(program.get(fact!(BinprmInterpreter)), MAX_PATH as u32);
             Some(
                 request
-                    .access_if_unsigned(file)
+                    .accesses_of_code(file)
                     .and(AccessKind::ExecByName, true)
                     .and(AccessKind::Exec, true),
             )

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File, Metadata};
-use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 use std::sync::{LazyLock, Mutex};
 use std::{env, io};
@@ -166,6 +166,14 @@ pub fn open(path: &Path) -> Result<File, Error> {
 /// Creates a folder, and those above it, that only its owner can enter.
 pub fn create_private_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Replaces a file whole, with one that only its owner can read.
+pub fn replace_privately(path: &Path, content: &[u8]) -> io::Result<()> {
+    let (draft, mut options) = (path.with_extension("new"), File::options());
+    options.write(true).create(true).truncate(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
+    io::Write::write_all(&mut options.open(&draft)?, content)?;
+    fs::rename(&draft, path)
 }
 
 #[cfg(test)]

@@ -26,7 +26,8 @@ const IN_ECS: &str =
     file.device file.gid file.hash.md5 file.hash.sha256 file.mode file.mtime file.name file.path
     file.target_path file.type file.uid group.id host.name network.direction network.iana_number
     network.transport network.type orchestrator.namespace orchestrator.resource.id
-    orchestrator.resource.label orchestrator.resource.name orchestrator.resource.type
+    orchestrator.resource.label orchestrator.resource.name orchestrator.resource.parent.type
+    orchestrator.resource.type
     orchestrator.type process.args process.args_count process.command_line process.entity_id
     process.env_vars process.executable process.exit_code process.group_leader.pid
     process.hash.md5 process.hash.sha256 process.name process.parent process.parent.args

@@ -36,6 +36,8 @@ pub struct Violation {
     pub is_denied: bool,
     /// Whether a path couldn't be resolved, while a rule might have matched it.
     pub is_unresolved: bool,
+    /// Whether the file was a program that was about to run.
+    pub is_exec: bool,
     /// The access's numbers.
     pub key: Key,
     /// The access's text, or an empty one.
@@ -105,7 +107,13 @@ impl Violation {
 
     /// The rule that its alert names.
     pub fn rule_info(&self) -> RuleInfo {
-        let level = if self.is_modelled() { Level::Informational } else { Level::High };
+        // An allow-list lacks a harmless file far more often than a program or an address.
+        let only_reads = self.unlisted == AccessKind::Read.bit() && !self.is_exec;
+        let level = match self.rule == UNLISTED {
+            true if self.is_modelled() => Level::Informational,
+            true if only_reads => Level::Medium,
+            _ => Level::High,
+        };
         RuleInfo::own(format!("{}/{}", self.policy, self.rule), &self.rule, level, &self.origin)
     }
 
@@ -120,7 +128,8 @@ impl Violation {
 
     /// The address of a connect, a send or a bind.
     pub fn ends(&self) -> Option<Ends> {
-        let is_outbound = matches!(self.access, AccessKind::Connect | AccessKind::SendToAnyPort);
+        use AccessKind::{Connect, ConnectToSelf, SendToAnyPort};
+        let is_outbound = matches!(self.access, Connect | ConnectToSelf | SendToAnyPort);
         let key = Some(self.key).filter(|_| is_outbound || self.access == AccessKind::Bind);
         let (transport, address) = key?.as_address()?;
         let protocol = match transport {

@@ -53,7 +53,7 @@ impl Workload {
 }
 
 /// A Kubernetes pod.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pod {
     /// Its Kubernetes namespace.
     pub namespace: String,
@@ -61,12 +61,56 @@ pub struct Pod {
     pub name: String,
     /// Empty if the runtime doesn't record it.
     pub uid: String,
-    /// `None` until a runtime or the kubelet has reported them.
+    /// `None` until some source has reported them.
     pub labels: Option<Labels>,
-    /// The names of the containers that are neither init nor ephemeral ones. Only the kubelet
-    /// reports them.
+    /// The names of the containers that are neither init nor ephemeral ones. Only the kubelet and the
+    /// API server report them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub app_containers: Option<Vec<String>>,
+    /// What manages it. Only the API server reports that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Owner>,
+}
+
+/// A pod's controller, or for a Deployment's ReplicaSet, that Deployment.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Owner {
+    /// In lower case, as in `deployment`.
+    pub kind: String,
+    /// Its name in the pod's namespace.
+    pub name: String,
+}
+
+/// A pod that the API server has given to this node. Its containers may not exist yet.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ScheduledPod {
+    /// The pod, with its labels.
+    pub pod: Pod,
+    /// Its containers, init and ephemeral ones too.
+    pub containers: Vec<ScheduledContainer>,
+}
+
+/// A container in a pod's spec.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ScheduledContainer {
+    /// Its name in the pod.
+    pub name: String,
+    /// Its image, as the spec has it.
+    pub image: String,
+    /// Once it has started, the runtime's id of it, and the reference that its image was pulled by.
+    pub started: Option<(String, String)>,
+}
+
+impl ScheduledPod {
+    /// Its containers as a selector will see them. They have no key yet.
+    pub fn workloads(&self) -> impl Iterator<Item = Workload> {
+        self.containers.iter().map(|container| Workload {
+            name: Some(container.name.clone()),
+            image: Some(container.image.clone()),
+            pod: Some(self.pod.clone()),
+            ..Workload::new(Key::Id(String::new()))
+        })
+    }
 }
 
 impl Pod {

@@ -9,7 +9,8 @@ use agent_event::names::CAPABILITIES;
 
 use crate::keywords::normalized;
 use crate::model::{Action, Mode, Rule, Target};
-use crate::reader::{LEFT_OUT, NO_API_SERVER, Reader, Scope};
+use crate::peers::Peers;
+use crate::reader::{Reader, Scope};
 use crate::sections::{self, SECTIONS};
 
 pub(crate) const RUNTIME_DEFAULT: &str = "runtime-default";
@@ -18,11 +19,14 @@ pub(crate) struct Builtin {
     pub name: String,
     pub aliases: Vec<String>,
     pub forbids: String,
-    /// What the rule forbids. Empty if the agent can't enforce it.
     pub targets: Vec<Target>,
 }
 
 impl Builtin {
+    fn names_peers(&self) -> bool {
+        self.targets.iter().any(|it| matches!(it, Target::Peers { .. }))
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &str> {
         [&self.name].into_iter().chain(&self.aliases).map(String::as_str)
     }
@@ -46,9 +50,7 @@ pub(crate) fn add_named(
     rules: &mut Vec<Rule>,
 ) {
     match find(name) {
-        Some(rule) if rule.targets.is_empty() => {
-            reader.partial(line, format_args!("`{}`", rule.name), NO_API_SERVER, LEFT_OUT);
-        }
+        Some(rule) if rule.names_peers() && !reader.knows_peers(line, &rule.name) => {}
         Some(rule) => rule.targets.iter().for_each(|it| scope.add(rules, &rule.name, it.clone())),
         None if reader.diagnostics.is_full() => reader.diagnostics.errors += 1,
         None => {
@@ -62,11 +64,11 @@ pub(crate) fn add_named(
 /// A table of the built-in rules for the operator. `shown` formats each name.
 pub fn table(shown: fn(&str) -> String) -> Table {
     let mut table = Table::new(2, &["Rule", "Forbids"]);
-    for Builtin { name, aliases, forbids, targets } in all() {
+    for rule @ Builtin { name, aliases, forbids, .. } in all() {
         let mut text = forbids.clone();
         aliases.iter().for_each(|alias| text += &format!(". Also named {}", shown(alias)));
-        if targets.is_empty() {
-            text += ". It can't be honoured without an API server";
+        if rule.names_peers() {
+            text += &format!(". It needs {}", shown("--kubernetes"));
         }
         table.push(vec![shown(name), text]);
     }
@@ -114,14 +116,19 @@ pub(crate) fn read(reader: &mut Reader) -> Vec<Builtin> {
 }
 
 fn read_one(reader: &mut Reader, name: &str, node: &Node) -> Builtin {
-    reader.map(node, name, &[&["forbids", "aliases"][..], &SECTIONS].concat());
+    reader.map(node, name, &[&["forbids", "aliases", "services"][..], &SECTIONS].concat());
     reader.require(node, "forbids", "Running a shell");
     let mut rules = Vec::new();
     sections::read(reader, node, None, &mut rules);
+    let services = reader.texts(node, "services").into_iter().filter_map(|(_, it)| {
+        let (namespace, name) = it.split_once('/')?;
+        let peers = Peers::service(namespace, name);
+        Some(Target::Peers { peers, ports: Vec::new(), endpoints: Vec::new() })
+    });
     Builtin {
         name: name.into(),
         aliases: reader.texts(node, "aliases").into_iter().map(|(_, it)| it.into()).collect(),
         forbids: reader.text(node, "forbids").unwrap_or_default().1.into(),
-        targets: rules.into_iter().map(|rule| rule.target).collect(),
+        targets: rules.into_iter().map(|rule| rule.target).chain(services).collect(),
     }
 }

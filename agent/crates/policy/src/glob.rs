@@ -270,3 +270,8 @@ pub fn pattern_text(pieces: &[Piece]) -> String {
 pub fn has(set: &ByteSet, byte: u8) -> bool {
     set[usize::from(byte / 64)] >> (byte % 64) & 1 == 1
 }
+
+/// The pattern that matches only that text.
+pub fn exactly(text: &str) -> Vec<Piece> {
+    text.bytes().map(Piece::Byte).collect()
+}

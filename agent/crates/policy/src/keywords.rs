@@ -44,6 +44,16 @@ impl Action {
     }
 }
 
+/// Each operator of a label selector, with whether it takes values and whether it negates.
+pub const OPERATORS: Keywords<(bool, bool)> = &[
+    ("In", (true, false)),
+    ("NotIn", (true, true)),
+    ("Exists", (false, false)),
+    ("DoesNotExist", (false, true)),
+];
+
+pub const ADDRESS_OPERATIONS: Keywords<bool> = &[("connect", false), ("bind", true)];
+
 pub const ACCESSES: Keywords<Access> =
     &[("read", Access::Read), ("write", Access::Write), ("append", Access::Append)];
 

@@ -23,7 +23,10 @@ pub mod learn;
 mod loader;
 pub mod model;
 mod native;
+pub mod object;
+pub mod peers;
 mod reader;
+pub mod schema;
 mod sections;
 pub mod selector;
 #[cfg(test)]
@@ -31,5 +34,5 @@ mod tests;
 mod validate;
 mod varmor;
 
-pub use self::loader::{Loaded, Options, load, load_visiting, parse};
-pub use self::validate::valid_name;
+pub use self::loader::{Loaded, Options, load, load_visiting, parse, parse_object};
+pub use self::validate::{MAX_POLICIES, valid_name};

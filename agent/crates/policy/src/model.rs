@@ -11,6 +11,7 @@ use ipnet::IpNet;
 
 use crate::builtin::RUNTIME_DEFAULT;
 use crate::glob::{self, Glob};
+use crate::peers::{Endpoint, Peers};
 use crate::selector::Selector;
 
 /// The rules for one set of workloads.
@@ -62,8 +63,9 @@ impl Policy {
     /// Whether it may allow something that an `earlier` version of it denied or audited.
     pub fn is_weaker_than(&self, earlier: &Self) -> bool {
         let keeps = |old: &Rule| {
-            let is_same =
-                |it: &&Rule| (&it.target, &it.executables) == (&old.target, &old.executables);
+            let is_same = |it: &&Rule| {
+                it.target.is_written_like(&old.target) && it.executables == old.executables
+            };
             self.rules.iter().filter(is_same).any(|it| it.action >= old.action)
         };
         let has_allow_list = earlier.mode == Mode::DefenseInDepth;
@@ -74,6 +76,14 @@ impl Policy {
             || (self.allows_rootless_mounts && !earlier.allows_rootless_mounts)
             || !earlier.rules.iter().all(keeps)
             || (has_allow_list && widens)
+    }
+
+    /// The Services and pods that its rules name, each with the list for their addresses.
+    pub fn peers_mut(&mut self) -> impl Iterator<Item = (&Peers, &mut Vec<Endpoint>)> {
+        self.rules.iter_mut().filter_map(|rule| match &mut rule.target {
+            Target::Peers { peers, endpoints, .. } => Some((&*peers, endpoints)),
+            _ => None,
+        })
     }
 
     /// Whether the policy can refuse anything, rather than only audit.
@@ -166,6 +176,20 @@ pub enum Target {
         /// The transport protocols, such as TCP.
         transports: Vec<Transport>,
     },
+    /// Reaching Services or pods of the cluster.
+    Peers {
+        /// Which ones.
+        peers: Peers,
+        /// The ranges of ports, for an endpoint that has none of its own.
+        ports: Vec<RangeInclusive<u16>>,
+        /// Where they are now. The rule covers nothing until the agent has filled this in.
+        endpoints: Vec<Endpoint>,
+    },
+    /// Reaching an address of the workload's own network namespace, other than loopback.
+    OwnAddress {
+        /// The ranges of ports.
+        ports: Vec<RangeInclusive<u16>>,
+    },
     /// Connecting or sending to a Unix socket with a path.
     UnixPath {
         /// The path that the server bound.
@@ -205,6 +229,20 @@ pub enum Target {
         /// The code's path, or `None` for any.
         path: Option<Glob>,
     },
+    /// Running or mapping code that isn't in the container's image.
+    Drift,
+}
+
+impl Target {
+    /// Whether they are equal, but for the addresses that peers have at the moment.
+    fn is_written_like(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Peers { peers, ports, .. }, Self::Peers { peers: others, ports: same, .. }) => {
+                peers == others && ports == same
+            }
+            _ => self == other,
+        }
+    }
 }
 
 /// A way of using a file.

@@ -10,7 +10,7 @@ use agent_base::yaml::Node;
 use ipnet::IpNet;
 
 use crate::glob::{self, Glob, Piece};
-use crate::keywords::normalized;
+use crate::keywords::{OPERATORS, normalized};
 use crate::model::{Action, Rule, Target};
 use crate::selector::Requirement;
 
@@ -21,6 +21,7 @@ const MAX_EXECUTABLES: usize = 64;
 pub struct Reader {
     pub diagnostics: Diagnostics,
     pub accept_partial: bool,
+    pub has_cluster: bool,
     /// Each rule's paths, to be checked for symlinks.
     pub paths: Vec<(Place, Vec<String>)>,
 }
@@ -57,6 +58,15 @@ impl Reader {
             let fix = format_args!("remove it, or pass --accept-partial, and {outcome}");
             self.diagnostics.error(line, cause, fix);
         }
+    }
+
+    /// Whether a part that names Services or pods can be honoured. If not, it is reported.
+    pub fn knows_peers(&mut self, line: usize, part: &str) -> bool {
+        if !self.has_cluster {
+            let why = "its addresses come from an API server, which takes --kubernetes";
+            self.partial(line, format_args!("`{part}`"), why, LEFT_OUT);
+        }
+        self.has_cluster
     }
 
     pub fn map<'a>(&mut self, node: &'a Node, what: &str, keys: &[&str]) -> Option<&'a Node> {
@@ -213,16 +223,10 @@ impl Reader {
     }
 
     fn expression(&mut self, item: &Node) -> Option<Requirement> {
-        let operators = [
-            ("In", (true, false)),
-            ("NotIn", (true, true)),
-            ("Exists", (false, false)),
-            ("DoesNotExist", (false, true)),
-        ];
         self.map(item, "an expression", &["key", "operator", "values"])?;
         self.require(item, "key", "app");
         self.require(item, "operator", "In");
-        let (key, operator) = (self.text(item, "key"), self.keyword(item, "operator", &operators));
+        let (key, operator) = (self.text(item, "key"), self.keyword(item, "operator", OPERATORS));
         let values: Vec<_> =
             self.diagnostics.texts(item, "values").into_iter().map(|(_, it)| it.into()).collect();
         let (takes_values, is_negated) = operator?;
@@ -234,7 +238,6 @@ impl Reader {
     }
 }
 
-pub const NO_API_SERVER: &str = "only a Kubernetes API server knows its addresses";
 pub const LEFT_OUT: &str = "it is left out";
 
 /// The items of a list that may be absent or empty.

@@ -19,10 +19,10 @@ pub const MAX_NAME_BYTES: usize = 512;
 pub const SECTIONS: [&str; 9] =
     ["files", "exec", "sockets", "network", "unix", "capabilities", "ptrace", "mounts", "features"];
 
-type Read = fn(&mut Reader, &Node) -> Vec<Target>;
+pub type Read = fn(&mut Reader, &Node) -> Vec<Target>;
 
 /// For each section: its rules' own keys, and whether a bare value stands for the first of them.
-const SYNTAX: [(&[&str], bool, Read); SECTIONS.len()] = [
+pub const SYNTAX: [(&[&str], bool, Read); SECTIONS.len()] = [
     (&["path", "access"], true, files),
     (&["path"], true, exec),
     (&["families", "types", "protocols"], false, sockets),
@@ -34,9 +34,14 @@ const SYNTAX: [(&[&str], bool, Read); SECTIONS.len()] = [
     (&["names"], true, features),
 ];
 
+/// The keys that every rule may have. Only one that `forbids` has an action.
+pub fn common_keys(forbids: bool) -> &'static [&'static str] {
+    &["name", "executable", "action"][..if forbids { 3 } else { 2 }]
+}
+
 /// Adds the rules of every section in `map`. `action` is the policy's, or `None` for an allow-list.
 pub fn read(reader: &mut Reader, map: &Node, action: Option<Action>, rules: &mut Vec<Rule>) {
-    let common = &["name", "executable", "action"][..if action.is_some() { 3 } else { 2 }];
+    let common = common_keys(action.is_some());
     for (section, (keys, may_be_bare, read)) in SECTIONS.into_iter().zip(SYNTAX) {
         for item in items(map, section) {
             let in_full = (may_be_bare && item.text().is_some()).then(|| {
@@ -146,7 +151,7 @@ fn network(reader: &mut Reader, item: &Node) -> Vec<Target> {
     let (blocks, ports) = (reader.parsed(item, "cidr", block), reader.parsed(item, "ports", ports));
     let transports =
         reader.keywords(item, "protocols", &keywords_of(Transport::ALL, Transport::spec));
-    let binds = reader.keywords(item, "operations", &[("connect", false), ("bind", true)]);
+    let binds = reader.keywords(item, "operations", keywords::ADDRESS_OPERATIONS);
     let binds = or_default(binds, [false]);
     let is_nowhere =
         |it: &IpNet| it.addr().is_unspecified() && it.prefix_len() == it.max_prefix_len();

@@ -1,7 +1,7 @@
 //! Which workloads a policy is for.
 
 use agent_base::Problem;
-use agent_event::workload::Workload;
+use agent_event::workload::{ScheduledPod, Workload};
 
 use crate::glob::{Piece, pieces_match};
 
@@ -52,6 +52,11 @@ impl Match {
         !self.labels.is_empty()
     }
 
+    /// Whether any container of the pod will be selected.
+    pub fn matches_in(&self, pod: &ScheduledPod) -> bool {
+        holds(&self.namespaces, [&pod.pod.namespace]) && pod.workloads().any(|it| self.matches(&it))
+    }
+
     /// Whether the container is selected. An unknown name or label matches nothing, not even a
     /// negated requirement.
     pub fn matches(&self, workload: &Workload) -> bool {
@@ -90,7 +95,10 @@ pub fn cgroup_path(text: &str) -> Result<String, Problem> {
     })
 }
 
-fn holds<T: AsRef<str>>(patterns: &[Vec<Piece>], names: impl IntoIterator<Item = T>) -> bool {
+pub(crate) fn holds<T: AsRef<str>>(
+    patterns: &[Vec<Piece>],
+    names: impl IntoIterator<Item = T>,
+) -> bool {
     let fits = |name: T| patterns.iter().any(|it| pieces_match(it, name.as_ref().as_bytes()));
     patterns.is_empty() || names.into_iter().any(fits)
 }

@@ -11,6 +11,7 @@ use crate::model::{Action, Policy, Rule, Target};
 use crate::reader::MAX_RULES;
 use crate::selector::Selector;
 
+/// The most policies that one agent holds.
 pub const MAX_POLICIES: usize = 4000;
 /// The limit on the cgroups and units that all policies select together.
 const MAX_CGROUPS: usize = 4096;

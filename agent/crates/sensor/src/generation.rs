@@ -53,14 +53,13 @@ pub struct BindingMaps {
 }
 
 impl BindingMaps {
-    /// Binds policies to a cgroup's key. For cgroups whose selection the kernel has cached, it
-    /// counts only after [`Self::publish`].
-    pub fn bind(&mut self, key: u64, policies: Bound) -> Result<(), Error> {
-        let before = self.bindings.get(&key, 0).unwrap_or_default();
+    /// Binds policies to a cgroup's key, or unbinds it. For cgroups whose selection the kernel has
+    /// cached, it counts only after [`Self::publish`].
+    pub fn bind(&mut self, key: u64, policies: Option<Bound>) -> Result<(), Error> {
         let written = match policies {
-            _ if policies == before => Ok(()),
-            [0, ..] => self.bindings.remove(&key),
-            _ => self.bindings.insert(key, policies, 0),
+            _ if policies == self.bindings.get(&key, 0).ok() => Ok(()),
+            None => self.bindings.remove(&key),
+            Some(policies) => self.bindings.insert(key, policies, 0),
         };
         written.map_err(|source| Error::Map { name: "POLICY_BINDINGS", source })
     }

@@ -37,6 +37,7 @@ mod writer;
 pub use self::backpressure::Backpressure;
 pub use self::destination::Destination;
 pub use self::loss::Loss;
+pub use self::network::resolver::resolve_host;
 pub use self::open::{OpenError, SinkOptions, default_spool_dir};
 pub use self::output_arg::OutputArg;
 pub use self::share::Owner;

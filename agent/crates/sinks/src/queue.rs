@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 use agent_base::distribution::Distribution;
 use agent_base::locks::lock;
 use agent_common::histogram::{ALL_BUCKETS, bucket_of};
+use agent_common::kind::Kind;
 
 use crate::backpressure::{Backpressure, SHUTDOWN_WAIT};
 use crate::batch::{Batch, Line};
 use crate::loss::Loss;
 use crate::share::Shares;
-use crate::stats::{ALERTS, Counts, NO_COUNTS, ROWS, SinkStats, Tally};
+use crate::stats::{Counts, NO_COUNTS, ROWS, SinkStats, Tally};
 
 const MAX_QUEUED_BYTES: usize = 2 << 20;
 /// Execs and other critical events may take this much more.
@@ -57,7 +58,8 @@ impl State {
 
     fn note_delay(&mut self, line: &Line, now_ns: u64) {
         // An alert may be held until the end of a time window, which is no delay of the sink's.
-        if line.row != ALERTS {
+        // The agent's own lines come from no hook.
+        if Kind::ALL.get(line.row).is_some_and(|kind| !kind.is_of_agent()) {
             let delay_ns = now_ns.saturating_sub(line.time_ns);
             self.delay_buckets[bucket_of(delay_ns)] += 1;
             self.delay_total_ns = self.delay_total_ns.wrapping_add(delay_ns);
@@ -298,6 +300,7 @@ mod tests {
     use crate::batch::BATCH_BYTES;
     use crate::severity;
     use crate::share::Owner;
+    use crate::stats::ALERTS;
 
     fn line(row: usize, end: usize) -> Line {
         Line { row, severity: severity::WARNING, owner: Owner::default(), time_ns: 100, end }

@@ -50,7 +50,7 @@ pub async fn pods(socket: &Path) -> Result<Vec<Pod>, Error> {
     let pod = |Sandbox { metadata, mut labels, .. }| {
         let Metadata { name, uid, namespace } = metadata?;
         labels.retain(|key, _| !ADDED_LABELS.contains(&key.as_str()));
-        Some(Pod { namespace, name, uid, labels: Some(labels), app_containers: None })
+        Some(Pod { namespace, name, uid, labels: Some(labels), ..Pod::default() })
     };
     Ok(items.into_iter().filter_map(pod).collect())
 }

@@ -22,7 +22,7 @@ pub fn pod(folder: &Path) -> Result<Pod, Error> {
         name: read("name")?,
         uid: read("uid").unwrap_or_default(),
         labels: Some(labels.ok_or(Error::Malformed)?),
-        app_containers: None,
+        ..Pod::default()
     })
 }
 

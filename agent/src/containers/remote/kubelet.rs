@@ -66,6 +66,7 @@ pub fn pods_in(answer: &[u8]) -> Result<Vec<Pod>, Error> {
         app_containers: spec
             .and_then(|spec| spec.containers)
             .map(|all| all.into_iter().map(|it| it.name).collect()),
+        owner: None,
     };
     Ok(items.into_iter().flatten().map(pod).collect())
 }

@@ -24,6 +24,10 @@ fn ctr() -> Command {
 
 impl Containerd {
     pub fn start(hook: Option<&Hook>) -> Self {
+        Self::start_with(hook, false)
+    }
+
+    pub fn start_with(hook: Option<&Hook>, uses_systemd: bool) -> Self {
         let (config, runtime) = (scratch().join("config.toml"), runtime(hook).to_owned());
         let cri = r#"plugins."io.containerd.grpc.v1.cri""#;
         let settings = format!(
@@ -34,6 +38,7 @@ impl Containerd {
             [{cri}.containerd.runtimes.runc]
             runtime_type = "io.containerd.runc.v2"
             [{cri}.containerd.runtimes.runc.options]
+            SystemdCgroup = {uses_systemd}
             BinaryName = "{runtime}""#
         );
         write(&config, settings);

@@ -1,4 +1,4 @@
-//! A standalone kubelet, which runs the pods that are written to a folder.
+//! A kubelet, which runs the pods that are written to a folder, and those of an API server if it has one.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -36,7 +36,7 @@ impl Node {
                 "for folder in /run /var/lib /var/log; do mkdir -p $folder; mount -t tmpfs none $folder; done
                 mount -t bpf bpf /sys/fs/bpf",
             );
-            act(&Self::start());
+            act(&Self::start(None));
         })
         .status();
         for name in ["node", "kubepods"].iter().filter(|it| Path::new(CGROUPS).join(it).exists()) {
@@ -51,15 +51,17 @@ impl Node {
         assert_eq!(status, 0, "the test failed on the node");
     }
 
-    fn start() -> Self {
-        let containerd = Containerd::start(None);
+    /// With an API server's kubeconfig, it also leaves its cgroups to systemd.
+    pub fn start(kubeconfig: Option<&Path>) -> Self {
+        let containerd = Containerd::start_with(None, kubeconfig.is_some());
         containerd.import(AGENT_ARCHIVE);
         fs::write("/etc/hosts", "127.0.0.1 localhost guest\n").unwrap();
         fs::create_dir_all(format!("{HOME}/pods")).unwrap();
         let config = json!({
             "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
             "staticPodPath": format!("{HOME}/pods"), "containerRuntimeEndpoint": format!("unix://{SOCKET}"),
-            "enableServer": false, "healthzPort": 0, "resolvConf": "", "cgroupDriver": "cgroupfs",
+            "enableServer": false, "healthzPort": 0, "resolvConf": "",
+            "cgroupDriver": if kubeconfig.is_some() { "systemd" } else { "cgroupfs" },
             "authentication": {"webhook": {"enabled": false}}, "authorization": {"mode": "AlwaysAllow"},
             "makeIPTablesUtilChains": false, "localStorageCapacityIsolation": false,
             "evictionHard": {"memory.available": "0%"}, "imageGCHighThresholdPercent": 100,
@@ -68,18 +70,23 @@ impl Node {
         write(&file, config);
         let mut command = tool(KUBELET);
         command.args(["--housekeeping-interval=10m", "--node-ip=127.0.0.1", "--config"]).arg(file);
+        command.args(kubeconfig.map(|it| format!("--kubeconfig={}", text(it))));
         let kubelet = Daemon::start(command, "Starting kubelet main sync loop");
         Self { _kubelet: kubelet, _containerd: containerd }
     }
 
     /// Starts a pod from a workload's template. It changes only what needs an API server or a
-    /// network: each ConfigMap becomes a folder, and the pod gets the node's network.
-    pub fn start_pod(&self, name: &str, workload: &Value, config_maps: &[Value]) -> StaticPod {
+    /// network: each ConfigMap becomes a folder, and the pod gets the node's network and no account.
+    pub fn start_pod(&self, name: &str, workload: &Value, config_maps: &[Value]) -> PodLogs {
         let mut pod = workload["spec"]["template"].clone();
         let namespace = workload["metadata"]["namespace"].as_str().unwrap_or("default");
         (pod["apiVersion"], pod["kind"]) = ("v1".into(), "Pod".into());
         (pod["metadata"]["namespace"], pod["metadata"]["name"]) = (namespace.into(), name.into());
         pod["spec"]["hostNetwork"] = true.into();
+        pod["spec"]["serviceAccountName"] = Value::Null;
+        if let Some(args) = pod["spec"]["containers"][0].get_mut("args") {
+            args.as_array_mut().unwrap().retain(|it| it != "--kubernetes");
+        }
         for volume in pod["spec"]["volumes"].as_array_mut().into_iter().flatten() {
             let Some(wanted) = volume.as_object_mut().unwrap().remove("configMap") else {
                 continue;
@@ -95,7 +102,7 @@ impl Node {
         let partial = Path::new(HOME).join("partial");
         write(&partial, pod);
         fs::rename(partial, format!("{HOME}/pods/{name}.json")).unwrap();
-        StaticPod { prefix: format!("{namespace}_{name}-guest_") }
+        PodLogs { prefix: format!("{namespace}_{name}-guest_") }
     }
 }
 
@@ -107,12 +114,12 @@ impl Drop for Node {
     }
 }
 
-pub struct StaticPod {
+pub struct PodLogs {
     /// Of the folder of its logs.
-    prefix: String,
+    pub prefix: String,
 }
 
-impl StaticPod {
+impl PodLogs {
     fn logs(&self) -> Option<PathBuf> {
         let mut folders = fs::read_dir("/var/log/pods").ok()?.flatten();
         Some(folders.find(|it| it.file_name().to_string_lossy().starts_with(&self.prefix))?.path())

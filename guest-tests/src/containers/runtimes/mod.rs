@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 pub use self::containerd::{Containerd, SOCKET};
 pub use self::cri::Pod;
 pub use self::docker::Docker;
-pub use self::kubelet::{KUBELET, Node, StaticPod};
+pub use self::kubelet::{KUBELET, Node, PodLogs};
 pub use self::podman::Podman;
 pub use self::runc::Bundle;
 use crate::support::{AGENT, BUSYBOX, CPU, digest, remove_cgroup, scratch, shell, text, wait_for};
@@ -34,6 +34,11 @@ pub const AGENT_IMAGE: &str = concat!("localhost/agent:", env!("CARGO_PKG_VERSIO
 /// Two names of the same image.
 pub const IMAGE: &str = "example.test/busy:1";
 pub const OTHER_IMAGE: &str = "example.test/other:1";
+
+/// As `container.image.name` has it.
+pub fn untagged(image: &str) -> &str {
+    image.rsplit_once(':').unwrap().0
+}
 
 const HOME: &str = "/opt/runtimes";
 pub const ROOTFS: &str = "/opt/runtimes/rootfs";

@@ -55,6 +55,7 @@ fn decode(record: payloads::Violation, texts: &mut Reader) -> Option<Decoded> {
         unlisted: record.unlisted.into(),
         is_denied: has(payloads::violation::IS_DENIED),
         is_unresolved: has(payloads::violation::IS_UNRESOLVED),
+        is_exec: has(payloads::violation::IS_EXEC),
         key: record.key,
         text,
         path: path_if(payloads::violation::HAS_PATH)?,

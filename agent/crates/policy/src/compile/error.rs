@@ -12,7 +12,10 @@ use crate::model::Policy;
 pub struct Error {
     /// Where that policy is defined.
     pub place: Place,
-    text: String,
+    /// The policy's name, the cause and the fix.
+    pub text: String,
+    /// Whether all policies together are too large, so that dropping any would help.
+    pub is_full: bool,
 }
 
 impl Error {
@@ -20,12 +23,13 @@ impl Error {
         Self {
             place: policy.place.clone(),
             text: format!("policy {}: {cause}; {fix}", policy.name),
+            is_full: false,
         }
     }
 }
 
 impl From<Error> for Diagnostic {
-    fn from(Error { place, text }: Error) -> Self {
+    fn from(Error { place, text, .. }: Error) -> Self {
         Self { place, is_error: true, text }
     }
 }

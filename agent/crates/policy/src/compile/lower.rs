@@ -11,6 +11,7 @@ use super::pattern::{ANY_PATH, Outcome, Pattern, Token, name_tokens, path_tokens
 use crate::builtin::RUNTIME_DEFAULT;
 use crate::glob::{self, Glob, Name, Piece};
 use crate::model::{Access, Policy, PtraceAccess, Rule, Target};
+use crate::peers::Endpoint;
 use crate::selector::Selector;
 
 const SOCK_PACKET: i32 = 10;
@@ -115,8 +116,21 @@ impl Lowering<'_> {
                 self.socket(families, types, protocols)
             }
             Target::Address { is_bind, blocks, ports, transports } => {
-                self.addresses(*is_bind, blocks, ports, transports)
+                let access_kind = if *is_bind { AccessKind::Bind } else { AccessKind::Connect };
+                self.addresses(access_kind, blocks, ports, transports)
             }
+            Target::Peers { ports, endpoints, .. } => {
+                // Even while there are none, so that what else is refused doesn't come and go.
+                self.forbid_raw_sending();
+                for Endpoint { ip, ports: own } in endpoints {
+                    let own = Vec::from_iter(own.iter().map(|&port| port..=port));
+                    self.addresses(AccessKind::Connect, &[(*ip).into()], or_all(&own, ports), &[]);
+                }
+            }
+            Target::OwnAddress { ports } => {
+                self.addresses(AccessKind::ConnectToSelf, &[], ports, &[])
+            }
+            Target::Drift => self.add(AccessKind::Drift, &[]),
             Target::UnixPath { path } => {
                 self.add(AccessKind::UnixPath, &path_tokens(path.names()));
                 self.forbid_moves(path, false);
@@ -279,19 +293,23 @@ impl Lowering<'_> {
 
     fn addresses(
         &mut self,
-        is_bind: bool,
+        access_kind: AccessKind,
         blocks: &[IpNet],
         ports: &[RangeInclusive<u16>],
         transports: &[Transport],
     ) {
-        let access_kind = if is_bind { AccessKind::Bind } else { AccessKind::Connect };
+        let is_bind = access_kind == AccessKind::Bind;
         let everywhere = [IpNet::V4(Default::default()), IpNet::V6(Default::default())];
         let is_unlimited = blocks.is_empty() && ports.is_empty() && transports.is_empty();
         let mut ports: Vec<_> = (or_all(ports, &[0..=u16::MAX]).iter().flat_map(aligned_ranges))
             .map(|range| (access_kind, range))
             .collect();
         if !is_bind && self.forbids() {
-            ports.push((AccessKind::SendToAnyPort, (0, 0)));
+            // A send from a raw socket has port 0.
+            ports.push(match access_kind {
+                AccessKind::ConnectToSelf => (access_kind, (0, !0)),
+                _ => (AccessKind::SendToAnyPort, (0, 0)),
+            });
             self.forbid_raw_sending();
         } else if !is_bind && is_unlimited {
             self.add(AccessKind::SendAnywhere, &any_key());

@@ -163,7 +163,8 @@ fn too_large(policy: &Policy) -> Error {
         "with it, the compiled policies are over the limit of {} MiB",
         (MAX_WORDS * 4) >> 20
     );
-    Error::of(policy, cause, "use fewer rules, or one policy for several workloads")
+    let fix = "use fewer rules, or one policy for several workloads";
+    Error { is_full: true, ..Error::of(policy, cause, fix) }
 }
 
 fn entries_of(

@@ -29,7 +29,7 @@ pub const LEARN: Target = Target {
         };
         recording::read_lines(input, &mut Diagnostics::default(), take).ok()?;
         (behavior.alerts > 0).then_some(())?;
-        let text = render::policy("learnt", &Selector::Command, None, &behavior);
+        let text = render::policy(("learnt", false), &Selector::Command, None, &behavior);
         assert_eq!(parse(&text, true).errors().next(), None, "{text}");
         Some(())
     },

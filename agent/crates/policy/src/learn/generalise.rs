@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::behavior::Behavior;
+use super::roles::{Roles, is_private, is_shared};
 use crate::glob::escaped;
 use crate::model::Access;
 
@@ -10,8 +11,6 @@ const NUMBER: &str = "[0-9]*";
 const TEMPORARY: [&str; 3] = ["/tmp/", "/var/tmp/", "/dev/shm/"];
 /// A wildcard replaces the files with one extension in a folder once there are this many.
 const MIN_SIMILAR_FILES: usize = 12;
-/// Below these top-level folders a wildcard would cover secrets, devices or other programs' files.
-const SENSITIVE: [&str; 7] = ["etc", "proc", "sys", "dev", "run", "root", "boot"];
 /// How mktemp, Python, sed, compilers and others start a name, and how many random bytes follow.
 const TEMPLATES: [(&str, usize); 7] =
     [("tmp.", 10), ("tmp.", 6), (".tmp", 6), ("tmp", 8), ("tmp", 6), ("sed", 6), ("cc", 6)];
@@ -41,6 +40,8 @@ pub fn path(path: &[u8], behavior: &Behavior) -> String {
                 NUMBER.into()
             }
             ([b"proc", .., b"map_files"], _) => "*".into(),
+            // The kubelet keeps each version of a ConfigMap, a Secret or a token in a new folder.
+            (_, [b'.', b'.', b'0'..=b'9', ..]) => format!("..{NUMBER}"),
             // The kernel's name for a file that was opened with O_TMPFILE.
             (_, [b'#', inode @ ..]) if is_number(inode) => format!("#{NUMBER}"),
             _ => pattern(name, Evidence { is_temporary, is_created, is_removed }, behavior),
@@ -118,14 +119,18 @@ fn looks_random(word: &[u8]) -> bool {
 
 /// The patterns for each combination of accesses.
 pub fn files(behavior: &Behavior) -> BTreeMap<Vec<Access>, BTreeSet<String>> {
+    let roles = Roles::of(behavior);
     let mut patterns = BTreeMap::<String, (BTreeSet<Access>, bool)>::new();
     for (file, accesses) in &behavior.files {
-        let (all, are_created) =
-            patterns.entry(path(file, behavior)).or_insert((BTreeSet::new(), true));
         // Whatever may be run may be read.
-        let is_needed = |&&it: &&Access| it != Access::Read || !behavior.programs.contains(file);
-        all.extend(accesses.iter().filter(is_needed));
-        *are_created &= behavior.created.contains(file);
+        let is_needed = |&it: &Access| it != Access::Read || !behavior.programs.contains(file);
+        let accesses = Vec::from_iter(accesses.iter().copied().filter(is_needed));
+        let exact = path(file, behavior);
+        for (pattern, accesses) in roles.widen(exact, accesses) {
+            let (all, are_created) = patterns.entry(pattern).or_insert((BTreeSet::new(), true));
+            all.extend(accesses);
+            *are_created &= behavior.created.contains(file);
+        }
     }
     let mut similar = BTreeMap::<(Vec<Access>, Option<String>), Vec<String>>::new();
     for (pattern, (mut accesses, are_created)) in patterns {
@@ -147,11 +152,7 @@ pub fn files(behavior: &Behavior) -> BTreeMap<Vec<Access>, BTreeSet<String>> {
 /// The pattern for all files with the same folder and extension, unless that would be unsafe.
 fn wildcard(pattern: &str) -> Option<String> {
     let (folder, name) = pattern.rsplit_once('/')?;
-    let names: Vec<_> = folder.split('/').skip(1).collect();
-    let is_shared = names.len() < 2
-        || matches!(names[..], ["home", _] | ["var", "tmp" | "log" | "lib"])
-        || SENSITIVE.contains(names.first()?);
-    let is_private = pattern.contains("/.") || pattern.contains("secret");
     let extension = name.rfind('.').map_or("", |dot| &name[dot..]);
-    (!is_shared && !is_private).then(|| format!("{folder}/*{extension}"))
+    let is_safe = !is_shared(folder) && !is_private(pattern) && !pattern.contains("**");
+    is_safe.then(|| format!("{folder}/*{extension}"))
 }

@@ -5,6 +5,7 @@ mod behavior;
 pub(crate) mod fuzz;
 mod generalise;
 mod render;
+mod roles;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -19,6 +20,7 @@ use agent_event::recording;
 use self::behavior::Behavior;
 use crate::loader::{Options, load, parse};
 use crate::model::{Mode, Policy};
+use crate::object;
 use crate::selector::Selector;
 
 /// Why nothing was learnt.
@@ -56,13 +58,15 @@ pub enum Error {
 /// The policy that was in force during the recording.
 struct RecordedPolicy {
     policy: Policy,
-    /// Its YAML, if it is in the agent's own format.
+    /// Its YAML, or its object's `spec`, if that is in the agent's own format.
     document: Option<Node>,
+    is_object: bool,
 }
 
 impl RecordedPolicy {
     fn load(path: &Path, name: Option<&String>) -> Result<Self, Error> {
-        let options = Options { paths: vec![path.into()], accept_partial: false };
+        let options =
+            Options { paths: vec![path.into()], accept_partial: false, has_cluster: true };
         let loaded = load(&options);
         if !loaded.report(true) {
             return Err(Error::Invalid(loaded.errors().count(), "policies"));
@@ -76,8 +80,14 @@ impl RecordedPolicy {
         let policy = policies.pop().ok_or(Error::NotOneModel { path: path.into(), found })?;
         let text = yaml_files::read(Path::new(&*policy.place.file), &mut Diagnostics::default());
         let documents = yaml::documents(&text.unwrap_or_default()).unwrap_or_default();
-        let is_it = |it: &Node| it.get("policy").and_then(Node::text) == Some(&policy.name);
-        Ok(Self { document: documents.into_iter().find(is_it), policy })
+        let is_it = |it: &&Node| {
+            let name = it.get("policy").or_else(|| it.get("metadata")?.get("name"));
+            name.is_some_and(|name| name.line == policy.place.line)
+        };
+        let whole = documents.iter().flat_map(object::unlisted).find(is_it);
+        let is_object = whole.is_some_and(object::is_object);
+        let document = if is_object { whole.and_then(|it| it.get("spec")) } else { whole };
+        Ok(Self { document: document.cloned(), is_object, policy })
     }
 }
 
@@ -168,7 +178,15 @@ impl Learner {
         }
         let name = self.name.as_ref().or(model.map(|model| &model.policy.name)).or(names.first());
         let select = model.map_or(&Selector::Command, |model| &model.policy.select);
-        let text = render::policy(name.map_or("learnt", |it| it), select, document, behavior);
+        let (name, as_object) =
+            (name.map_or("learnt", |it| it), model.is_some_and(|it| it.is_object));
+        // `--name` renames an object, and leaves it in its namespace.
+        let namespace = model.filter(|_| as_object).and_then(|it| it.policy.name.split_once('/'));
+        let name = match namespace.filter(|_| !name.contains('/')) {
+            Some((namespace, _)) => format!("{namespace}/{name}"),
+            None => name.into(),
+        };
+        let text = render::policy((&name, as_object), select, document, behavior);
         match parse(&text, true).errors().next() {
             Some(error) => Err(Error::Unloadable(error.text.clone())),
             None => Ok(text),

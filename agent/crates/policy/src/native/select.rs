@@ -3,14 +3,16 @@
 use agent_base::Problem;
 use agent_base::yaml::Node;
 
+use crate::glob::exactly;
 use crate::keywords::normalized;
 use crate::reader::Reader;
-use crate::selector::{Match, Selector, cgroup_path};
+use crate::selector::{Match, Selector, cgroup_path, holds};
 
-const KEYS: [&str; 8] =
+pub const KEYS: [&str; 8] =
     ["host", "containers", "command", "cgroup", "unit", "container", "image", "pod"];
 pub const SPARE_INIT: &str = "spare-init-containers";
-const COMBINABLE: [&str; 3] = ["container", "image", "pod"];
+pub const COMBINABLE: [&str; 3] = ["container", "image", "pod"];
+pub const POD_KEYS: [&str; 5] = ["namespace", "name", "labels", "expressions", SPARE_INIT];
 const UNIT_SUFFIXES: [&str; 6] = [".service", ".scope", ".slice", ".socket", ".mount", ".swap"];
 
 pub fn read(reader: &mut Reader, node: &Node) -> Option<Selector> {
@@ -55,8 +57,24 @@ pub fn read(reader: &mut Reader, node: &Node) -> Option<Selector> {
     })
 }
 
+/// Reads the `select` of a namespaced object. Whatever that says, it covers only its own
+/// namespace's pods, and without one, all of them.
+pub fn read_within(reader: &mut Reader, node: Option<&Node>, namespace: &str) -> Option<Selector> {
+    let chosen = match node.map_or(Some(Selector::Containers), |node| read(reader, node))? {
+        Selector::Containers => Match::default(),
+        Selector::Workloads(chosen) if holds(&chosen.namespaces, [namespace]) => chosen,
+        _ => {
+            let cause =
+                format_args!("a RuntimePolicy can select only pods of its namespace, {namespace}");
+            let fix = "select by container, image or pod, or write a ClusterRuntimePolicy";
+            return reader.diagnostics.refuse(node?.line, cause, fix);
+        }
+    };
+    Some(Selector::Workloads(Match { namespaces: vec![exactly(namespace)], ..chosen }))
+}
+
 fn pod(reader: &mut Reader, node: &Node) -> Option<Match> {
-    reader.map(node, "`pod`", &["namespace", "name", "labels", "expressions", SPARE_INIT])?;
+    reader.map(node, "`pod`", &POD_KEYS)?;
     if node.entries()?.is_empty() {
         reader.diagnostics.error(node.line, "`pod` is empty", "write `name: '*'` for every pod");
     }

@@ -21,6 +21,10 @@ fn file(action: &str, access: &str, path: &str) -> Value {
 }
 
 fn learn(alerts: &[Value], model: Option<&str>) -> Result<Policy, Error> {
+    Ok(only(&learn_text(alerts, model)?))
+}
+
+fn learn_text(alerts: &[Value], model: Option<&str>) -> Result<String, Error> {
     let folder = tempfile::tempdir().unwrap();
     let [events, policy] = ["events", "policy"].map(|it| folder.path().join(it));
     fs::write(&events, alerts.iter().map(|it| format!("{it}\n")).collect::<String>()).unwrap();
@@ -30,7 +34,7 @@ fn learn(alerts: &[Value], model: Option<&str>) -> Result<Policy, Error> {
     });
     let mut learner = Learner::new(None, model)?;
     learner.read(&[events])?;
-    Ok(only(&learner.policy()?))
+    learner.policy()
 }
 
 fn patterns(alerts: &[Value]) -> Vec<String> {
@@ -85,9 +89,9 @@ fn every_kind_of_alert_becomes_a_rule() {
         "exec /bin/x",
         "socket [2] [1] [6]",
         "socket [16] [3] []",
-        "to [192.0.2.1/32] [50051..=50051] [Tcp]",
-        "to [::1/128] [32768..=60999] [Tcp]",
         "bind [0.0.0.0/32] [80..=80] []",
+        "to [::1/128] [32768..=60999] [Tcp]",
+        "to [192.0.2.1/32] [50051..=50051] [Tcp]",
         "UnixName { name: \"bus-[0-9]*\" }",
         "unix /run/s",
         "Capabilities([13])",
@@ -106,7 +110,19 @@ fn only_what_changes_from_run_to_run_is_generalised() {
     for (actions, path, expected) in [
         (read, "/proc/12/task/13/stat", "/proc/[0-9]*/task/[0-9]*/stat"),
         (read, "/dev/pts/3", "/dev/pts/[0-9]*"),
-        (read, "/usr/lib/x86_64/libX11abc.so.600", "/usr/lib/x86_64/libX11abc.so.600"),
+        (read, "/usr/lib/x86_64/libz.so.1.2.13", "/usr/lib/x86_64/*.so*"),
+        (read, "/opt/app/libown.so.2", "/opt/app/libown.so*"),
+        (read, "/var/www/html/a/b.png", "/var/www/html/**/[!.]*"),
+        (read, "/srv/site/index.html", "/srv/site/**/[!.]*"),
+        (read, "/var/www/html/.env", "/var/www/html/.env"),
+        (read, "/srv/data/a.txt", "/srv/data/a.txt"),
+        (read, "/home/a/index.html", "/home/a/index.html"),
+        (read, "/etc/nginx/conf.d/a.conf", "/etc/nginx/conf.d/*"),
+        (read, "/etc/nginx/nginx.conf", "/etc/nginx/nginx.conf"),
+        (read, "/var/lib/dpkg/status", "/var/lib/dpkg/status"),
+        (read, "/run/a/..2026_01_02_03_04_05.678/token", "/run/a/..[0-9]*/token"),
+        (made, "/var/lib/redis/temp-12.rdb", "/var/lib/redis/**"),
+        (made, "/var/log/nginx/access.log", "/var/log/nginx/**"),
         (read, "/tmp/data123", "/tmp/data123"),
         (read, "/tmp/tmp.Ab3dEf9hIj/a", "/tmp/tmp.??????????/a"),
         (made, "/tmp/tmpab_cdefg.py", "/tmp/tmp????????.py"),
@@ -168,6 +184,36 @@ fn the_modeling_policy_is_carried_over() {
     let mut alert = file("exec", "exec", "/x");
     alert["policy"]["name"] = "n/p".into();
     assert_eq!(learn(&[alert], Some(&model)).unwrap().select, only(&model).select);
+}
+
+#[test]
+fn learning_again_changes_only_the_lines_that_are_new() {
+    let first = learn_text(&every_kind_of_alert(), None).unwrap();
+    assert_eq!(learn_text(&every_kind_of_alert(), Some(&first)).unwrap(), first);
+    let second = learn_text(&[file("file_open", "read", "/srv/b2")], Some(&first)).unwrap();
+    let (added, kept): (Vec<_>, Vec<_>) = second.lines().partition(|it| it.contains("b2"));
+    assert_eq!(
+        (added, kept),
+        (vec!["    - {path: /srv/b2, access: [read]}"], first.lines().collect())
+    );
+
+    let grouped = "policy: web\nselect: command\nmode: defense-in-depth\n\
+                   allow: {files: [{access: read, path: [/b, /a]}], exec: [/x]}";
+    let split = "    - {path: /a, access: [read]}\n    - {path: /b, access: [read]}\n  exec:\n    - {path: /x}\n";
+    assert!(learn_text(&[file("exec", "exec", "/x")], Some(grouped)).unwrap().ends_with(split));
+}
+
+#[test]
+fn a_pods_policy_is_learnt_as_an_object() {
+    let model = "apiVersion: agent.internal/v1\nkind: RuntimePolicy\nmetadata: {name: web, namespace: shop}\n\
+                 spec: {mode: behavior-modeling, no-drift: true, select: {pod: {labels: {app: web}}}}";
+    let mut alert = file("exec", "exec", "/x");
+    alert["policy"]["name"] = "shop/web".into();
+    let text = learn_text(&[alert], Some(model)).unwrap();
+    let (before, after) = (only(model), only(&text));
+    assert!(text.contains("\nkind: RuntimePolicy\n"), "{text}");
+    assert_eq!((after.name, after.select, after.rules), (before.name, before.select, before.rules));
+    assert_eq!(lines(&after.allowed), ["deny exec /x"]);
 }
 
 #[test]

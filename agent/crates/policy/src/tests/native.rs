@@ -145,7 +145,7 @@ fn a_folder_is_loaded_and_a_symlink_in_a_path_is_pointed_out() {
     fs::write(root.join("a.yml"), format!("{HEAD}files: [{}/.link/**]", root.display())).unwrap();
     fs::write(root.join("b.test.yaml"), "policy: b\nselect: command").unwrap();
     let (options, mut visited) =
-        (Options { paths: vec![root.clone()], accept_partial: false }, Vec::new());
+        (Options { paths: vec![root.clone()], ..Options::default() }, Vec::new());
     let loaded = load_visiting(&options, &mut |path| visited.push(path.to_owned()));
     assert_eq!(loaded.content.len(), 2);
     let [diagnostic] = &loaded.diagnostics[..] else { panic!("{:?}", loaded.diagnostics) };
@@ -159,7 +159,7 @@ fn a_rule_for_a_folder_alone_is_pointed_out() {
     let warnings = |rules: &str| {
         let path = folder.path().join("a.yml");
         fs::write(&path, format!("policy: p\nselect: containers\n{rules}")).unwrap();
-        let options = Options { paths: vec![path], accept_partial: false };
+        let options = Options { paths: vec![path], ..Options::default() };
         let loaded = load_visiting(&options, &mut |_| {});
         assert_eq!(loaded.content.len(), 1, "{:?}", loaded.diagnostics);
         Vec::from_iter(loaded.diagnostics.into_iter().map(|diagnostic| diagnostic.text))

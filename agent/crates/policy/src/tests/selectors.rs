@@ -12,6 +12,7 @@ fn container(image: &str) -> Workload {
 fn in_pod(name: &str, labels: Option<&[(&str, &str)]>) -> Workload {
     let labels = labels.map(|all| all.iter().map(|&(key, it)| (key.into(), it.into())).collect());
     let pod = Pod {
+        owner: None,
         namespace: "n".into(),
         name: name.into(),
         uid: String::new(),

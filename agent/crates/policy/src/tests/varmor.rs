@@ -137,19 +137,14 @@ fn mistakes_are_errors() {
 fn varmors_own_files_load() {
     let Some(data) = std::env::var_os("AGENT_TEST_DATA") else { return };
     let paths = vec![PathBuf::from(data).join("varmor")];
-    let strict = load(&Options { paths: paths.clone(), accept_partial: false });
+    let strict = load(&Options { paths: paths.clone(), ..Options::default() });
     let parts: Vec<_> = strict.errors().filter_map(|it| it.text.split('`').nth(1)).collect();
     assert_eq!(
         parts,
-        [
-            "block-access-to-kube-apiserver",
-            "ingress-nightmare-mitigation",
-            "pod-self",
-            "toServices"
-        ]
+        ["block-access-to-kube-apiserver", "ingress-nightmare-mitigation", "toServices"]
     );
     assert_eq!(strict.content.len(), 5);
-    let loaded = load(&Options { paths, accept_partial: true });
+    let loaded = load(&Options { paths, accept_partial: true, has_cluster: false });
     assert_eq!((loaded.content.len(), loaded.errors().count()), (6, 0));
     let rules: Vec<_> = loaded.content.iter().flat_map(|policy| lines(&policy.rules)).collect();
     for rule in [

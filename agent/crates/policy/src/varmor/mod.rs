@@ -7,16 +7,13 @@ mod target;
 use std::time::Duration;
 
 use agent_base::Problem;
-use agent_base::diagnostics::misspelt;
 use agent_base::yaml::{Node, Value};
 
 use crate::builtin;
 use crate::model::{Action, Mode, Policy, Rule};
+use crate::object::Identity;
 use crate::reader::{LEFT_OUT, Reader, Scope, items};
 
-const API_VERSION: &str = "crd.varmor.org/v1beta1";
-/// The kinds of object, each with whether it is namespaced.
-const KINDS: [(&str, bool); 2] = [("VarmorPolicy", true), ("VarmorClusterPolicy", false)];
 const MODES: [(&str, Mode); 5] = [
     ("AlwaysAllow", Mode::AlwaysAllow),
     ("RuntimeDefault", Mode::RuntimeDefault),
@@ -31,48 +28,16 @@ const SETTINGS: [(&str, Mode); 3] = [
 ];
 const OTHER_ENFORCER: &str = "it is for another enforcer than BPF";
 
-pub fn is_kubernetes_object(document: &Node) -> bool {
-    document.get("apiVersion").or(document.get("kind")).is_some()
-        && document.get("policy").is_none()
-}
-
-/// `kubectl get -o yaml` wraps its objects in a list.
-pub fn objects(document: &Node) -> &[Node] {
-    match document.get("kind").and_then(Node::text) {
-        Some("List") => items(document, "items"),
-        _ => std::slice::from_ref(document),
-    }
-}
-
-pub fn read(reader: &mut Reader, document: &Node) -> Option<Policy> {
-    let text = |key| document.get(key).and_then(Node::text);
-    if let (Some(version), Some(kind)) = (text("apiVersion"), text("kind"))
-        && !version.contains("varmor")
-        && misspelt(kind, KINDS.map(|(kind, _)| kind)).is_none()
-    {
-        let cause = format_args!("left out, since a {kind:.64} is no policy");
-        reader.diagnostics.warn(document.line, cause, "move it elsewhere");
-        return None;
-    }
+/// Reads an object's `spec`.
+pub fn read(reader: &mut Reader, document: &Node, identity: Identity) -> Option<Policy> {
     let document = &pruned(document.clone());
-    reader.map(document, "an object", &["apiVersion", "kind", "metadata", "spec", "status"])?;
-    reader.require(document, "apiVersion", API_VERSION);
-    reader.require(document, "kind", KINDS[0].0);
-    reader.keyword(document, "apiVersion", &[(API_VERSION, ())]);
-    let has_namespace = reader.keyword(document, "kind", &KINDS)?;
-    let metadata = reader.section(document, "metadata", &METADATA);
-    let spec = reader.section(document, "spec", &["target", "policy", "updateExistingWorkloads"]);
-    let (metadata, spec) = (metadata?, spec?);
-    reader.require(metadata, "name", "web");
-    let name = reader.text(metadata, "name");
-    let namespace = reader.text(metadata, "namespace").map_or("default", |(_, it)| it);
-    let namespace = has_namespace.then_some(namespace);
-    let select = target::read(reader, spec, namespace);
-    let body = body(reader, spec);
-    let ((line, name), Body { mode, action, rules, duration }) = (name?, body?);
+    let spec =
+        reader.section(document, "spec", &["target", "policy", "updateExistingWorkloads"])?;
+    let select = target::read(reader, spec, identity.namespace);
+    let Body { mode, action, rules, duration } = body(reader, spec)?;
     Some(Policy {
-        name: namespace.map_or(name.into(), |namespace| format!("{namespace}/{name}")),
-        place: reader.diagnostics.place(line),
+        name: identity.name,
+        place: reader.diagnostics.place(identity.line),
         select: select?,
         mode,
         action,
@@ -83,15 +48,6 @@ pub fn read(reader: &mut Reader, document: &Node) -> Option<Policy> {
         duration,
     })
 }
-
-/// The keys of `metadata`. They are checked because a misspelt `namespace` would select the default
-/// one.
-#[rustfmt::skip]
-const METADATA: [&str; 15] = [
-    "name", "namespace", "labels", "annotations", "uid", "resourceVersion", "generation",
-    "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "finalizers",
-    "managedFields", "ownerReferences", "generateName", "selfLink",
-];
 
 /// Removes nulls and empty lists, which Kubernetes treats as absent.
 fn pruned(node: Node) -> Node {

@@ -11,7 +11,8 @@ use super::pattern;
 use crate::glob::{Glob, escaped};
 use crate::keywords::{self, Keywords};
 use crate::model::{Access, Action, PtraceAccess, Rule, Target};
-use crate::reader::{LEFT_OUT, NO_API_SERVER, Reader, Scope, block, items};
+use crate::peers::{Peers, dns_label, selector_text};
+use crate::reader::{Reader, Scope, block, items};
 use crate::sections::summary;
 
 /// The syntax of one list of rules: the prefix of their names, their keys, how many of those keys
@@ -23,6 +24,8 @@ const PROCESSES: Syntax = Syntax("exec", FILES.1, 1, paths);
 const SOCKETS: Syntax = Syntax("sockets", &["domains", "types", "protocols"], 3, socket);
 const DESTINATIONS: Syntax = Syntax("network", &["ip", "cidr", "ports"], 2, destination);
 const OLD_EGRESSES: Syntax = Syntax("network", &["ip", "ipBlock", "port"], 3, destination);
+const SERVICES: Syntax = Syntax("services", &["namespace", "name", "serviceSelector"], 2, services);
+const PODS: Syntax = Syntax("pods", &["namespace", "podSelector", "ports"], 1, pods);
 const PTRACE: Syntax = Syntax("ptrace", &["permissions", "strictMode"], 1, ptrace);
 const MOUNTS: Syntax = Syntax("mounts", &["sourcePattern", "fstype", "flags"], 3, mount);
 
@@ -43,13 +46,10 @@ pub fn read(reader: &mut Reader, settings: &Node, action: Action, rules: &mut Ve
         let keys = ["toDestinations", "toServices", "toPods"];
         if let Some(egress) = reader.optional_section(network, "egress", &keys) {
             lists.push((egress, keys[0], DESTINATIONS));
-            for entry in keys[1..].iter().filter_map(|key| egress.entry(key)) {
-                reader.partial(
-                    entry.line,
-                    format_args!("`{}`", entry.key),
-                    NO_API_SERVER,
-                    LEFT_OUT,
-                );
+            for (key, syntax) in [(keys[1], SERVICES), (keys[2], PODS)] {
+                if egress.entry(key).is_some_and(|it| reader.knows_peers(it.line, key)) {
+                    lists.push((egress, key, syntax));
+                }
             }
         }
     }
@@ -149,9 +149,12 @@ fn destination(reader: &mut Reader, item: &Node) -> Vec<Target> {
     if ["cidr", "ipBlock", "ports", "port"].iter().all(|key| item.get(key).is_none()) {
         reader.require(item, "ip", "10.0.0.1");
     }
-    if let Some(node) = item.get("ip").filter(|node| node.text() == Some("pod-self")) {
-        reader.partial(node.line, "`pod-self`", NO_API_SERVER, LEFT_OUT);
-        return Vec::new();
+    // In older files, port 0 is any port.
+    let old_port = reader.parsed(item, "port", port).into_iter().filter(|&port| port != 0);
+    let mut ports: Vec<_> = old_port.map(|port| port..=port).collect();
+    ports.extend(port_ranges(reader, item));
+    if item.get("ip").and_then(Node::text) == Some("pod-self") {
+        return vec![Target::OwnAddress { ports }];
     }
     if let Some(node) = item.get("ip").filter(|node| node.text() == Some("unspecified")) {
         let why = "such a connection is judged by where it goes, which is loopback";
@@ -159,11 +162,41 @@ fn destination(reader: &mut Reader, item: &Node) -> Vec<Target> {
     }
     let mut blocks = reader.parsed(item, "ip", addresses).concat();
     blocks.extend(["cidr", "ipBlock"].iter().flat_map(|key| reader.parsed(item, key, block)));
-    // In older files, port 0 is any port.
-    let old_port = reader.parsed(item, "port", port).into_iter().filter(|&port| port != 0);
-    let mut ports: Vec<_> = old_port.map(|port| port..=port).collect();
-    ports.extend(items(item, "ports").iter().filter_map(|range| port_range(reader, range)));
     vec![Target::Address { is_bind: false, blocks, ports, transports: Vec::new() }]
+}
+
+fn services(reader: &mut Reader, item: &Node) -> Vec<Target> {
+    let is_named = item.get("name").is_some();
+    if is_named == item.get("serviceSelector").is_some() {
+        let cause = "a rule in `toServices` needs either a `name` or a `serviceSelector`";
+        reader.diagnostics.error(item.line, cause, "give it one of them");
+    } else if is_named {
+        reader.require(item, "namespace", "default");
+    }
+    peers(reader, item, "serviceSelector", false)
+}
+
+fn pods(reader: &mut Reader, item: &Node) -> Vec<Target> {
+    reader.require(item, "podSelector", "{matchLabels: {app: db}}");
+    peers(reader, item, "podSelector", true)
+}
+
+fn peers(reader: &mut Reader, item: &Node, key: &str, are_pods: bool) -> Vec<Target> {
+    let selector = reader.optional_section(item, key, &["matchLabels", "matchExpressions"]);
+    let labels = selector.map(|it| reader.labels(it, "matchLabels", "matchExpressions"));
+    let Some(labels) = selector_text(&labels.unwrap_or_default()) else {
+        let cause = format_args!("`{key}` has what no label can be");
+        reader.diagnostics.error(item.line, cause, "use letters, digits and - _ . /");
+        return Vec::new();
+    };
+    let [namespace, name] =
+        ["namespace", "name"].map(|it| reader.parsed(item, it, dns_label).pop());
+    let peers = Peers { are_pods, namespace, name, labels };
+    vec![Target::Peers { peers, ports: port_ranges(reader, item), endpoints: Vec::new() }]
+}
+
+fn port_ranges(reader: &mut Reader, item: &Node) -> Vec<RangeInclusive<u16>> {
+    items(item, "ports").iter().filter_map(|range| port_range(reader, range)).collect()
 }
 
 fn addresses(text: &str) -> Result<Vec<IpNet>, Problem> {

@@ -1,9 +1,9 @@
-//! Reads a vArmor policy's `target`. A node has no API server to ask, so an owner such as a
+//! Reads a vArmor policy's `target`. A node may have no API server to ask, so an owner such as a
 //! Deployment is recognised by the names of its pods.
 
 use agent_base::yaml::Node;
 
-use crate::glob::{self, Piece};
+use crate::glob::{self, Piece, exactly};
 use crate::reader::Reader;
 use crate::selector::{Match, Selector};
 
@@ -47,10 +47,6 @@ pub fn read(reader: &mut Reader, spec: &Node, namespace: Option<&str>) -> Option
         labels: labels.unwrap_or_default(),
         spares_init_containers: true,
     }))
-}
-
-fn exactly(text: &str) -> Vec<Piece> {
-    text.bytes().map(Piece::Byte).collect()
 }
 
 /// Patterns for the names of an owner's pods. They have no `*`, so that `web` doesn't match the

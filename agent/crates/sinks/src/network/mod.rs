@@ -6,7 +6,7 @@ mod error;
 pub mod http;
 pub mod kafka;
 mod progress;
-mod resolver;
+pub mod resolver;
 mod secret;
 mod sender;
 pub mod settings;

@@ -48,6 +48,11 @@ pub fn resolve(Address { host, port }: &Address) -> Result<Vec<SocketAddr>, Erro
     Ok(found.into_iter().map(|ip| SocketAddr::new(ip, *port)).collect())
 }
 
+/// The addresses of a host, with port 0, for another crate's client.
+pub fn resolve_host(host: &str) -> io::Result<Vec<SocketAddr>> {
+    resolve(&Address { host: host.into(), port: 0 }).map_err(io::Error::other)
+}
+
 fn in_hosts(text: &str, name: &Name) -> Vec<IpAddr> {
     // A blocklist can have 100,000 lines, and hickory keeps about a kilobyte for each.
     let (host, mut hosts) = (name.to_ascii().to_ascii_lowercase(), Hosts::default());
