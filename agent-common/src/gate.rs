@@ -4,6 +4,8 @@
 use crate::account::Account;
 use crate::records::{Head, layouts};
 
+/// The uid and the gid of the scanner's sandbox. It is above those that systemd and `useradd` give.
+pub const SCANNER_ID: u32 = 65533;
 /// The most files in the cache.
 pub const MAX_FILES: u32 = 128 * 1024;
 /// The size of the ring that carries [`Notification`]s.

@@ -3,6 +3,8 @@
 
 #[path = "scanning/peers.rs"]
 mod peers;
+#[path = "scanning/sandbox.rs"]
+mod sandbox;
 
 use std::fs::{self, File};
 use std::io::Read;
@@ -60,6 +62,7 @@ fn the_status_tells_clean_from_found_from_failed(folder: &Path) {
         ("missing files", 1, "Skipped:     1 (1 unreadable)"),
         ("--max-size 5 files", 2, "files/clean: skipped: 8 bytes is over the limit of 5"),
         ("--signatures bad.ndb files", 2, "bad.ndb:2: too few fields"),
+        ("--define level files", 2, "expected NAME=VALUE"),
         ("--signatures none.yar files", 2, "none.yar: cannot read it"),
     ] {
         let ran = agent(folder, &format!("scan --signatures a.ndb {args}"));
@@ -110,6 +113,77 @@ fn a_running_program_is_found_after_its_file_is_gone(folder: &Path) {
     assert_eq!((second.status, &line["pid"]), (1, &json!(child.id())));
     assert_eq!(line["findings"], json!([{ "name": "Test.Elf", "engine": "pattern" }]));
     assert!(line["path"].as_str().unwrap().ends_with(" (deleted)"));
+}
+
+fn archives_of_the_usual_tools_are_opened(folder: &Path) {
+    let text = "a word, ".repeat(50);
+    write(folder, "a.ndb", format!("Test.Text:0:*:{}", const_hex::encode(&text)));
+    write(folder, "package/usr/a\x1b", text);
+    write(folder, "package/DEBIAN/control", "Package: a\nVersion: 1\nArchitecture: all\n");
+    let script = "mkdir files && tar -cJf files/a.txz package/usr && chmod -R 755 package \
+        && dpkg-deb -Zxz -b package files/b.deb && head -c 60 files/a.txz > files/cut.xz";
+    let made = Command::new("sh").args(["-c", script]).current_dir(folder).output().unwrap();
+    assert!(made.status.success(), "{made:?}");
+    let lines = agent(folder, "scan --json --signatures a.ndb files").lines();
+    let members = [0, 1].map(|at| lines[at]["findings"][0]["member"].as_str());
+    assert_eq!(members, [Some("package/usr/a\x1b"), Some("data.tar.xz > ./usr/a\x1b")]);
+    assert_eq!(
+        (&lines[2]["reason"], &lines[3]["complete"]),
+        (&json!("not_fully_scanned"), &json!(false))
+    );
+    let ran = agent(folder, "scan --signatures a.ndb files/a.txz");
+    assert!(
+        ran.out.contains("Test.Text in package/usr/a") && !ran.out.contains('\x1b'),
+        "{}",
+        ran.out
+    );
+    assert_eq!(agent(folder, "scan files/cut.xz").status, 2);
+}
+
+fn code_in_memory_is_found(folder: &Path) {
+    write(folder, "a.ndb", WORD);
+    let script = "import ctypes, mmap, sys\n\
+        ctypes.CDLL(None).prctl(0x59616d61, ctypes.c_long(-1))  # Any process may trace this one.\n\
+        code = mmap.mmap(-1, 4096, mmap.MAP_PRIVATE, 7); code.write(b'a word')\n\
+        print(flush=True); sys.stdin.read()";
+    let mut python = Command::new("/usr/bin/python3");
+    let mut child =
+        python.args(["-c", script]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+    let ran = agent(
+        folder,
+        &format!(
+            "scan --json --signatures a.ndb --quarantine --quarantine-dir q --max-size 1 --pid {}",
+            child.id()
+        ),
+    );
+    let maps = fs::read_to_string(format!("/proc/{}/maps", child.id())).unwrap();
+    drop(child.stdin.take());
+    child.wait().unwrap();
+    let line = &ran.lines()[1];
+    assert_eq!((ran.status, &line["path"]), (1, &json!(format!("/proc/{}/mem", child.id()))));
+    let region = line["findings"][0]["member"].as_str().unwrap();
+    assert!(
+        maps.contains(&format!("{region} rwxp")) && line["quarantine_error"].is_null(),
+        "{line}"
+    );
+}
+
+fn threads_change_nothing_but_the_speed(folder: &Path) {
+    write(folder, "a.yar", "rule sized { condition: filesize % step == 0 }");
+    (1..200).for_each(|size| write(folder, &format!("files/{size}"), "x".repeat(size)));
+    let [one, many] = [1, 8].map(|threads| {
+        let mut lines = agent(
+            folder,
+            &format!(
+                "scan --json --all --signatures a.yar --define step=50 --threads {threads} files"
+            ),
+        )
+        .lines();
+        assert_eq!(lines.pop().unwrap()["found"], 3);
+        lines
+    });
+    assert_eq!(one, many);
 }
 
 fn a_find_is_quarantined_listed_and_restored(folder: &Path) {
@@ -182,6 +256,10 @@ fn main() {
         trial!(a_find_is_quarantined_listed_and_restored),
         trial!(only_a_terminal_gets_a_progress_bar),
         trial!(eicar_is_built_in_but_not_in_the_binary),
+        trial!(archives_of_the_usual_tools_are_opened),
+        trial!(code_in_memory_is_found),
+        trial!(threads_change_nothing_but_the_speed),
+        trial!(sandbox::a_worker_is_confined_and_costs_only_its_own_file),
         trial!(peers::findings_agree_with_yara).with_ignored_flag(is_missing("yara")),
         trial!(peers::findings_agree_with_clamscan)
             .with_ignored_flag(is_missing("clamscan") || is_missing("sigtool")),

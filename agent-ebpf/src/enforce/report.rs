@@ -63,14 +63,14 @@ pub fn runs_agent(task: Task) -> bool {
     task.is_root() && is_agent_binary(executable_of(task))
 }
 
-/// Whether root is running the agent, or about to.
+/// Whether root or the scanner's sandbox is running the agent, or about to.
 #[inline(always)]
 fn is_agent(task: Task, request: &AccessRequest) -> bool {
     let is_exec = request.flags & flag::IS_EXEC != 0;
     // A command that the agent starts must be signed like any other.
     let is_of_next_program =
         is_exec && request.violated_access & Accesses::ACCESS as u8 == AccessKind::Unsigned as u8;
-    task.is_root()
+    task.is_root_or_scanner()
         && ((!is_of_next_program && is_agent_binary(executable_of(task)))
             || (is_exec && is_agent_binary(request.path.dentry)))
 }

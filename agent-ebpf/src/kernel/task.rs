@@ -148,6 +148,13 @@ impl Task {
         self.credentials().is_some_and(|it| it.get::<u32>(fact!(CredEuid)) == 0)
     }
 
+    /// Whether its effective uid is one that the agent's own processes have.
+    #[inline(always)]
+    pub fn is_root_or_scanner(self) -> bool {
+        let uid = self.credentials().map_or(u32::MAX, |it| it.get::<u32>(fact!(CredEuid)));
+        uid == 0 || uid == agent_common::gate::SCANNER_ID
+    }
+
     /// The characters of the name in its UTS namespace.
     #[inline(always)]
     pub fn host_name(self) -> Option<Typed> {

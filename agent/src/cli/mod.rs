@@ -27,6 +27,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use agent_base::{logger, permissions};
+use agent_scan::sandbox;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::exit::{BAD_INPUT, Error, Exit, FAILURE, SUCCESS};
@@ -92,6 +93,8 @@ enum Command {
     Canary { folder: PathBuf },
     #[command(name = watchdog::SUBCOMMAND, hide = true)]
     Watchdog,
+    #[command(name = sandbox::SUBCOMMAND, hide = true)]
+    ScanWorker,
 }
 
 /// So `--format JSON` is `--format json`.
@@ -155,6 +158,7 @@ fn dispatch(command: Command) -> Exit {
         Command::Completions { shell } => manual::completions(&Cli::command(), shell),
         Command::ManPages { folder } => manual::write_pages(&Cli::command(), &folder),
         Command::Watchdog => Ok(watchdog::run().map_or(FAILURE, |()| SUCCESS)),
+        Command::ScanWorker => Ok(sandbox::run().map_or(FAILURE, |()| SUCCESS)),
         Command::Canary { folder } => {
             self_test::act(&folder);
             Ok(SUCCESS)

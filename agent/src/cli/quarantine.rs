@@ -109,7 +109,11 @@ pub fn escaped_path(path: &Path) -> String {
 }
 
 pub fn finding_names(findings: &[Finding]) -> String {
-    printable(&Vec::from_iter(findings.iter().map(|finding| &*finding.name)).join(", "))
+    let named = |Finding { name, member, .. }: &Finding| match member {
+        Some(member) => format!("{name} in {member}"),
+        None => name.clone(),
+    };
+    printable(&Vec::from_iter(findings.iter().map(named)).join(", "))
 }
 
 /// Sets `path`, and `path_base64` too if the path is not UTF-8.

@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use agent_base::diagnostics::Diagnostic;
 use agent_base::messages::{counted, printable};
 use agent_base::values::{Interval, Size};
 use agent_scan::{
-    BatchScanner, ONLY_EICAR, Options, Quarantine, SignatureCounts, Target, Verdict, all_pids,
-    files_under, load, program_of,
+    BatchScanner, Definition, ONLY_EICAR, Options, Quarantine, SignatureCounts, Target, Verdict,
+    all_pids, files_under, load, memory_of, program_of,
 };
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
@@ -23,20 +25,26 @@ pub struct Scan {
     /// A YARA or ClamAV file, or a folder of them. Without any, only the EICAR test file is found
     #[arg(long, value_name = "PATH")]
     signatures: Vec<PathBuf>,
+    /// Give YARA rules this external variable
+    #[arg(long, value_name = "NAME=VALUE")]
+    define: Vec<Definition>,
     /// Files, and folders to scan with all that is in them
     #[arg(value_name = "TARGET", required_unless_present_any = ["pid", "processes"])]
     targets: Vec<PathBuf>,
-    /// Scan the program that this process runs, even if its file was deleted
+    /// Scan the program that this process runs, even if its file was deleted, and its code that no file backs
     #[arg(long, value_name = "PID", value_delimiter = ',')]
     pid: Vec<u32>,
-    /// Scan the program of every process
+    /// Scan every process in that way
     #[arg(long, conflicts_with = "pid")]
     processes: bool,
-    /// Skip larger files. A file is held in memory while it is scanned
-    #[arg(long, value_name = "SIZE", default_value = "256M")]
-    max_size: Size,
+    /// Scan this many files at once [default: one for each core]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+    /// Skip larger files [default: no limit]
+    #[arg(long, value_name = "SIZE")]
+    max_size: Option<Size>,
     /// Give up on a file after this long
-    #[arg(long, value_name = "TIME", default_value = "60s")]
+    #[arg(long, value_name = "TIME", default_value = "10m")]
     timeout: Interval,
     /// Move what is found into the quarantine
     #[arg(long)]
@@ -55,7 +63,11 @@ impl Scan {
     pub fn run(self) -> Exit {
         let mut out = io::stdout().lock();
         let started = Instant::now();
-        let options = Options { paths: self.signatures.clone(), max_size: self.max_size.0 };
+        let options = Options {
+            paths: self.signatures.clone(),
+            definitions: self.define.clone(),
+            max_size: self.max_size.map(|it| it.0),
+        };
         let loaded = load(&options, &mut |_| {});
         loaded.diagnostics.iter().for_each(Diagnostic::log);
         let scanner = loaded.scanner.ok_or(Error::Signatures)?;
@@ -70,27 +82,26 @@ impl Scan {
             true => all_pids("/proc".as_ref()).map_err(Error::Processes)?,
             false => self.pid.clone(),
         };
-        let mut batch = BatchScanner::new(scanner, quarantine, self.timeout.0);
+        let batch = BatchScanner::new(scanner, quarantine, self.timeout.0);
+        let threads = self.threads.and_then(|it| NonZeroUsize::new(it.into()));
+        let threads =
+            threads.or_else(|| thread::available_parallelism().ok()).unwrap_or(NonZeroUsize::MIN);
         let (started, bar) = (Instant::now(), self.progress_bar(&pids));
-        for mut target in self.targets(&pids) {
+        batch.scan_all(self.targets(&pids), threads, |target, verdict| {
             if !bar.is_hidden() {
                 bar.set_message(escaped_path(&target.path));
             }
-            let verdict = batch.scan(&mut target);
             bar.inc(1);
-            let Some(verdict) = verdict else { continue };
-            summary.count(&target, &verdict);
+            let Some(verdict) = verdict else { return Ok(()) };
+            summary.count(target, &verdict);
             let is_routine =
                 matches!(verdict, Verdict::Clean | Verdict::Skipped { reason: "symlink", .. });
-            if self.all || !is_routine {
-                let line = if self.json {
-                    json_line(&target, &verdict)
-                } else {
-                    text_line(&target, &verdict)
-                };
-                bar.suspend(|| writeln!(out, "{line}"))?;
+            if is_routine && !self.all {
+                return Ok(());
             }
-        }
+            let line = if self.json { json_line } else { text_line }(target, &verdict);
+            bar.suspend(|| writeln!(out, "{line}"))
+        })?;
         drop(bar);
         (summary.scanning, summary.bytes) = (started.elapsed(), batch.bytes());
         writeln!(out, "{}", if self.json { summary.json() } else { summary.text() })?;
@@ -100,7 +111,10 @@ impl Scan {
     fn targets(&self, pids: &[u32]) -> impl Iterator<Item = Target> {
         let files =
             self.targets.iter().flat_map(|root| files_under(root, &self.store.quarantine_dir));
-        pids.iter().map(|&pid| program_of(pid, !self.processes)).chain(files)
+        let is_named = !self.processes;
+        let of_process =
+            move |&pid| [program_of(pid, is_named)].into_iter().chain(memory_of(pid, is_named));
+        pids.iter().flat_map(of_process).chain(files)
     }
 
     /// It is drawn on standard error if that is a terminal. Only then are the files counted first.
@@ -131,7 +145,7 @@ fn text_line(target: &Target, verdict: &Verdict) -> String {
                 printable(&error.to_string())
             )
         }
-        Verdict::Skipped { message, .. } => format!("skipped: {message}"),
+        Verdict::Skipped { message, .. } => format!("skipped: {}", printable(message)),
     };
     format!("{}{process}: {verdict}", escaped_path(&target.path))
 }

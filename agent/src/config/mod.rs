@@ -143,7 +143,12 @@ pub struct Options {
     #[serde(alias = "scan_interval", deserialize_with = "parsed")]
     scan_interval: Option<Interval>,
 
-    /// Skip larger files. A file is held in memory while it is scanned [default: 64M]
+    /// Give YARA rules this external variable
+    #[arg(long, value_name = "NAME=VALUE")]
+    #[serde(deserialize_with = "list")]
+    define: Vec<agent_scan::Definition>,
+
+    /// Skip larger files [default: no limit]
     #[arg(long, value_name = "SIZE")]
     #[serde(alias = "scan_max_size", deserialize_with = "parsed")]
     scan_max_size: Option<Size>,

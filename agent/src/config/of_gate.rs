@@ -19,12 +19,11 @@ pub fn resolve(flags: &super::Options, file: &super::Options) -> Options {
         may_require_of_host: flags.require_signed_host || file.require_signed_host,
         signatures: agent_scan::Options {
             paths: paths(&flags.signatures, &file.signatures),
-            max_size: flags
-                .scan_max_size
-                .or(file.scan_max_size)
-                .map_or(usual.signatures.max_size, |it| it.0),
+            definitions: [&file.define[..], &flags.define].concat(),
+            max_size: flags.scan_max_size.or(file.scan_max_size).map(|it| it.0),
         },
         on_access: paths(&flags.on_access, &file.on_access),
+        are_paths_of_others: flags.kubernetes || file.kubernetes,
         only_audits: flags.on_access_action.or(file.on_access_action)
             == Some(OnAccessAction::Audit),
         timeout: flags.gate_timeout.or(file.gate_timeout).map_or(usual.timeout, |it| it.0),

@@ -109,6 +109,7 @@ impl EventLoop {
             if instance.respond_to_rules() {
                 read_at = Some(Instant::now());
             }
+            instance.scan_memfds();
             let window_end = instance.stream.pipeline.detector.due_ns().and_then(instant_of);
             let skip_check = skip_watch.due(instance);
             tokio::select! {

@@ -137,24 +137,22 @@ impl Context {
 
 #[cfg(test)]
 mod tests {
-    use agent_event::{ScanTrigger, Text};
+    use agent_event::ScanTrigger;
 
     use super::*;
+    use crate::gate::alerts;
 
-    fn message(findings: Result<Vec<String>, &'static str>) -> Report {
-        let (trigger, path) = (ScanTrigger::Open, Text::default());
-        let what = Malware { trigger, path, is_denied: true, findings, quarantined: None }.into();
+    fn message(findings: Result<&[Finding], Undecided>) -> Report {
+        let what = alerts::malware(ScanTrigger::Open, None, findings).into();
         Report::Malware { what, pid: 1, head: None, time_ns: 0 }
     }
 
     #[test]
     fn one_users_refusals_crowd_out_no_find() {
         let (context, mut reports) = Context::new(Options::default(), Criteria::default());
-        let refuse = || context.send(Account::user(1), message(Err("overloaded")));
+        let refuse = || context.send(Account::user(1), message(Err(Undecided::Overloaded)));
         while refuse() {}
-        assert!(
-            [1, 2].into_iter().all(|uid| context.send(Account::user(uid), message(Ok(Vec::new()))))
-        );
+        assert!([1, 2].into_iter().all(|uid| context.send(Account::user(uid), message(Ok(&[])))));
         while reports.try_recv().is_ok() {}
         assert!(refuse());
     }

@@ -25,6 +25,8 @@ pub struct Criteria {
     pub trust_epoch: u64,
     pub scanner: Option<Arc<Scanner>>,
     pub scan_epoch: u64,
+    /// The inode of the agent's running binary, which is never scanned: starting a scanner runs it.
+    pub own_binary: Option<u64>,
 }
 
 /// The verdicts that a file is still missing: a signature check, a malware scan, or both.
@@ -38,7 +40,9 @@ impl Needs {
         let signature = info.state.signature_since(criteria.trust_epoch);
         Self {
             check: criteria.signed.is_some() && signature == Signature::Unverified as u64,
-            scan: options.on_access_action().is_some() && !info.state.is_clean(criteria.scan_epoch),
+            scan: options.on_access_action().is_some()
+                && Some(info.inode) != criteria.own_binary
+                && !info.state.is_clean(criteria.scan_epoch),
         }
     }
 }

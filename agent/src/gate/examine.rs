@@ -1,24 +1,24 @@
 //! Checks a file's signature, scans it, caches the verdicts in the kernel, and responds to the
 //! processes that wait. A filesystem can stall this, and then the deadline thread responds.
 
-use std::fs::File;
-use std::os::unix::fs::OpenOptionsExt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use agent_base::{clock, descriptor};
+use agent_base::clock;
 use agent_common::gate::{FileInfo, FileState, Signature, command, file_flag};
 use agent_event::ScanTrigger;
 use agent_policy::model::Action;
-use agent_scan::{Outcome, Skip};
+use agent_scan::{Job, Outcome, Scan, Skip};
 use agent_trust::{ReadError, Store, Verdict};
 
-use super::alerts;
+use super::cache_entry::{CacheEntry, is_cacheable};
 use super::context::Report;
-use super::criteria::{Criteria, Needs, time_to_check};
+use super::criteria::{Needs, time_to_check};
+use super::opener::path_of;
 use super::request::{Class, Request};
 use super::shared::Shared;
 use super::status::Undecided;
+use super::{alerts, scanning};
 
 /// The time limit of an examination. It goes on after its waiter's deadline, so that the next open
 /// finds a verdict.
@@ -36,7 +36,7 @@ struct Examination<'a> {
 
 /// Examines the file that all requests of `batch` are for. If the file has outgrown `class`, this
 /// returns its size, and the caller must queue the requests with an opener again.
-pub fn run(shared: &Shared, batch: &[Request], class: Class) -> Option<u64> {
+pub fn run(shared: &Arc<Shared>, batch: &[Request], class: Class) -> Option<u64> {
     let (context, options) = (&shared.context, &shared.context.options);
     let deadline = Instant::now() + MAX_WORK.max(options.timeout);
     let of = |request| Examination { shared, request, deadline };
@@ -61,19 +61,14 @@ pub fn run(shared: &Shared, batch: &[Request], class: Class) -> Option<u64> {
     }
 
     let metadata = (scans && options.quarantines).then(|| examination.request.file.metadata());
-    let is_exec = openers().any(|(_, opener)| opener.trigger == ScanTrigger::Exec);
-    let scan = || examination.scan(class.max_bytes(), if is_exec { ATTEMPTS } else { 1 });
-    let verdict = match if scans { context.catch_panic(scan) } else { Some(Outcome::Clean) } {
-        Some(Outcome::Clean) => Ok(Vec::new()),
-        Some(Outcome::Found(findings)) => Ok(findings),
-        Some(Outcome::Skipped(Skip::TooLarge { size, .. }))
-            if size <= options.signatures.max_size =>
-        {
-            return Some(size);
-        }
-        Some(Outcome::Skipped(skip)) => Err(skip.into()),
-        None => Err(Undecided::Failed),
+    let named_by = batch.iter().find(|it| it.opener.is_some()).unwrap_or(examination.request);
+    let first = match scans {
+        true => examination.scan(named_by, batch, class),
+        false => Scan { outcome: Outcome::Clean, is_name_bound: false },
     };
+    if let Outcome::Skipped(Skip::Outgrown(size)) = first.outcome {
+        return Some(size);
+    }
     batch.iter().find(|it| it.gets_ignore_mark).and_then(|it| of(it).add_ignore_mark());
     if !scans {
         release_checked();
@@ -81,17 +76,26 @@ pub fn run(shared: &Shared, batch: &[Request], class: Class) -> Option<u64> {
 
     // Respond to every process before reporting any, because quarantining takes time.
     let responses = Vec::from_iter(openers().map(|(request, opener)| {
-        request.release(|| match &verdict {
-            Ok(findings) => findings.is_empty() || opener.is_exempt(&shared.verdicts),
-            Err(why) => opener.allows(&shared.verdicts, options.fallback, *why),
-        })
+        let is_named_alike = named_by.opener.as_ref().is_some_and(|it| it.path == opener.path);
+        let outcome = match first.is_name_bound && !is_named_alike {
+            true => examination.scan(request, batch, class).outcome,
+            false => first.outcome.clone(),
+        };
+        let allowed = request.release(|| match &outcome {
+            Outcome::Clean => true,
+            Outcome::Found(_) => opener.is_exempt(&shared.verdicts),
+            Outcome::Skipped(skip) => {
+                opener.allows(&shared.verdicts, options.fallback, skip.into())
+            }
+        });
+        (outcome, allowed)
     }));
     let metadata = metadata.and_then(Result::ok);
-    for ((request, opener), allowed) in openers().zip(responses) {
+    for ((request, opener), (outcome, allowed)) in openers().zip(responses) {
         let is_denied = allowed == Some(false);
-        match &verdict {
-            Ok(findings) if findings.is_empty() => {}
-            Ok(findings) => alerts::report_finding(
+        match &outcome {
+            Outcome::Clean => {}
+            Outcome::Found(findings) => alerts::report_finding(
                 shared,
                 opener,
                 &request.file,
@@ -99,25 +103,51 @@ pub fn run(shared: &Shared, batch: &[Request], class: Class) -> Option<u64> {
                 is_denied,
             ),
             // The deadline thread has already responded, and reported the timeout.
-            Err(_) if allowed.is_none() && !options.only_audits => {}
-            Err(why) => alerts::report_undecided(shared, opener, *why, is_denied),
+            Outcome::Skipped(_) if allowed.is_none() && !options.only_audits => {}
+            Outcome::Skipped(skip) => {
+                alerts::report_undecided(shared, opener, skip.into(), is_denied)
+            }
+        }
+        if outcome == Outcome::Skipped(Skip::Paused) {
+            scanning::resume(shared, request, opener);
         }
     }
     None
 }
 
-fn is_cacheable(info: &FileInfo) -> bool {
-    info.inode != 0
-        && info.state.has(FileState::CLAIMED)
-        && info.flags & file_flag::HAS_WRITERS == 0
-}
-
 impl Examination<'_> {
+    fn entry(&self) -> CacheEntry<'_> {
+        CacheEntry { shared: self.shared, file: &self.request.file, group: &self.request.group }
+    }
+
     fn file_info(&self, code: u64) -> Option<FileInfo> {
-        self.shared
-            .verdicts
-            .file_info(&self.request.file, self.request.group.command_for(code))
-            .ok()
+        self.entry().info(code).ok()
+    }
+
+    /// Scans the file under the name by which that request opened it.
+    fn scan(&self, request: &Request, batch: &[Request], class: Class) -> Scan {
+        let (context, options) = (&self.shared.context, &self.shared.context.options);
+        let openers = || batch.iter().filter_map(|it| it.opener.as_ref());
+        let is_exec = openers().any(|opener| opener.trigger == ScanTrigger::Exec);
+        // Half of the timeout is left for the end of the scan, and for the members of an archive.
+        let patience = match openers().map(|it| it.time_ns).min().filter(|_| !options.only_audits) {
+            Some(since_ns) => (options.timeout / 2)
+                .saturating_sub(Duration::from_nanos(clock::monotonic_ns() - since_ns)),
+            None => MAX_WORK / 2,
+        };
+        let path =
+            request.opener.as_ref().map_or_else(|| path_of(&request.file), |it| it.path.clone());
+        let path = path.unwrap_or_default();
+        let scan = || {
+            let mut job = Job::new(&path, self.deadline.saturating_duration_since(Instant::now()));
+            (job.patience, job.max_bytes) = (Some(patience), class.max_bytes());
+            scanning::scan(self.entry(), &path, job)
+        };
+        let mut scans = std::iter::repeat_with(scan).take(if is_exec { ATTEMPTS } else { 1 });
+        let settled = || scans.find(|it| it.outcome != Outcome::Skipped(Skip::Changed));
+        context
+            .catch_panic(settled)
+            .map_or(Skip::Failed.into(), |it| it.unwrap_or(Skip::Changed.into()))
     }
 
     /// Repeats the test for a write-only open. The descriptor of an earlier request may have
@@ -129,40 +159,6 @@ impl Examination<'_> {
         };
         first.flags & file_flag::HAS_WRITERS != 0
             && self.file_info(command::DESCRIBE).is_some_and(|now| now.is_write_only(opener.pid))
-    }
-
-    /// Returns the file's current state, or `None` if it may have changed since it was `claimed`.
-    fn info_if_unchanged(&self, claimed: &FileInfo) -> Option<FileInfo> {
-        let now = if claimed.inode == claimed.visible {
-            self.file_info(command::DESCRIBE)?
-        } else {
-            // After a copy-up, reading our descriptor gives another file than it was opened on.
-            // Only a new open shows that.
-            let path = descriptor::path(&self.request.file);
-            let again =
-                File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
-            self.shared.verdicts.file_info(again, command::DESCRIBE).ok()?
-        };
-        let is_same = now.inode == claimed.inode && now.state.continues(claimed.state);
-        (is_same && is_cacheable(claimed) && is_cacheable(&now)).then_some(now)
-    }
-
-    /// Stores a verdict in the kernel's cache, unless the file or the criteria have changed.
-    fn commit(
-        &self,
-        claimed: &FileInfo,
-        criteria: &Arc<Criteria>,
-        change: impl Fn(FileState) -> FileState,
-    ) -> bool {
-        // The compare-and-swap fails only if another thread has changed the entry, so try again.
-        while let Some(now) =
-            self.info_if_unchanged(claimed).filter(|_| self.shared.context.is_current(criteria))
-        {
-            if self.shared.verdicts.swap(now.inode, now.state, change(now.state)) {
-                return true;
-            }
-        }
-        false
     }
 
     /// Checks the signature and caches the result. Returns false if it is worth trying again.
@@ -183,6 +179,7 @@ impl Examination<'_> {
             }
         };
         let is_kept = self
+            .entry()
             .commit(&claimed, &criteria, |it| it.with_signature(signature, criteria.trust_epoch));
         if is_kept && is_code {
             let is_trusted = signature == Signature::Trusted;
@@ -214,30 +211,6 @@ impl Examination<'_> {
         }
     }
 
-    fn scan(&self, max_bytes: u64, attempts: usize) -> Outcome {
-        let criteria = self.shared.context.criteria();
-        let claimed = match self
-            .shared
-            .verdicts
-            .file_info(&self.request.file, self.request.group.command_for(command::CLAIM))
-        {
-            Ok(claimed) => claimed,
-            Err(error) => return Outcome::Skipped(error.into()),
-        };
-        let wanted =
-            criteria.scanner.as_ref().filter(|_| !claimed.state.is_clean(criteria.scan_epoch));
-        let Some(scanner) = wanted else { return Outcome::Clean };
-        match scanner.scan_up_to(max_bytes, &self.request.file, self.deadline) {
-            Outcome::Skipped(Skip::Changed) if attempts > 1 => self.scan(max_bytes, attempts - 1),
-            Outcome::Clean => {
-                self.shared.context.counts.clean.add(1);
-                self.commit(&claimed, &criteria, |it| it.as_clean(criteria.scan_epoch));
-                Outcome::Clean
-            }
-            other => other,
-        }
-    }
-
     /// Gives the file an ignore mark, if it has every verdict.
     fn add_ignore_mark(&self) -> Option<()> {
         let (criteria, info) = (
@@ -262,7 +235,7 @@ impl Examination<'_> {
         // added.
         let is_still_flagged =
             |now: FileInfo| !is_overlaid || now.visible_state.has(FileState::IGNORED);
-        if !self.info_if_unchanged(&info).is_some_and(is_still_flagged)
+        if !self.entry().info_if_unchanged(&info).is_some_and(is_still_flagged)
             || !self.shared.context.is_current(&criteria)
         {
             self.request.group.fanotify.flush_ignore_marks();

@@ -4,7 +4,8 @@
 //!
 //! The [`mount_tracker`] marks each filesystem in a fanotify [`group`]. A [`reader`] thread takes
 //! an open from the group, and [`triage`] responds to it or puts a [`request`] in the [`queue`].
-//! The [`workers`] then [`examine`] the file, respond, and send [`alerts`] to the event loop.
+//! The [`workers`] then [`examine`] the file, respond, and send [`alerts`] to the event loop. Their
+//! [`scanning`] is done in a sandbox.
 //!
 //! A filesystem can stall any of those threads, so the [`deadlines`] thread, which touches none,
 //! responds to overdue opens. If its heartbeat stops, the [`watchdog`] process allows every open.
@@ -12,6 +13,7 @@
 //! [`Shared`]. [`scheduled_scan`] uses no fanotify, and needs only the [`Context`] in it.
 
 mod alerts;
+mod cache_entry;
 mod canary;
 mod context;
 mod criteria;
@@ -21,6 +23,7 @@ mod examine;
 mod fanotify;
 mod group;
 mod maintenance;
+mod memfds;
 mod mount_tracker;
 mod mounts;
 mod opener;
@@ -29,6 +32,7 @@ mod queue;
 mod reader;
 mod reader_pool;
 mod request;
+mod scanning;
 mod scheduled_scan;
 mod self_test;
 mod setup;
@@ -40,6 +44,7 @@ mod triage;
 pub mod watchdog;
 mod workers;
 
+use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -47,6 +52,8 @@ use std::thread;
 use std::time::Duration;
 
 use agent_base::Problem;
+use agent_common::account::Account;
+use agent_common::gate::command;
 use agent_policy::model::Action;
 use agent_scan::{Scanner, SignatureCounts};
 use agent_sensor::{NotificationRing, Verdicts};
@@ -106,7 +113,11 @@ impl Gate {
         state_dir: &Path,
     ) -> Result<(Self, Reports), Error> {
         let (scanner, signature_counts) = signatures.unzip();
+        let own_binary = kernel.as_ref().and_then(|(_, (verdicts, _))| {
+            verdicts.file_info(File::open("/proc/self/exe").ok()?, command::DESCRIBE).ok()
+        });
         let criteria = Criteria {
+            own_binary: own_binary.map(|info| info.inode),
             trust: trust.map(Arc::new),
             scanner: scanner.map(Arc::new),
             ..Criteria::default()
@@ -123,6 +134,7 @@ impl Gate {
                 groups,
                 max_readers: (descriptors / 32).max(2),
                 queue: Queue::new(descriptors / 2, &context),
+                notes: Default::default(),
                 mounts: Mounts::default(),
                 marking_pool: context.pool("gate-marker", mount_tracker::POOL_LIMITS),
                 watchdog,
@@ -183,6 +195,11 @@ impl Gate {
         self.context.counts.signature_reloads.add(1);
     }
 
+    /// Scans the program that a process has started to run from a memfd.
+    pub fn scan_memfd(&self, pid: u32, account: Account) {
+        self.shared.iter().for_each(|shared| memfds::add(shared, pid, account));
+    }
+
     /// Makes the next open of every file reach the agent again.
     pub fn flush_ignore_marks(&self) {
         self.shared.iter().for_each(|shared| shared.flush_ignore_marks());
@@ -212,7 +229,12 @@ impl Gate {
 
     /// The reasons why the gate isn't protecting all that it should right now.
     pub fn problems(&self) -> Vec<Problem> {
-        let Some(shared) = &self.shared else { return Vec::new() };
+        let failure = self.context.criteria().scanner.as_ref().and_then(|it| it.failure());
+        let no_scanner = failure.map(|why| Problem {
+            cause: format!("files go unscanned, since no scanner can start: {why}"),
+            fix: "check the signatures, and the agent's limits on processes and memory".into(),
+        });
+        let Some(shared) = &self.shared else { return Vec::from_iter(no_scanner) };
         let open = shared.groups.iter().filter(|it| it.has_failed_open()).map(|group| Problem {
             cause: format!(
                 "the file gate has failed open for {} filesystems, for lack of descriptors",
@@ -231,7 +253,7 @@ impl Gate {
             cause: "the file gate covers no filesystem".into(),
             fix: "see its mounts in `agent status`, and watch a path that can hold files".into(),
         });
-        open.chain(no_watchdog).chain(uncovered).collect()
+        open.chain(no_watchdog).chain(uncovered).chain(no_scanner).collect()
     }
 
     pub fn status(&self) -> Status {

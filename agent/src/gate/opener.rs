@@ -1,8 +1,10 @@
 //! The process that opened a watched file, and whether it may go on without a verdict.
 
+use std::fs::File;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
+use agent_base::descriptor;
 use agent_common::account::Account;
 use agent_common::gate::ProcessInfo;
 use agent_event::ScanTrigger;
@@ -50,7 +52,7 @@ impl Opener {
     /// reason that a user could cause in order to avoid a scan.
     pub fn allows(&self, verdicts: &Verdicts, fallback: Fallback, why: Undecided) -> bool {
         let gets_default = match why {
-            Undecided::TooLarge | Undecided::Unreadable => true,
+            Undecided::TooLarge | Undecided::Unreadable | Undecided::NotFullyScanned => true,
             // The part that was read is clean. A growing log must stay readable, but no program
             // should change while it starts.
             Undecided::Changed => self.trigger == ScanTrigger::Open,
@@ -58,4 +60,9 @@ impl Opener {
         };
         (gets_default && fallback == Fallback::Allow) || self.is_exempt(verdicts)
     }
+}
+
+/// The path of an open file, in the mount namespace of the process that opened it.
+pub fn path_of(file: &File) -> Option<PathBuf> {
+    std::fs::read_link(descriptor::path(file)).ok()
 }

@@ -52,6 +52,8 @@ pub struct Options {
     pub may_require_of_host: bool,
     pub signatures: agent_scan::Options,
     pub on_access: Vec<PathBuf>,
+    /// Under Kubernetes those are the node's and the pods' paths, which the agent's own image lacks.
+    pub are_paths_of_others: bool,
     pub only_audits: bool,
     pub timeout: Duration,
     pub fallback: Fallback,
@@ -66,8 +68,9 @@ impl Default for Options {
         Self {
             trust: agent_trust::Options::default(),
             may_require_of_host: false,
-            signatures: agent_scan::Options { paths: Vec::new(), max_size: 64 << 20 },
+            signatures: agent_scan::Options::default(),
             on_access: Vec::new(),
+            are_paths_of_others: false,
             only_audits: false,
             timeout: Duration::from_secs(5),
             fallback: Fallback::Allow,
@@ -106,6 +109,7 @@ impl Options {
             (self.fallback == Fallback::Deny, !self.on_access.is_empty());
         for (flag, is_given, other, has_other) in [
             ("signatures", !self.signatures.paths.is_empty(), A_SCAN, self.scans()),
+            ("define", !self.signatures.definitions.is_empty(), A_SCAN, self.scans()),
             ("quarantine", self.quarantines, A_SCAN, self.scans()),
             ("on-access-action", self.only_audits, "--on-access", is_on_access),
             ("gate-default", denies_late, "--on-access", is_on_access),
@@ -125,7 +129,12 @@ impl Options {
         for (flag, paths) in [("on-access", &mut self.on_access), ("scan", &mut self.scheduled)] {
             for path in paths {
                 let failed = |source| Error::Path { flag, path: path.clone(), source };
-                *path = path.canonicalize().map_err(failed)?;
+                let may_be_missing =
+                    self.are_paths_of_others && flag == "on-access" && path.is_absolute();
+                *path = match path.canonicalize() {
+                    Err(_) if may_be_missing => path.components().collect(),
+                    real => real.map_err(failed)?,
+                };
             }
         }
         // A longer timeout could overflow an `Instant`.
@@ -142,7 +151,7 @@ mod tests {
     fn combinations_that_would_mislead_are_refused() {
         let watching = Options { on_access: vec!["/".into()], ..Options::default() };
         let auditing = Options { only_audits: true, ..watching.clone() };
-        let signatures = agent_scan::Options { paths: vec!["rules".into()], max_size: 1 };
+        let signatures = agent_scan::Options { paths: vec!["rules".into()], ..Default::default() };
         for (options, start) in [
             (Options { signatures, ..Options::default() }, "--signatures does nothing"),
             (
@@ -159,6 +168,12 @@ mod tests {
             let error = options.checked().unwrap_err().to_string();
             assert!(error.starts_with(start), "{error}");
         }
+        let of_pods = Options {
+            on_access: vec!["/no/./such/".into()],
+            are_paths_of_others: true,
+            ..Options::default()
+        };
+        assert_eq!(of_pods.checked().unwrap().on_access[0].as_os_str(), "/no/such");
         assert_eq!(watching.clone().checked().unwrap(), watching);
     }
 }

@@ -48,7 +48,7 @@ const SMALL_BYTES: u64 = 1 << 20;
 const MEDIUM_BYTES: u64 = 8 << 20;
 
 /// A class of work. Each has its own thread pool, so that small files never wait for large ones. A
-/// scan holds its file in memory, so the pools' limits also bound the memory.
+/// scan holds a small file in memory, so the pools' limits also bound the memory.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Class {
     Small,
@@ -58,15 +58,18 @@ pub enum Class {
     LongCheck,
     /// A scan that no open waits for. It only lets the file get an ignore mark.
     Background,
+    /// The rest of a scan that its open didn't wait for.
+    Resumed,
 }
 
 /// How many jobs may run at once, in the order of [`Class`].
-pub const LIMITS: [Limits; 5] = [
+pub const LIMITS: [Limits; 6] = [
     Limits { share: 4, account: 24, filesystem: 24, total: 64 },
     Limits { share: 2, account: 6, filesystem: 8, total: 12 },
     Limits { share: 1, account: 3, filesystem: 4, total: 6 },
     Limits { share: 2, account: 8, filesystem: 16, total: 32 },
     Limits { share: 1, account: 2, filesystem: 2, total: 3 },
+    Limits { share: 1, account: 1, filesystem: 2, total: 2 },
 ];
 
 impl Class {
@@ -82,13 +85,13 @@ impl Class {
         if size <= SMALL_BYTES { Self::Small } else { Self::LongCheck }
     }
 
-    /// The most that a scan of this class may read, since the file may have grown while it was
-    /// queued.
+    /// The most that a scan of this class may read or unpack. An archive, or a file that has grown
+    /// while it was queued, moves on to a larger class.
     pub fn max_bytes(self) -> u64 {
         match self {
             Self::Small | Self::LongCheck => SMALL_BYTES,
             Self::Medium => MEDIUM_BYTES,
-            Self::Large | Self::Background => u64::MAX,
+            Self::Large | Self::Background | Self::Resumed => u64::MAX,
         }
     }
 }

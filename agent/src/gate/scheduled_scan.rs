@@ -1,32 +1,23 @@
 //! Scheduled scans, on a thread that gets only the CPU and the disk that nothing else wants.
 
-use std::io::{self, ErrorKind};
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::io::ErrorKind;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use agent_base::clock;
 use agent_base::messages::reason;
-use agent_event::{Malware, ScanTrigger, Text};
-use agent_scan::{OpenError, Outcome, Target, files_under};
+use agent_event::{Malware, ScanTrigger};
+use agent_scan::sandbox::become_idle;
+use agent_scan::{Job, OpenError, Outcome, Target, files_under};
 
+use super::alerts;
 use super::context::{Context, PANICKED, Report};
 use super::status::{Scheduled, Undecided};
 
 /// The limit is generous, because a thread at idle priority may have to wait a long while.
 const TIME_PER_FILE: Duration = Duration::from_secs(600);
-const IOPRIO_WHO_PROCESS: libc::c_int = 1;
-const IOPRIO_IDLE: libc::c_int = 3 << 13;
-
-fn become_idle() -> io::Result<()> {
-    // SAFETY: the parameters outlive the call. Zero stands for the calling thread in both.
-    let failed = unsafe {
-        libc::sched_setscheduler(0, libc::SCHED_IDLE, &libc::sched_param { sched_priority: 0 }) != 0
-            || libc::syscall(libc::SYS_ioprio_set, IOPRIO_WHO_PROCESS, 0, IOPRIO_IDLE) != 0
-    };
-    if failed { Err(io::Error::last_os_error()) } else { Ok(()) }
-}
+/// A file gets one more second for this many bytes.
+const BYTES_PER_SECOND: u64 = 8 << 20;
 
 pub fn run(context: &Context, counts: &Scheduled) {
     if let Err(error) = become_idle() {
@@ -67,28 +58,28 @@ fn scan(context: &Context, counts: &Scheduled, mut target: Target) {
         // The file is gone, or is of a type that has no content.
         Err(_) => return,
         Ok((file, metadata)) => {
-            let outcome =
-                context.catch_panic(|| scanner.scan(&file, Instant::now() + TIME_PER_FILE));
-            match outcome {
+            let extra = Duration::from_secs(metadata.len() / BYTES_PER_SECOND);
+            let mut job = Job::new(&target.path, TIME_PER_FILE + extra);
+            job.is_idle = true;
+            match context.catch_panic(|| scanner.scan(&file, job).outcome) {
                 Some(Outcome::Clean) => return counts.clean.add(1),
-                Some(Outcome::Skipped(skip)) => (Err(skip.into()), None),
+                Some(Outcome::Skipped(skip)) => (Err((&skip).into()), None),
                 Some(Outcome::Found(findings)) => {
                     let quarantined = context.quarantine(&target.path, &file, &metadata, &findings);
-                    (Ok(findings.into_iter().map(|finding| finding.name).collect()), quarantined)
+                    (Ok(findings), quarantined)
                 }
                 None => (Err(Undecided::Failed), None),
             }
         }
     };
     (if findings.is_ok() { &counts.found } else { &counts.skipped }).add(1);
-    let (path, findings) = (text_of(&target.path), findings.map_err(Undecided::name));
-    let what =
-        Malware { trigger: ScanTrigger::Schedule, path, is_denied: false, findings, quarantined };
+    let what = alerts::malware(
+        ScanTrigger::Schedule,
+        Some(&target.path),
+        findings.as_deref().map_err(|&why| why),
+    );
+    let what = Malware { quarantined, ..what };
     let report =
         Report::Malware { what: what.into(), pid: 0, head: None, time_ns: clock::monotonic_ns() };
     context.send_blocking(report);
-}
-
-fn text_of(path: &Path) -> Text {
-    Text { bytes: path.as_os_str().as_bytes().into(), truncated: false }
 }

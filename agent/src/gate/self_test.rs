@@ -5,12 +5,12 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use agent_base::descriptor;
 use agent_common::gate::command;
 use agent_policy::model::Action;
-use agent_scan::{Outcome, eicar};
+use agent_scan::{Job, Outcome, eicar};
 
 use super::reader;
 use super::shared::Shared;
@@ -36,7 +36,7 @@ pub fn run(shared: &Arc<Shared>, folder: &Path) -> io::Result<()> {
         (shared.context.options.on_access_action(), shared.context.criteria().scanner.clone());
     // The operator's own signatures may allow that file.
     let finds = |it: Arc<agent_scan::Scanner>| {
-        matches!(it.scan(&file, Instant::now() + TIMEOUT), Outcome::Found(_))
+        matches!(it.scan(&file, Job::new(path.as_ref(), TIMEOUT)).outcome, Outcome::Found(_))
     };
     let group = shared.groups_numbered(0).find(|group| Some(group.fanotify.action()) == action);
     let Some(group) = group.filter(|_| scanner.is_some_and(finds)) else { return Ok(()) };

@@ -14,6 +14,7 @@ use super::error::Error;
 use super::group::Group;
 use super::mounts::Mounts;
 use super::queue::Queue;
+use super::scanning::Notes;
 use super::tasks::Task;
 use super::watchdog::{Reply, Watchdog};
 
@@ -24,6 +25,7 @@ pub struct Shared {
     pub groups: Vec<Arc<Group>>,
     pub max_readers: usize,
     pub queue: Queue,
+    pub notes: Notes,
     pub mounts: Mounts,
     pub marking_pool: Pool,
     pub watchdog: Watchdog,

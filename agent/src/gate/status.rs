@@ -43,26 +43,37 @@ pub enum Undecided {
     Overloaded,
     Changed,
     Unreadable,
-    /// The scan or the check panicked.
+    /// The scan's worker crashed, or the check panicked.
     Failed,
+    NotFullyScanned,
 }
 
 impl Undecided {
-    pub const NAMES: [&str; 6] =
-        ["too_large", "timed_out", "overloaded", "changed", "unreadable", "failed"];
+    pub const NAMES: [&str; 7] = [
+        "too_large",
+        "timed_out",
+        "overloaded",
+        "changed",
+        "unreadable",
+        "failed",
+        "not_fully_scanned",
+    ];
 
     pub fn name(self) -> &'static str {
         Self::NAMES[self as usize]
     }
 }
 
-impl From<Skip> for Undecided {
-    fn from(skip: Skip) -> Self {
+impl From<&Skip> for Undecided {
+    fn from(skip: &Skip) -> Self {
         match skip {
             Skip::TooLarge { .. } => Self::TooLarge,
             Skip::TimedOut => Self::TimedOut,
-            Skip::Changed => Self::Changed,
-            Skip::NotRegular | Skip::Unreadable(_) => Self::Unreadable,
+            Skip::Changed | Skip::Outgrown(_) => Self::Changed,
+            Skip::Paused | Skip::Partial(_) => Self::NotFullyScanned,
+            Skip::Failed => Self::Failed,
+            // No file is to blame for a missing worker, and denying them all would stop the host.
+            Skip::NotRegular | Skip::Unreadable(_) | Skip::NoWorker(_) => Self::Unreadable,
         }
     }
 }

@@ -1,15 +1,12 @@
 //! Decides from the verdict cache whether an open can go on at once, and queues it otherwise. This
 //! runs on a reader thread, so it must not log or open a file.
 
-use std::fs::File;
 use std::os::fd::{AsRawFd, RawFd};
-use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use agent_base::clock::{self, SECOND_NS};
-use agent_base::descriptor;
 use agent_base::locks::lock;
 use agent_base::shares::{Permit, Share};
 use agent_common::account::Account;
@@ -20,7 +17,7 @@ use agent_policy::model::Action;
 use super::criteria::{Needs, time_to_check};
 use super::fanotify::OpenEvent;
 use super::group::{Group, Waiter};
-use super::opener::Opener;
+use super::opener::{Opener, path_of};
 use super::request::{Class, Request};
 use super::shared::Shared;
 use super::status::Undecided;
@@ -90,10 +87,12 @@ pub fn handle_open(shared: &Arc<Shared>, group: &Arc<Group>, event: OpenEvent) {
     // can be known to be write-only.
     let reads = info.size > 0 && !(blocks && info.is_write_only(event.pid));
     let opener = (needs.scan && reads).then(|| opener_if_watched(shared, &event, &info)).flatten();
-    let fits = info.size <= context.options.signatures.max_size;
+    let fits = context.options.signatures.max_size.is_none_or(|limit| info.size <= limit);
+    // A large file outside the watched paths isn't worth a scan.
+    let can_be_clean = fits && (opener.is_some() || info.size <= agent_scan::WHOLE_BYTES);
     let now_seconds = clock::wall_ns() as u64 / SECOND_NS;
     let gets_ignore_mark = has_no_writers
-        && (fits || !needs.scan)
+        && (can_be_clean || !needs.scan)
         && group.gets_ignore_mark(&info, needs.scan && opener.is_none(), now_seconds);
     let denies = |action| blocks && action == Some(Action::Deny);
     let awaited_scan = opener.clone().filter(|_| denies(context.options.on_access_action()));
@@ -173,9 +172,4 @@ fn admit(shared: &Shared, group: &Group, share: Share, is_due: bool) -> Option<P
         std::iter::from_fn(|| may_wait().then(|| thread::sleep(WAIT_FOR_ROOM)))
             .find_map(|()| slots.admit(share))
     })
-}
-
-/// The path of an open file, in the mount namespace of the process that opened it.
-fn path_of(file: &File) -> Option<PathBuf> {
-    std::fs::read_link(descriptor::path(file)).ok()
 }

@@ -48,6 +48,7 @@ impl Instance {
         }
         if !prepared.options.on_access.is_empty() {
             self.stream.pipeline.enricher.keep_ended_processes();
+            self.stream.pipeline.memfd_runs = Some(Vec::new());
         }
         let kernel = groups.zip(self.sensor.verdicts.take());
         if prepared.options.quarantines {
@@ -134,6 +135,14 @@ impl Instance {
                 ..stream.pipeline.enricher.event_of(Kind::Malware, &head, detail)
             };
             stream.pipeline.accept_own(&event);
+        }
+    }
+
+    /// Has the programs scanned that were seen to start from a memfd.
+    pub fn scan_memfds(&mut self) {
+        let runs = self.stream.pipeline.memfd_runs.iter_mut().flat_map(std::mem::take);
+        for (pid, account) in runs {
+            self.gate_handle.iter().for_each(|it| it.gate.scan_memfd(pid, account));
         }
     }
 

@@ -14,7 +14,9 @@ mod violations;
 use std::sync::Arc;
 
 use agent_base::clock;
+use agent_common::account::Account;
 use agent_common::kind::{Kind, Kinds};
+use agent_common::payloads::executable;
 use agent_event::enrich::Enricher;
 use agent_event::response::Trigger;
 use agent_event::{Alert, Detail, Event, Host, Kill, Level, RuleInfo};
@@ -33,6 +35,8 @@ pub struct Pipeline {
     pub detector: Detector<Event>,
     pub violations: Violations,
     pub outputs: Outputs,
+    /// The processes that have started to run a memfd, if the file gate is to scan those.
+    pub memfd_runs: Option<Vec<(u32, Account)>>,
 }
 
 /// The parts that an enriched event goes through, borrowed apart from those that call back.
@@ -41,6 +45,7 @@ struct Steps<'a> {
     detector: &'a mut Detector<Event>,
     violations: &'a mut Violations,
     outputs: &'a mut Outputs,
+    memfd_runs: &'a mut Option<Vec<(u32, Account)>>,
 }
 
 impl Pipeline {
@@ -56,6 +61,11 @@ impl Steps<'_> {
     /// Look up: an event that a sink or a rule wants gets its digests and its container's name. If
     /// that takes I/O, the event waits, and goes on in [`Pipeline::release`].
     fn look_up(&mut self, event: &Event, lookups: &mut Lookups) {
+        if let (Some(runs), Detail::Exec(exec)) = (&mut self.memfd_runs, &event.detail)
+            && exec.traits & executable::MEMFD != 0
+        {
+            runs.push((event.actor.process.key.pid, exec.account));
+        }
         let other_half = event.other_half();
         let is_made = other_half.is_some()
             || matches!(event.kind, Kind::StreamConnect | Kind::Login | Kind::Logout);
@@ -69,7 +79,7 @@ impl Steps<'_> {
 
     /// Detect: the rules see the event with its secrets. Its own line goes out before its alerts.
     fn detect(&mut self, event: &Event) {
-        let Self { selection, detector, violations, outputs } = self;
+        let Self { selection, detector, violations, outputs, .. } = self;
         outputs.activity.record_event(event);
         if event.kind == Kind::Violation {
             violations.take(event, detector, outputs);
@@ -133,7 +143,8 @@ impl Pipeline {
         outputs: Outputs,
     ) -> Self {
         let (enricher, violations) = (Enricher::new(host), Violations::default());
-        let mut pipeline = Self { enricher, selection, lookups, detector, violations, outputs };
+        let mut pipeline =
+            Self { enricher, selection, lookups, detector, violations, outputs, memfd_runs: None };
         pipeline.name_programs();
         pipeline
     }
@@ -150,8 +161,8 @@ impl Pipeline {
     }
 
     fn split(&mut self) -> (&mut Enricher, &mut Lookups, Steps<'_>) {
-        let Self { enricher, selection, lookups, detector, violations, outputs } = self;
-        (enricher, lookups, Steps { selection, detector, violations, outputs })
+        let Self { enricher, selection, lookups, detector, violations, outputs, memfd_runs } = self;
+        (enricher, lookups, Steps { selection, detector, violations, outputs, memfd_runs })
     }
 
     /// The events that are written, and those that rules need.

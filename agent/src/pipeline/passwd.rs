@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 
 use agent_event::enrich::Users;
 
-pub const PATH: &str = "/etc/passwd";
+pub use agent_base::passwd::PATH;
 
 #[derive(Default)]
 pub struct Passwd {

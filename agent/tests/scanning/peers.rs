@@ -149,6 +149,7 @@ pub fn findings_agree_with_yara(folder: &Path) {
         ("xored", r#"$a = "alpha" xor(1-9)"#, "$a"),
         ("encoded", r#"$a = "alpha" base64"#, "$a"),
         ("jumps", "$a = { 61 6c 70 ?8 61 [1-6] ( 62 65 | 67 61 6d ) }", "$a"),
+        ("far", "$a = { 62 65 74 61 62 65 74 61 [5000-] 62 65 74 61 }", "$a"),
         ("expression", r"$a = /gam+a[\s.7]{1,3}(al|be)/", "$a"),
         ("counted", r#"$a = "beta""#, "#a == 3 and !a[1] == 4"),
         ("many", r#"$a = "beta""#, "#a == 1500"),
@@ -224,9 +225,45 @@ pub fn findings_agree_with_clamscan(folder: &Path) {
     ];
     let mut ndb = patterns.map(|(name, rest)| format!("{name}:{rest}\n")).concat();
     ndb += "Retired:0:*:<A>:1:50\nNoisy:0:*:<B>\n";
+    let logical = [
+        ("All", "Target:0;0&1&2;<A><A>;<B>;<G>"),
+        ("Chained", "Target:0;0&1|2;<A><A>;<B><B>;<G><G>"),
+        ("Absent", "Target:0;0&1=0;<A>;<G>"),
+        ("Twice", "Target:0;0=2;<B>"),
+        ("Few", "Target:0;0<2&1;<A>;<B>"),
+        ("Sum", "Target:0;(0|1|2)>7;<A>;<B>;<G>"),
+        ("Distinct", "Target:0;(0|1|2)>1,2;<A><A>;<B><B>;<G><G>"),
+        ("EachCounted", "Target:0;(0&1)>4;<A>;<B>"),
+        ("AnyCase", "Target:1;0;<A><A>::i"),
+        ("Wide", "Target:0;0;616c706861::w"),
+        ("WideOrNot", "Target:6;0>2;<A>::wa"),
+        ("Whole", "Target:0;0;<G>::f"),
+        ("Offsets", "Target:1;0|1;EP+0:<B>;SL+0:<G>"),
+        ("Sized", "FileSize:20-60,Target:0;0;<G>"),
+        ("Shaped", "EntryPoint:517-517,NumberOfSections:2-2,Target:1;0;<G><A>"),
+        ("Normalised", "Target:7;0&1;<A><A>;<B>"),
+        ("Regex", "Target:0;1;<G>;0/GAM+A[ .7-]{1,2}(al|be)/i"),
+        ("RegexCounted", "Target:0;1>1;<B>;0/a(beta|gamma)/g"),
+        ("RegexPlaced", "Target:0;1;<A>;4:0/[ag]\\w{3}a/"),
+    ];
+    let mut ldb = logical.map(|(name, rest)| format!("{name};Engine:81-255,{rest}\n")).concat();
     for (short, word) in ["<A>", "<B>", "<G>"].into_iter().zip(WORDS) {
-        ndb = ndb.replace(short, &const_hex::encode(word));
+        [&mut ndb, &mut ldb]
+            .into_iter()
+            .for_each(|it| *it = it.replace(short, &const_hex::encode(word)));
     }
+    let section = |file: usize, start: usize| &files[file][start..start + 512];
+    write(
+        folder,
+        "db/test.mdb",
+        format!("512:{}:Section\n", const_hex::encode(Md5::digest(section(2, 512)))),
+    );
+    write(
+        folder,
+        "db/test.msb",
+        format!("*:{}:Section256:73\n", const_hex::encode(Sha256::digest(section(5, 1024)))),
+    );
+    write(folder, "db/test.ldb", ldb);
     let line = |digest: &[u8], file: &[u8], name| {
         format!("{}:{}:{name}\n", const_hex::encode(digest), file.len())
     };
@@ -251,8 +288,8 @@ pub fn findings_agree_with_clamscan(folder: &Path) {
     let theirs = theirs
         .map(|(path, name)| (path[path.rfind("files/").unwrap()..].into(), name.into()))
         .collect();
-    let names =
-        [&patterns.map(|(name, _)| name)[..], &["Md5", "Sha1", "Sha256", "AnySize"]].concat();
+    let digests = ["Md5", "Sha1", "Sha256", "AnySize", "Section", "Section256"];
+    let names = Vec::from_iter(patterns.iter().chain(&logical).map(|it| it.0).chain(digests));
     assert_agreement(folder, "db", &theirs, &names);
 
     let mut sigtool = tool("sigtool").unwrap();

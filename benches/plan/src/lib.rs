@@ -118,6 +118,10 @@ pub struct Plan {
     /// Measure this monitor too. It must print a line for each event. Repeat it for several
     #[arg(long, value_name = "NAME=COMMAND")]
     pub peer: Vec<Peer>,
+    /// Scan this machine's /usr with these YARA rules, a file or a folder, instead of generated ones
+    #[arg(long, value_name = "PATH", value_parser = |text: &str| std::fs::canonicalize(text))]
+    #[serde(default)]
+    pub signatures: Option<PathBuf>,
     /// Leave out auditd and clamonacc
     #[arg(long)]
     pub no_builtin_peers: bool,

@@ -5,4 +5,5 @@ mod generated;
 mod index;
 pub mod on_access;
 pub mod on_demand;
+mod real_files;
 mod scanners;

@@ -14,7 +14,7 @@ use crate::report::{Spread, Table, Unit, whole};
 use crate::run::Run;
 
 const MIB: f64 = (1 << 20) as f64;
-const YARA: &str = "usr/bin/yara";
+pub(super) const YARA: &str = "usr/bin/yara";
 const FEW_RULES: usize = 10;
 
 struct Files {
@@ -71,8 +71,10 @@ fn usage_of(command: &mut Command, folder: &Path) -> Result<(String, Usage)> {
 
 fn scan(run: &Run, args: [&str; 2]) -> Result<(Findings, Usage)> {
     let mut agent = Command::new(&run.agent);
-    let (output, usage) =
-        usage_of(agent.args(["scan", "--json", "--signatures"]).args(args), &run.folder)?;
+    let (output, usage) = usage_of(
+        agent.args(["scan", "--json", "--threads=1", "--signatures"]).args(args),
+        &run.folder,
+    )?;
     let lines: Vec<Value> = output.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
     ensure!(lines.last().is_some_and(|it| it["complete"] == true), "the agent skipped a file");
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
@@ -157,5 +159,5 @@ pub fn measure(run: &Run) -> Result<Vec<Table>> {
     let mut scans =
         Table::new("Scans", caption, ["Files", "yara", "agent", "Times yara"]).with_bars(0..2);
     FILES.iter().try_for_each(|files| compare(run, files, &mut scans))?;
-    Ok(vec![scans, loading])
+    Ok(vec![scans, super::real_files::measure(run)?, loading])
 }

@@ -29,7 +29,7 @@ responses: false
 # Volumes, as in {configMap: {name: keys}} or {hostPath: {path: /var/lib/clamav}}. Either adds SYS_ADMIN.
 # Certificates and manifests, for policies with require-signed:
 trust: {}
-# YARA rules and ClamAV databases, for the paths in onAccess:
+# YARA rules and ClamAV databases, for the paths in onAccess. Raise the memory limit to 2Gi with them:
 signatures: {}
 onAccess: []
 

@@ -5,6 +5,7 @@
 mod attempt;
 mod audit;
 mod changed_code;
+mod contents;
 mod digests;
 mod fairness;
 pub mod files;
@@ -32,6 +33,7 @@ pub fn tests() -> Vec<Test> {
         fairness::TESTS,
         options::TESTS,
         on_access::TESTS,
+        contents::TESTS,
         quarantine::TESTS,
         never_hangs::TESTS,
     ]

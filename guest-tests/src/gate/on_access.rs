@@ -215,7 +215,7 @@ fn reloads(gated: &mut Gated, watched: &Path, rules: &Path) {
     gated.case("SIGHUP reloads", |gated| {
         gated.counting("signature_reloads", |gated| gated.agent.signal(Signal::HUP));
     });
-    gated.case("a broken rule leaves the earlier ones", |gated| {
+    gated.case("a broken rule is named, and stops no other", |gated| {
         publish(&rules.join("broken.yar"), b"rule {");
         gated.mentions("broken.yar");
         opening(&put(watched, &marked_for("Marked"))).is(DENIED);

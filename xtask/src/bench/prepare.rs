@@ -14,7 +14,7 @@ use crate::shell::{Run, command, workspace};
 
 /// The largest that NUAA-WatchDog verified.
 const LARGE_BYTES: u64 = 134_147_808;
-const TOOLS: &str = "apache2-bin apache2-utils apparmor auditd clamav-daemon redis-server redis-tools sysbench wrk yara";
+const TOOLS: &str = "apache2-bin apache2-utils apparmor auditd clamav clamav-daemon redis-server redis-tools sysbench wrk yara";
 
 fn has(plan: &Plan, wanted: &[Part]) -> bool {
     plan.parts().any(|part| wanted.contains(&part))

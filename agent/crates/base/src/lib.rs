@@ -21,6 +21,8 @@ mod fuzz;
 pub mod locks;
 pub mod logger;
 pub mod messages;
+pub mod passwd;
+pub mod pcre;
 pub mod permissions;
 mod problem;
 pub mod recent;

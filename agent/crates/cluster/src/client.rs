@@ -151,10 +151,14 @@ impl Connection {
 
 fn client(kubeconfig: Option<&PathBuf>, resolve: Resolve) -> Result<Client, Error> {
     let build = || -> Result<Client, BoxError> {
-        let config = match kubeconfig {
+        let mut config = match kubeconfig {
             Some(path) => Config::try_from(Kubeconfig::read_from(path)?)?,
             None => Config::incluster()?,
         };
+        // As behind `kubectl proxy`. The host may have no CA certificates, and needs none.
+        if config.cluster_url.scheme_str() == Some("http") {
+            config.root_cert.get_or_insert_default();
+        }
         let resolver = service_fn(move |name: Name| async move {
             let found = tokio::task::spawn_blocking(move || resolve(name.as_str())).await?;
             found.map(Vec::into_iter)

@@ -27,7 +27,7 @@ fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = attempt() {
             return found;
         }
-        assert!(started.elapsed() < Duration::from_secs(240), "waited in vain for {what}");
+        assert!(started.elapsed() < Duration::from_secs(120), "waited in vain for {what}");
         thread::sleep(Duration::from_millis(200));
     }
 }

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 /// How many signatures were loaded, and how many were left out.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct SignatureCounts {
-    /// ClamAV's digests of whole files.
+    /// ClamAV's digests of files and of sections.
     pub hashes: usize,
-    /// ClamAV's `.ndb` patterns.
+    /// ClamAV's patterns and logical signatures.
     pub patterns: usize,
     /// YARA rules.
     pub yara_rules: usize,

@@ -1,11 +1,45 @@
-//! Fuzzes signature databases, and the quarantine's records.
+//! Fuzzes signatures, archives, a process's list of mappings, and the quarantine's records.
 
-use agent_testing::fuzz::{Target, texts};
+use std::sync::LazyLock;
 
-use crate::clamav::fuzz::{ARCHIVE, HASHES, PATTERNS, STEPS};
+use agent_testing::fuzz::{Target, text, texts};
+
+use crate::clamav::fuzz::{ARCHIVE, HASHES, LOGICAL, PATTERNS, STEPS};
 use crate::quarantine::parse_record;
+use crate::tests::archives::{MARKED, bzip2, deb, gzip, marker, tar, zip, zstd};
+use crate::tests::{Scanner, file_of, job};
+use crate::yara::fuzz::YARA;
+use crate::{Job, Outcome, memory};
 
-agent_testing::fuzz_targets!([HASHES, PATTERNS, STEPS, ARCHIVE, QUARANTINE]);
+agent_testing::fuzz_targets!([
+    HASHES, PATTERNS, LOGICAL, STEPS, ARCHIVE, YARA, UNPACK, MAPS, QUARANTINE
+]);
+
+const UNPACK: Target = Target {
+    name: "unpack",
+    seeds: || {
+        let layers = gzip(&tar(&[("a.zst", &zstd(MARKED))]));
+        vec![
+            deb(&layers),
+            zip(&[("a", MARKED), ("b", &layers)]),
+            bzip2(MARKED),
+            tar(&[("a", MARKED)]),
+        ]
+    },
+    run: |input| {
+        static SCANNER: LazyLock<Scanner> = LazyLock::new(marker);
+        let outcome = SCANNER.scan(&file_of(input), Job { max_bytes: 1 << 20, ..job() }).outcome;
+        let is_found = matches!(outcome, Outcome::Found(_));
+        assert!(is_found || memchr::memmem::find(input, MARKED).is_none());
+        is_found.then_some(())
+    },
+};
+
+const MAPS: Target = Target {
+    name: "maps",
+    seeds: || texts([memory::MAPS]),
+    run: |input| memory::unbacked_code(text(input)?, 7).pop().map(drop),
+};
 
 const RECORD: &str = r#"{"version":1,"path_base64":"L2E=","quarantined_at":"2026-01-31T12:00:00Z",
 "findings":[{"name":"A","engine":"hash"}],"size":1,"sha256":"00","mode":420,"uid":0,"gid":0,

@@ -1,148 +1,128 @@
-//! Scans one open file. Nothing here opens a file, maps one or logs, so it is safe to call while a
-//! process waits for the answer to a fanotify permission event.
+//! Has open files scanned in a sandbox. Nothing here reads their content, or logs.
 
-use std::fs::{File, Metadata};
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::{FileExt, MetadataExt};
-use std::time::Instant;
+use std::collections::HashMap;
+use std::fs::{self, File, Metadata};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
-use agent_base::messages::reason;
+use agent_base::diagnostics::Diagnostic;
+use agent_base::locks::lock;
+use agent_base::passwd;
 
-use crate::search::{CHUNK_BYTES, Deadline, Engine, Finding, TimedOut};
-use crate::{clamav, eicar, yara};
+use crate::counts::SignatureCounts;
+use crate::job::{Job, Outcome, Scan, Skip};
+use crate::loader::Options;
+use crate::sandbox::Sandbox;
 
-/// The result of scanning one file.
-#[derive(Debug)]
-pub enum Outcome {
-    /// Every signature was tried on the whole file, or an entry of a `.fp` file allows it.
-    Clean,
-    /// The signatures that matched, sorted. If time ran out, more might have.
-    Found(Vec<Finding>),
-    /// There is no verdict.
-    Skipped(Skip),
+/// The least time between two tries to replace a sandbox that has died.
+const RESTART_INTERVAL: Duration = Duration::from_secs(10);
+
+/// The result of [`load`].
+pub struct Loaded<T = Scanner> {
+    /// `None` if a diagnostic is an error, since an incomplete database would call malware clean.
+    pub scanner: Option<T>,
+    /// What was loaded.
+    pub counts: SignatureCounts,
+    /// The errors and the warnings, by file and line.
+    pub diagnostics: Vec<Diagnostic>,
 }
 
-/// Why a file has no verdict.
-#[derive(Debug, thiserror::Error)]
-pub enum Skip {
-    /// It is a folder, a FIFO, a socket or a device.
-    #[error("not a regular file")]
-    NotRegular,
-    /// It is over the size limit.
-    #[error("{size} bytes is over the limit of {limit}; raise --max-size")]
-    TooLarge {
-        /// Its size in bytes.
-        size: u64,
-        /// The limit that applied.
-        limit: u64,
-    },
-    /// The deadline passed.
-    #[error("the time ran out; raise --timeout")]
-    TimedOut,
-    /// It was written to meanwhile, and what was read matched nothing.
-    #[error("it changed during the scan; scan it again")]
-    Changed,
-    /// Reading it failed.
-    #[error("cannot read it: {}; check the path and its permissions", reason(.0))]
-    Unreadable(#[from] io::Error),
+/// Loads the signatures, in a child process that runs this binary's [`crate::sandbox::SUBCOMMAND`].
+/// `before_reading` gets each folder and file first, so that the caller can watch it for changes.
+pub fn load(options: &Options, before_reading: &mut dyn FnMut(&Path)) -> Loaded {
+    let Loaded { scanner, counts, diagnostics } = Sandbox::start(options, before_reading);
+    let users = String::from_utf8_lossy(&fs::read(passwd::PATH).unwrap_or_default()).into_owned();
+    let scanner = scanner.map(|sandbox| Scanner {
+        options: options.clone(),
+        users: passwd::entries(&users).map(|(uid, name)| (uid, name.into())).collect(),
+        sandbox: Mutex::new(sandbox.into()),
+        failure: Mutex::default(),
+        last_restart: Mutex::default(),
+    });
+    Loaded { scanner, counts, diagnostics }
 }
 
-impl From<TimedOut> for Skip {
-    fn from(_: TimedOut) -> Self {
-        Self::TimedOut
-    }
-}
-
-/// Loaded signatures. It never changes, so threads can share it.
+/// Loaded signatures. Any number of threads can scan with them, and each gets a worker.
 pub struct Scanner {
-    pub(super) clamav: clamav::Database,
-    pub(super) yara: Option<yara::Rules>,
-    pub(super) max_size: u64,
+    options: Options,
+    users: HashMap<u32, String>,
+    sandbox: Mutex<Arc<Sandbox>>,
+    failure: Mutex<Option<String>>,
+    /// It is held during a restart, so that other scans wait for that.
+    last_restart: Mutex<Option<Instant>>,
 }
 
 impl Scanner {
-    /// Reads the file into memory, without moving its offset, and tries every signature on it. The
-    /// deadline is checked between steps, so it can't end a read that a filesystem stalls.
-    pub fn scan(&self, file: &File, deadline: Instant) -> Outcome {
-        self.scan_up_to(u64::MAX, file, deadline)
-    }
-
-    /// As [`Self::scan`], with a further limit on the file's size.
-    pub fn scan_up_to(&self, max_size: u64, file: &File, deadline: Instant) -> Outcome {
-        let limit = max_size.min(self.max_size);
-        self.try_scan(file, limit, Deadline(deadline)).unwrap_or_else(Outcome::Skipped)
-    }
-
-    fn try_scan(&self, file: &File, limit: u64, deadline: Deadline) -> Result<Outcome, Skip> {
-        let before = file.metadata()?;
-        let size = before.len();
-        if !before.is_file() {
-            return Err(Skip::NotRegular);
-        }
-        if size > limit {
-            return Err(Skip::TooLarge { size, limit });
-        }
-        if size > eicar::MAX_BYTES && self.yara.is_none() && !self.clamav.may_match(size) {
-            return Ok(Outcome::Clean);
-        }
-        // Even a file that is changing is searched, or constant writes could hide malware.
-        let (content, mut findings) = (read(file, size, deadline)?, Vec::new());
-        let finished = self.search(&content, deadline, &mut findings);
-        // The allowlist is checked even past the deadline. Otherwise we would have to either drop
-        // a finding or report an allowed file.
-        if !findings.is_empty() && !self.clamav.allows(&content) {
-            findings.sort();
-            findings.dedup();
-            return Ok(Outcome::Found(findings));
-        }
-        finished?;
-        if content.len() as u64 == size && is_unchanged(&before, &file.metadata()?) {
-            Ok(Outcome::Clean)
-        } else {
-            Err(Skip::Changed)
-        }
-    }
-
-    fn search(
-        &self,
-        content: &[u8],
-        deadline: Deadline,
-        findings: &mut Vec<Finding>,
-    ) -> Result<(), TimedOut> {
-        let mut report = |engine, name: &str| {
-            if !self.clamav.ignores(name) {
-                findings.push(Finding { name: name.into(), engine });
-            }
+    /// Scans the file, and may move its offset. The timeout can't end a read that a filesystem
+    /// stalls.
+    pub fn scan(&self, file: &File, job: Job) -> Scan {
+        let run = |job: &Job| {
+            let sandbox = lock(&self.sandbox).clone();
+            let scan = sandbox.run(file, job).or_else(|_| self.replace(&sandbox)?.run(file, job));
+            *lock(&self.failure) = scan.as_ref().err().cloned();
+            scan.unwrap_or_else(|why| Skip::NoWorker(why).into())
         };
-        if eicar::matches(content) {
-            report(Engine::Builtin, eicar::NAME);
-        }
-        self.clamav.search(content, deadline, &mut report)?;
-        self.yara.as_ref().map_or(Ok(()), |rules| rules.search(content, deadline, &mut report))
+        let name_of = |uid| self.users.get(&uid).cloned().unwrap_or_else(|| format!("{uid}"));
+        scan_by(run, file, job, self.options.max_size, name_of).unwrap_or_else(Scan::from)
     }
+
+    /// Why the last scan got no worker.
+    pub fn failure(&self) -> Option<String> {
+        lock(&self.failure).clone()
+    }
+
+    /// The sandbox to try again with. The signatures die with one, so they are read again.
+    fn replace(&self, failed: &Arc<Sandbox>) -> Result<Arc<Sandbox>, String> {
+        let mut last_restart = lock(&self.last_restart);
+        let current = lock(&self.sandbox).clone();
+        if !Arc::ptr_eq(&current, failed) || failed.is_running() {
+            return Ok(current);
+        }
+        if let Some(why) = self.failure()
+            && last_restart.is_some_and(|at| at.elapsed() < RESTART_INTERVAL)
+        {
+            return Err(why);
+        }
+        let Loaded { scanner, diagnostics, .. } = Sandbox::start(&self.options, &mut |_| {});
+        *last_restart = Some(Instant::now());
+        let errors = diagnostics.iter().filter(|it| it.is_error);
+        let new = Arc::new(
+            scanner.ok_or_else(|| errors.take(1).map(|it| it.to_string()).collect::<String>())?,
+        );
+        *lock(&self.sandbox) = new.clone();
+        Ok(new)
+    }
+}
+
+/// Does around `run` what a worker may not: FUSE lets only the agent's user see a file's metadata.
+pub(crate) fn scan_by(
+    run: impl FnOnce(&Job) -> Scan,
+    file: &File,
+    mut job: Job,
+    max_size: Option<u64>,
+    name_of: impl FnOnce(u32) -> String,
+) -> Result<Scan, Skip> {
+    let before = file.metadata()?;
+    let size = before.len();
+    match max_size {
+        _ if !before.is_file() => return Err(Skip::NotRegular),
+        Some(limit) if size > limit => return Err(Skip::TooLarge { size, limit }),
+        _ if size > job.max_bytes => return Err(Skip::Outgrown(size)),
+        _ => (job.size, job.owner) = (size, name_of(before.uid())),
+    }
+    let scan = run(&job);
+    // An archive that is being written looks damaged.
+    let is_final = matches!(scan.outcome, Outcome::Clean | Outcome::Skipped(Skip::Partial(_)));
+    if is_final && job.regions.is_empty() && !is_unchanged(&before, &file.metadata()?) {
+        return Err(Skip::Changed);
+    }
+    Ok(scan)
 }
 
 pub(super) fn is_unchanged(before: &Metadata, after: &Metadata) -> bool {
     let stamp =
         |it: &Metadata| (it.len(), it.mtime(), it.mtime_nsec(), it.ctime(), it.ctime_nsec());
     stamp(before) == stamp(after)
-}
-
-fn read(file: &File, size: u64, deadline: Deadline) -> Result<Vec<u8>, Skip> {
-    // Read a page past the size, to notice a file that has grown.
-    let room = (size as usize).saturating_add(4096);
-    let (mut content, mut filled) = (Vec::new(), 0);
-    content.try_reserve_exact(room).map_err(io::Error::from)?;
-    while filled < room {
-        deadline.check()?;
-        content.resize(room.min(filled + CHUNK_BYTES), 0);
-        match file.read_at(&mut content[filled..], filled as u64) {
-            Ok(0) => break,
-            Ok(count) => filled += count,
-            Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            Err(error) => return Err(error.into()),
-        }
-    }
-    content.truncate(filled);
-    Ok(content)
 }

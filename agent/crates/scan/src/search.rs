@@ -13,9 +13,9 @@ pub const CHUNK_BYTES: usize = 256 << 10;
 pub enum Engine {
     /// The EICAR test file.
     Builtin,
-    /// A ClamAV digest.
+    /// A ClamAV digest, of a file or of a section.
     Hash,
-    /// A ClamAV `.ndb` pattern.
+    /// A ClamAV pattern or logical signature.
     Pattern,
     /// A YARA rule.
     Yara,
@@ -28,6 +28,10 @@ pub struct Finding {
     pub name: String,
     /// Its kind.
     pub engine: Engine,
+    /// The member of an archive, with ` > ` between the levels, or the region of memory, that it
+    /// matched.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub member: Option<String>,
 }
 
 /// The deadline has passed.

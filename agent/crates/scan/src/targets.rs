@@ -10,6 +10,8 @@ use libc::{O_NOATIME, O_NOCTTY, O_NOFOLLOW, O_NONBLOCK, O_PATH};
 use rustix::fs::StatFs;
 use walkdir::WalkDir;
 
+use crate::memory::{Region, unbacked_code};
+
 /// Their files have no stored content, and reading some, such as `trace_pipe`, consumes the data.
 const KERNEL_FILESYSTEMS: [i64; 8] = [
     libc::PROC_SUPER_MAGIC,
@@ -43,23 +45,34 @@ impl From<io::Error> for OpenError {
     }
 }
 
-/// A file, or a process's program, that is to be scanned.
+/// A file, or a process's program or memory, that is to be scanned.
 pub struct Target {
     /// The path to report.
     pub path: PathBuf,
-    /// The process whose program it is.
+    /// The process whose program or memory it is.
     pub pid: Option<u32>,
     /// Whether the operator named it, rather than its folder or all processes.
     pub is_named: bool,
     /// An error from listing it, which `open` returns.
     known_error: Option<OpenError>,
+    /// The parts to scan, if it is memory.
+    pub(crate) regions: Vec<Region>,
 }
 
 impl Target {
+    /// The file at `path`, or that it links to.
+    pub fn named(path: PathBuf) -> Self {
+        Self { path, pid: None, is_named: true, known_error: None, regions: Vec::new() }
+    }
+
     /// Opens it for reading, if it is a regular file. Call it only once.
     pub fn open(&mut self) -> Result<(File, Metadata), OpenError> {
         if let Some(known_error) = self.known_error.take() {
             return Err(known_error);
+        }
+        if !self.regions.is_empty() {
+            let memory = File::open(&self.path)?;
+            return Ok(memory.metadata().map(|metadata| (memory, metadata))?);
         }
         // The link leads to the program even if it is deleted, or in another mount namespace.
         let path = self.pid.map_or_else(|| self.path.clone(), program_link);
@@ -128,7 +141,8 @@ pub fn files_under(root: &Path, quarantine: &Path) -> impl Iterator<Item = Targe
                 }
                 Ok(entry) => (entry.depth(), entry.into_path(), None),
             };
-            return Some(Target { path, pid: None, is_named: depth == 0, known_error });
+            let (is_named, regions) = (depth == 0, Vec::new());
+            return Some(Target { path, pid: None, is_named, known_error, regions });
         }
     })
 }
@@ -140,7 +154,23 @@ fn program_link(pid: u32) -> PathBuf {
 /// The program that a process runs. `is_named` says whether the operator gave this pid.
 pub fn program_of(pid: u32, is_named: bool) -> Target {
     let path = fs::read_link(program_link(pid)).unwrap_or_else(|_| program_link(pid));
-    Target { path, pid: Some(pid), is_named, known_error: None }
+    Target { pid: Some(pid), is_named, ..Target::named(path) }
+}
+
+/// The code in a process's memory that no file backs. `None` if there is none, or if the process
+/// can't be read, which the scan of its program tells.
+pub fn memory_of(pid: u32, is_named: bool) -> Option<Target> {
+    let (maps, program) =
+        (fs::read(format!("/proc/{pid}/maps")).ok()?, identity(&program_link(pid))?);
+    let regions = unbacked_code(&String::from_utf8_lossy(&maps), program.1);
+    let path = format!("/proc/{pid}/mem").into();
+    (!regions.is_empty()).then_some(Target {
+        path,
+        pid: Some(pid),
+        is_named,
+        known_error: None,
+        regions,
+    })
 }
 
 /// The pids in the procfs at `proc`, sorted. It fails if none is mounted there.

@@ -83,6 +83,10 @@ spec:
                 {{- if or .Values.trust .Values.onAccess }}
                 - SYS_ADMIN        # For fanotify.
                 {{- end }}
+                {{- if .Values.onAccess }}
+                - SETUID           # For the scanner's sandbox to leave root.
+                - SETGID
+                {{- end }}
                 {{- range .Values.extraCapabilities }}
                 - {{ quote . }}
                 {{- end }}

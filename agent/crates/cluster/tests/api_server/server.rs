@@ -98,7 +98,7 @@ impl Server {
         let server = format!("https://localhost:{}", self.ports[0]);
         let config = json!({
             "current-context": "c",
-            "clusters": [{"name": "c", "cluster": {"server": server, "certificate-authority": "apiserver.crt"}}],
+            "clusters": [{"name": "c", "cluster": {"server": server, "tls-server-name": "kubernetes", "certificate-authority": "apiserver.crt"}}],
             "users": [{"name": "c", "user": {"token": token.trim()}}],
             "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c", "namespace": "agent"}}],
         });

@@ -11,15 +11,8 @@ pub struct Users(Rc<HashMap<u32, Rc<str>>>);
 impl Users {
     /// Reads the text of a `passwd` file, and skips malformed lines.
     pub fn parse(passwd: &str) -> Self {
-        let mut names = HashMap::default();
-        for line in passwd.lines().filter(|line| !line.starts_with('#')) {
-            let mut columns = line.split(':');
-            if let (Some(name), Some(Ok(uid))) = (columns.next(), columns.nth(1).map(str::parse)) {
-                // The first entry wins, as with `getpwuid`.
-                names.entry(uid).or_insert_with(|| name.into());
-            }
-        }
-        Self(names.into())
+        let entries = agent_base::passwd::entries(passwd);
+        Self(Rc::new(entries.map(|(uid, name)| (uid, name.into())).collect()))
     }
 
     /// The name of `uid`, if the file has one.

@@ -159,7 +159,7 @@ fn a_rule_for_a_folder_alone_is_pointed_out() {
     let warnings = |rules: &str| {
         let path = folder.path().join("a.yml");
         fs::write(&path, format!("policy: p\nselect: containers\n{rules}")).unwrap();
-        let options = Options { paths: vec![path], ..Options::default() };
+        let options = Options { paths: vec![path], has_cluster: true, ..Options::default() };
         let loaded = load_visiting(&options, &mut |_| {});
         assert_eq!(loaded.content.len(), 1, "{:?}", loaded.diagnostics);
         Vec::from_iter(loaded.diagnostics.into_iter().map(|diagnostic| diagnostic.text))
@@ -169,7 +169,7 @@ fn a_rule_for_a_folder_alone_is_pointed_out() {
         assert_eq!(warnings(rules), [expected], "{rules}");
     }
     assert!(warnings("files: /")[0].ends_with("add /**"));
-    let sound = builtin::all().iter().filter(|it| !it.targets.is_empty()).map(|it| &*it.name);
+    let sound = builtin::all().iter().map(|it| &*it.name);
     for rules in [
         "files: [/usr, /usr/**, /dev/null, /no/such]",
         "mode: defense-in-depth\nallow: {files: /usr}",
@@ -186,9 +186,7 @@ fn the_builtin_rules_are_sound() {
     assert_eq!(reader.diagnostics.sorted(), []);
     let names: Vec<_> = all.iter().flat_map(builtin::Builtin::names).collect();
     assert_eq!(names.len(), HashSet::<&&str>::from_iter(&names).len());
-    let lacking: Vec<_> =
-        all.iter().filter(|it| it.targets.is_empty()).map(|it| &it.name).collect();
-    assert_eq!(lacking, ["block-access-to-kube-apiserver", "ingress-nightmare-mitigation"]);
+    assert!(all.iter().all(|it| !it.targets.is_empty()));
     let rules = |name| lines(&only(&format!("{HEAD}builtin: {name}")).rules).concat();
     assert_eq!(rules("disable_cap_checkpoint_restore"), "deny Capabilities([40])");
     assert_eq!(rules("disable-cap-privileged").split(',').count(), 27);

@@ -4,7 +4,6 @@ mod expression;
 mod folders;
 mod index;
 mod paths;
-mod pcre;
 mod programs;
 mod test;
 mod wildcard;

@@ -5,8 +5,8 @@ use memchr::memmem;
 use regex_automata::meta::{self, Regex};
 use regex_automata::nfa::thompson::WhichCaptures;
 
-use super::pcre;
 use crate::values::push_lowercase;
+use agent_base::pcre;
 
 const MAX_REGEX_TEXT: usize = 8 * 1024;
 const MAX_TOTAL_MEMORY: usize = 32 << 20;

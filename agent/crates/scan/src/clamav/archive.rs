@@ -9,6 +9,7 @@ use flate2::bufread::GzDecoder;
 use md5::{Digest, Md5};
 
 use super::lines::{Builder, Kind};
+use super::signature;
 
 const HEADER_BYTES: usize = 512;
 /// Several times ClamAV's largest.
@@ -20,6 +21,8 @@ enum Error {
     Header,
     #[error("its content doesn't have the MD5 digest that its header states")]
     Checksum,
+    #[error("it doesn't have ClamAV's digital signature")]
+    Signature,
     #[error("it unpacks to more than 2 GiB")]
     TooLarge,
     #[error("it holds no files")]
@@ -37,7 +40,11 @@ pub fn read_archive(
     diagnostics: &mut Diagnostics,
 ) {
     if let Err(error) = unpack(path, BufReader::new(file), builder, diagnostics) {
-        diagnostics.add(Place::of_file(path), true, error, "download it again");
+        let fix = match error {
+            Error::Signature => "download it again, or if you trust it unsigned, name it .cud",
+            _ => "download it again",
+        };
+        diagnostics.add(Place::of_file(path), true, error, fix);
     }
 }
 
@@ -50,11 +57,17 @@ fn unpack(
     let mut header = [0; HEADER_BYTES];
     input.read_exact(&mut header).map_err(|_| Error::Header)?;
     let fields = header.strip_prefix(b"ClamAV-VDB:").ok_or(Error::Header)?;
-    let stated = fields.split(|&byte| byte == b':').nth(4).ok_or(Error::Header)?;
+    let mut fields = fields.split(|&byte| byte == b':').skip(4);
+    let (stated, signature) =
+        (fields.next().ok_or(Error::Header)?, fields.next().unwrap_or_default());
     // A `.cld` was patched and a `.cud` is unsigned, so their headers have no valid digest.
     if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("cvd")) {
-        if const_hex::decode_to_array(stated).ok() != Some(md5_of_rest(&mut input)?) {
+        let md5 = md5_of_rest(&mut input)?;
+        if const_hex::decode_to_array(stated).ok() != Some(md5) {
             return Err(Error::Checksum);
+        }
+        if !signature::is_official(&md5, signature) {
+            return Err(Error::Signature);
         }
         input.seek(SeekFrom::Start(HEADER_BYTES as u64))?;
     }
@@ -79,7 +92,7 @@ fn unpack(
             }
             // The licence, the list of members, settings and file types aren't signatures.
             None | Some(("info" | "cfg" | "ftm", _)) => {}
-            Some(_) => builder.leave_out("other files in an archive"),
+            Some(_) => builder.leave_out("other files in an archive".into()),
         }
         io::copy(&mut content, &mut io::sink())?;
         if content.into_inner().limit() > 0 {

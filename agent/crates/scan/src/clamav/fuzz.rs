@@ -8,11 +8,11 @@ use agent_testing::fuzz::{Target, pair, parts, text};
 
 use super::database::MIN_BYTES;
 use super::steps::{Masked, Piece, Step};
-use super::text::normalised;
+use super::text::{is_text, normalised};
 use super::{Builder, Kind, hex, read_archive};
 use crate::SignatureCounts;
 use crate::search::Deadline;
-use crate::tests::databases::{cvd, tar, with_header};
+use crate::tests::databases::{cud, tar, with_header};
 use crate::tests::{md5, soon};
 
 const SAMPLE: &str = "some Word,  and more";
@@ -47,6 +47,20 @@ pub const PATTERNS: Target = Target {
     },
 };
 
+pub const LOGICAL: Target = Target {
+    name: "ldb",
+    seeds: || {
+        let text = "A;Engine:51-255,Target:0,FileSize:1-99;(0|1)>1,2&2=0&3;776f7264::iwaf;EOF-4:6d6f{-2}65;7878;5,9:0|1/w.r/ige";
+        let program = "B;Target:1,EntryPoint:0-9,NumberOfSections:1-2;0<2&0;EP+0:4d5a";
+        vec![pair(text, SAMPLE), pair(program, portable_executable())]
+    },
+    run: |input| {
+        let (lines, content) = parts(input)?;
+        found(Kind::Sections, b"*:00000000000000000000000000000000:A", content);
+        found(Kind::Logical, lines, content)?.then_some(())
+    },
+};
+
 /// The search, with its index and its shortcuts, must agree with one that has none.
 pub const STEPS: Target = Target {
     name: "ndb-search",
@@ -62,7 +76,7 @@ pub const STEPS: Target = Target {
         let (body, content) = parts(input)?;
         let steps = hex::parse(text(body).filter(|it| !it.contains([':', '\n']))?).ok()?;
         let is_found = found(Kind::Patterns, &[b"A:0:*:", body].concat(), content)?;
-        let copies = [Some(content.into()), normalised(content)];
+        let copies = [Some(content.into()), is_text(content).then(|| normalised(content))];
         let matches = copies.iter().flatten().any(|copy| naive_match(&steps, copy));
         assert_eq!(is_found, content.len() >= MIN_BYTES && matches);
         is_found.then_some(())
@@ -72,17 +86,17 @@ pub const STEPS: Target = Target {
 pub const ARCHIVE: Target = Target {
     name: "cvd",
     seeds: || {
-        let members = [("a.ndb", "Word:0:*:576f7264\n"), ("a.ign2", "Other\n"), ("a.ldb", "x\n")];
-        vec![cvd(&members), with_header(&tar(&members))]
+        let members = [("a.ndb", "Word:0:*:576f7264\n"), ("a.ign2", "Other\n"), ("a.cdb", "x\n")];
+        vec![cud(&members), with_header(&tar(&members))]
     },
     run: |input| {
-        // Only the first name has its digest checked, which no mutation passes.
+        // Only the first name has its signature checked, which nothing passes.
         let loads = ["a.cvd", "a.cld"].map(|name| {
             let (mut builder, mut diagnostics) = (Builder::default(), Diagnostics::default());
             read_archive(name.as_ref(), Cursor::new(input), &mut builder, &mut diagnostics);
             search(builder, &diagnostics, SAMPLE.as_bytes())
         });
-        (loads == [Some(true); 2]).then_some(())
+        (loads == [None, Some(true)]).then_some(())
     },
 };
 
@@ -94,11 +108,11 @@ fn found(kind: Kind, mut lines: &[u8], content: &[u8]) -> Option<bool> {
 }
 
 fn search(builder: Builder, diagnostics: &Diagnostics, content: &[u8]) -> Option<bool> {
-    let database =
-        builder.finish(&mut SignatureCounts::default()).ok().filter(|_| diagnostics.errors == 0)?;
-    let mut is_found = false;
-    database.search(content, Deadline(soon()), &mut |_, _| is_found = true).unwrap();
-    Some(is_found)
+    let is_sound = diagnostics.errors == 0 && builder.loaded > 0;
+    let database = builder.finish(&mut SignatureCounts::default()).ok().filter(|_| is_sound)?;
+    let mut matches = Vec::new();
+    database.search(content, None, Deadline(soon()), &mut matches).unwrap();
+    Some(!matches.is_empty())
 }
 
 /// Follows every place where the steps so far can end.

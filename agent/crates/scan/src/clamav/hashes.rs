@@ -1,4 +1,4 @@
-//! Digests of whole files, in flat arrays. They are sorted by the file's size first, so a file of
+//! Digests of files or of sections, in flat arrays. They are sorted by the file's size first, so a file of
 //! a size that no signature has is never hashed.
 
 use md5::Md5;
@@ -50,28 +50,21 @@ impl<const N: usize> Table<N> {
         self.candidates(size).iter().any(|entries| !entries.is_empty())
     }
 
-    fn search<D: Digest>(
-        &self,
-        content: &[u8],
-        deadline: Option<Deadline>,
-        report: &mut dyn FnMut(NameId),
-    ) -> Result<(), TimedOut> {
-        if !self.has_size(content.len() as u64) {
-            return Ok(());
-        }
-        let mut hasher = D::new();
-        for chunk in content.chunks(CHUNK_BYTES) {
-            deadline.map_or(Ok(()), Deadline::check)?;
-            hasher.update(chunk);
-        }
-        let digest = hasher.finalize();
-        for entries in self.candidates(content.len() as u64) {
+    /// A hasher, if some entry may be for content of that size, or with `is_exact` false a larger one.
+    fn start<D: Digest>(&self, size: u64, is_exact: bool) -> Option<D> {
+        let has_larger = || self.0.last().is_some_and(|entry| u64::from(entry.size) >= size);
+        (size < ANY_SIZE.into() && if is_exact { self.has_size(size) } else { has_larger() })
+            .then(D::new)
+    }
+
+    fn report(&self, hasher: Option<impl Digest>, size: u64, report: &mut dyn FnMut(NameId)) {
+        let Some(digest) = hasher.map(Digest::finalize) else { return };
+        for entries in self.candidates(size) {
             let rest = &entries[entries.partition_point(|entry| entry.digest[..] < digest[..])..];
             rest.iter()
                 .take_while(|entry| entry.digest[..] == digest[..])
                 .for_each(|entry| report(entry.name));
         }
-        Ok(())
     }
 }
 
@@ -116,14 +109,59 @@ impl Hashes {
         self.md5.has_size(size) || self.sha1.has_size(size) || self.sha256.has_size(size)
     }
 
+    pub fn start(&self, size: u64, is_exact: bool) -> Digests<'_> {
+        let (md5, sha1) = (self.md5.start(size, is_exact), self.sha1.start(size, is_exact));
+        Digests { hashes: self, md5, sha1, sha256: self.sha256.start(size, is_exact), done: 0 }
+    }
+
     pub fn search(
         &self,
         content: &[u8],
         deadline: Option<Deadline>,
         report: &mut dyn FnMut(NameId),
     ) -> Result<(), TimedOut> {
-        self.md5.search::<Md5>(content, deadline, report)?;
-        self.sha1.search::<Sha1>(content, deadline, report)?;
-        self.sha256.search::<Sha256>(content, deadline, report)
+        let mut digests = self.start(content.len() as u64, true);
+        digests.add(0, content, deadline).map(|()| digests.finish(report))
+    }
+}
+
+/// The digests of one file, as it is read.
+pub struct Digests<'a> {
+    hashes: &'a Hashes,
+    md5: Option<Md5>,
+    sha1: Option<Sha1>,
+    sha256: Option<Sha256>,
+    done: u64,
+}
+
+impl Digests<'_> {
+    /// Takes the bytes at `start`. They may overlap the last ones, or follow them after zeros.
+    pub fn add(
+        &mut self,
+        start: u64,
+        bytes: &[u8],
+        deadline: Option<Deadline>,
+    ) -> Result<(), TimedOut> {
+        static ZEROS: [u8; 4096] = [0; 4096];
+        let is_wanted = self.md5.is_some() || self.sha1.is_some() || self.sha256.is_some();
+        while is_wanted && self.done < start + bytes.len() as u64 {
+            deadline.map_or(Ok(()), Deadline::check)?;
+            let rest = match self.done.checked_sub(start) {
+                Some(within) => &bytes[within as usize..],
+                None => &ZEROS[..ZEROS.len().min((start - self.done) as usize)],
+            };
+            let chunk = &rest[..rest.len().min(CHUNK_BYTES)];
+            self.md5.iter_mut().for_each(|it| it.update(chunk));
+            self.sha1.iter_mut().for_each(|it| it.update(chunk));
+            self.sha256.iter_mut().for_each(|it| it.update(chunk));
+            self.done += chunk.len() as u64;
+        }
+        Ok(())
+    }
+
+    pub fn finish(self, report: &mut dyn FnMut(NameId)) {
+        self.hashes.md5.report(self.md5, self.done, report);
+        self.hashes.sha1.report(self.sha1, self.done, report);
+        self.hashes.sha256.report(self.sha256, self.done, report);
     }
 }

@@ -21,7 +21,7 @@ const BAD_CHOICE: LineError = Malformed(
 
 pub(super) fn parse(mut text: &str) -> Result<Vec<Step>, LineError> {
     if text.starts_with('$') {
-        return Err(Unsupported(".ndb with a macro"));
+        return Err(Unsupported("with a macro"));
     }
     let (mut steps, mut gap) = (Vec::<Step>::new(), (0usize, 0usize));
     while !text.is_empty() {
@@ -43,7 +43,7 @@ pub(super) fn parse(mut text: &str) -> Result<Vec<Step>, LineError> {
         };
         steps.push(Step { gap: mem::take(&mut gap), piece });
     }
-    if steps.len() > MAX_STEPS { Err(Unsupported(".ndb with over 200 parts")) } else { Ok(steps) }
+    if steps.len() > MAX_STEPS { Err(Unsupported("with over 200 parts")) } else { Ok(steps) }
 }
 
 /// What is between the brackets, if the text starts with one.
@@ -110,13 +110,13 @@ fn take_choice(text: &mut &str, is_leading: bool) -> Result<Piece, LineError> {
     if is_leading || text.is_empty() || text.starts_with(['*', '{', '(', '!']) {
         Ok(Piece::Edge { edge, is_leading, is_negated })
     } else {
-        Err(Unsupported(".ndb with a boundary between bytes"))
+        Err(Unsupported("with a boundary between bytes"))
     }
 }
 
 fn alternatives(inside: &str, is_negated: bool) -> Result<Piece, LineError> {
     let option = |mut text: &str| match take_bytes(&mut text)? {
-        _ if !text.is_empty() => Err(Unsupported(".ndb with a gap or a choice inside a choice")),
+        _ if !text.is_empty() => Err(Unsupported("with a gap or a choice inside a choice")),
         bytes if bytes.width() == 0 => Err(BAD_CHOICE),
         bytes => Ok(bytes),
     };
@@ -128,4 +128,24 @@ fn alternatives(inside: &str, is_negated: bool) -> Result<Piece, LineError> {
         }
         true => Err(BAD_CHOICE),
     }
+}
+
+/// The pattern for the same text in UTF-16: a zero follows each byte. Gaps keep their widths.
+pub fn widened(mut text: &str) -> String {
+    let mut wide = String::new();
+    while let Some(first) = text.chars().next() {
+        let is_edge = ["(B)", "(L)", "(W)"].iter().any(|it| text.starts_with(it));
+        if let Some(gap) =
+            take_enclosed(&mut text, "{", '}').or_else(|| take_enclosed(&mut text, "[", ']'))
+        {
+            wide += &format!("{{{gap}}}");
+            continue;
+        }
+        let is_byte = !is_edge && (first.is_ascii_hexdigit() || first == '?');
+        let length = if is_edge { 3 } else { first.len_utf8() + usize::from(is_byte) };
+        let (piece, rest) = text.split_at_checked(length).unwrap_or((text, ""));
+        wide.extend([piece, if is_byte { "00" } else { "" }]);
+        text = rest;
+    }
+    wide
 }

@@ -2,37 +2,46 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::io::{self, BufRead, Read};
+use std::path::Path;
 
 use agent_base::diagnostics::Diagnostics;
 
 use super::database::Database;
+use super::executable::FileType;
 use super::hashes::Hashes;
+use super::logical::Logicals;
 use super::names::{NameId, Names};
-use super::patterns::{Pattern, Patterns};
-use super::syntax::{LineError, number};
+use super::patterns::{Owner, Pattern, Patterns};
+use super::syntax::{LEVEL, LineError, OTHER_VERSIONS, number};
 use crate::counts::SignatureCounts;
 
-/// The functionality level of ClamAV 1.4. A signature can name the levels that it is meant for.
-const LEVEL: usize = 216;
 const MAX_LINE_BYTES: usize = 1 << 20;
-const UNSUPPORTED: [&str; 22] = [
-    ".cat", ".cbc", ".cdb", ".crb", ".db", ".gdb", ".hdu", ".hsu", ".idb", ".ign", ".imp", ".ldb",
-    ".ldu", ".mdb", ".mdu", ".msb", ".msu", ".ndu", ".pdb", ".pwdb", ".sdb", ".wdb",
+const UNSUPPORTED: [&str; 19] = [
+    ".cat", ".cbc", ".cdb", ".crb", ".db", ".gdb", ".hdu", ".hsu", ".idb", ".ign", ".imp", ".ldu",
+    ".mdu", ".msu", ".ndu", ".pdb", ".pwdb", ".sdb", ".wdb",
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Hashes,
+    Sections,
     Allowed,
     Patterns,
+    Logical,
     Ignored,
     Unsupported(&'static str),
 }
 
 impl Kind {
+    pub fn of_path(path: &Path) -> Option<Self> {
+        Self::of(&path.extension()?.to_str()?.to_ascii_lowercase())
+    }
+
     pub fn of(extension: &str) -> Option<Self> {
         match extension {
             "hdb" | "hsb" => Some(Self::Hashes),
+            "mdb" | "msb" => Some(Self::Sections),
+            "ldb" => Some(Self::Logical),
             "fp" | "sfp" => Some(Self::Allowed),
             "ndb" => Some(Self::Patterns),
             "ign2" => Some(Self::Ignored),
@@ -45,15 +54,21 @@ impl Kind {
 pub struct Builder {
     names: Names,
     hashes: Hashes,
+    sections: Hashes,
     allowed: Hashes,
     patterns: Vec<Pattern>,
+    /// How many of those are signatures by themselves.
+    plain_patterns: usize,
+    logicals: Logicals,
     ignored: HashSet<String>,
-    unsupported: BTreeMap<&'static str, usize>,
+    unsupported: BTreeMap<String, usize>,
+    pub loaded: usize,
+    pub malformed: usize,
 }
 
 impl Builder {
-    /// Adds the signatures of one file. A bad line is reported for the current file of
-    /// `diagnostics`.
+    /// Adds the signatures of one file. A bad line is left out, with a warning for the current file
+    /// of `diagnostics`.
     pub fn read(
         &mut self,
         kind: Kind,
@@ -62,39 +77,46 @@ impl Builder {
     ) -> io::Result<()> {
         // A bytecode program or a catalog counts as one signature, however many lines it has.
         if let Kind::Unsupported(kind @ (".cbc" | ".cat")) = kind {
-            self.leave_out(kind);
+            self.leave_out(kind.into());
             return Ok(());
         }
-        let (mut bytes, mut line) = (Vec::new(), 0);
-        while !diagnostics.is_full() {
+        let mut bytes = Vec::new();
+        for line in 1.. {
             bytes.clear();
-            line += 1;
-            match input.take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut bytes)? {
+            let length = input.take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut bytes)?;
+            let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
+            let added = match length {
                 0 => break,
-                MAX_LINE_BYTES => {
-                    diagnostics.error(
-                        line,
+                MAX_LINE_BYTES if !bytes.ends_with(b"\n") => {
+                    input.skip_until(b'\n')?;
+                    Err(LineError::Malformed(
                         "the line is over 1 MiB long",
                         "check that it is the right file",
-                    );
-                    break;
+                    ))
                 }
-                _ => {}
-            }
-            let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
-            if text.is_empty() || text.starts_with(b"#") {
-                continue;
-            }
-            match self.add(kind, text) {
-                Ok(()) => {}
-                Err(LineError::Malformed(cause, fix)) => diagnostics.error(line, cause, fix),
-                Err(LineError::Unsupported(kind)) => self.leave_out(kind),
+                _ if text.is_empty() || text.starts_with(b"#") => continue,
+                _ => self.add(kind, text),
+            };
+            match (added, kind) {
+                (Ok(()), _) => self.loaded += 1,
+                (Err(LineError::Malformed(cause, fix)), _) => {
+                    diagnostics.warn(line, format_args!("{cause}, so the line is left out"), fix);
+                    self.malformed += 1;
+                    self.leave_out("malformed".into());
+                }
+                (Err(LineError::Unsupported(why)), Kind::Patterns) if why != OTHER_VERSIONS => {
+                    self.leave_out(format!(".ndb {why}"));
+                }
+                (Err(LineError::Unsupported(why)), Kind::Logical) if why != OTHER_VERSIONS => {
+                    self.leave_out(format!(".ldb {why}"));
+                }
+                (Err(LineError::Unsupported(why)), _) => self.leave_out(why.into()),
             }
         }
         Ok(())
     }
 
-    pub(super) fn leave_out(&mut self, kind: &'static str) {
+    pub(super) fn leave_out(&mut self, kind: String) {
         *self.unsupported.entry(kind).or_default() += 1;
     }
 
@@ -117,8 +139,20 @@ impl Builder {
             }
             Kind::Patterns => {
                 let [name, target, offset, hex] = fields(text()?, "write NAME:TARGET:OFFSET:HEX")?;
-                let pattern = Pattern::parse(self.name(name)?, target, offset, hex)?;
-                self.patterns.push(pattern);
+                let (owner, target) =
+                    (Owner::Signature(self.name(name)?), FileType::parse(target)?);
+                self.patterns.push(Pattern::parse(owner, target, offset, hex, false)?);
+                self.plain_patterns += 1;
+            }
+            Kind::Sections => {
+                let [size, digest, name] = fields(text()?, "write SIZE:DIGEST:NAME")?;
+                let name = self.name(name)?;
+                self.sections.add(digest, size, name)?;
+            }
+            Kind::Logical => {
+                let (name, rest) = text().map(|it| it.split_once(';').unwrap_or((it, "")))?;
+                let name = self.name(name)?;
+                self.patterns.extend(self.logicals.add(name, rest)?);
             }
             Kind::Ignored if line.contains(&b':') => {
                 return Err(LineError::Unsupported(".ign2 with a digest"));
@@ -137,15 +171,14 @@ impl Builder {
         self,
         counts: &mut SignatureCounts,
     ) -> Result<Database, aho_corasick::BuildError> {
-        let Self { mut names, mut hashes, mut allowed, patterns, ignored, unsupported } = self;
+        let Self { mut names, mut hashes, mut sections, mut allowed, logicals, ignored, .. } = self;
         names.shrink();
-        hashes.sort();
-        allowed.sort();
-        (counts.hashes, counts.allowed, counts.patterns) =
-            (hashes.count(), allowed.count(), patterns.len());
-        counts.unsupported =
-            unsupported.into_iter().map(|(kind, count)| (kind.into(), count)).collect();
-        Ok(Database { names, hashes, allowed, patterns: Patterns::index(patterns)?, ignored })
+        [&mut hashes, &mut sections, &mut allowed].into_iter().for_each(Hashes::sort);
+        (counts.hashes, counts.allowed) = (hashes.count() + sections.count(), allowed.count());
+        (counts.patterns, counts.unsupported) =
+            (self.plain_patterns + logicals.count(), self.unsupported);
+        let patterns = Patterns::index(self.patterns)?;
+        Ok(Database { names, hashes, sections, allowed, patterns, logicals, ignored })
     }
 }
 
@@ -165,7 +198,7 @@ fn fields<'a, const N: usize>(
     };
     let levels = level(0)?..=level(usize::MAX)?;
     if !levels.contains(&LEVEL) {
-        return Err(LineError::Unsupported("for other versions of ClamAV"));
+        return Err(LineError::Unsupported(OTHER_VERSIONS));
     }
     if parts.next().is_some() {
         Err(LineError::Malformed("too many fields", layout))

@@ -3,13 +3,17 @@
 mod archive;
 mod database;
 mod executable;
+mod expression;
 #[cfg(test)]
 pub mod fuzz;
 mod hashes;
 mod hex;
 mod lines;
+mod logical;
 mod names;
+mod offset;
 mod patterns;
+mod signature;
 mod steps;
 mod syntax;
 mod text;

@@ -1,76 +1,34 @@
-//! The patterns of `.ndb` files. One pass looks for a few fixed bytes of each, its atom, and only
-//! the patterns whose atoms are in the file are searched for.
+//! The patterns of `.ndb` files and of logical signatures. One pass looks for a few fixed bytes of
+//! each, its atom, and only the patterns whose atoms are in the file are searched for.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 
 use aho_corasick::{AhoCorasick, BuildError};
 
-use super::executable::{self, FileType, Layout};
+use super::executable::FileType;
+use super::hex;
 use super::names::NameId;
+use super::offset::{Offset, View};
 use super::steps::{Piece, Search, Step};
-use super::syntax::LineError::{self, Malformed, Unsupported};
-use super::syntax::number;
-use super::{hex, text};
+use super::syntax::LineError::{self, Malformed};
 use crate::search::{CHUNK_BYTES, Deadline, TimedOut};
 
 const MAX_ATOM: usize = 8;
 
-#[derive(Clone, Copy, Debug)]
-enum Origin {
-    Anywhere,
-    Start,
-    End,
-    Entry,
-    Section(usize),
-    WithinSection(usize),
-    LastSection,
-}
-
-/// A pattern starts at `distance` from `origin`, or up to `shift` bytes later.
-#[derive(Debug)]
-struct Offset {
-    origin: Origin,
-    distance: isize,
-    shift: usize,
-}
-
-impl Offset {
-    fn parse(text: &str) -> Option<Self> {
-        let (text, shift) = text.split_once(',').unwrap_or((text, "0"));
-        let (origin, distance) = text.split_at(text.find(['+', '-']).unwrap_or(text.len()));
-        let (origin, distance) = match (origin, distance.get(..1)) {
-            ("*", None) => (Origin::Anywhere, "0"),
-            ("EOF", Some("-")) => (Origin::End, distance),
-            ("EP", Some(_)) => (Origin::Entry, distance),
-            ("SL", Some("+")) => (Origin::LastSection, distance),
-            (_, Some("+")) => (Origin::Section(number(origin.strip_prefix('S')?)?), distance),
-            (_, Some(_)) => return None,
-            (_, None) => match origin.strip_prefix("SE") {
-                Some(section) => (Origin::WithinSection(number(section)?), "0"),
-                None => (Origin::Start, origin),
-            },
-        };
-        Some(Self { origin, distance: distance.parse().ok()?, shift: number(shift)? })
-    }
-
-    fn starts(&self, size: usize, layout: &Layout) -> Option<Range<usize>> {
-        let (origin, extent) = match self.origin {
-            Origin::Anywhere => (0, size),
-            Origin::Start => (0, 0),
-            Origin::End => (size, 0),
-            Origin::Entry => (layout.entry?, 0),
-            Origin::Section(index) => (layout.sections.get(index)?.0, 0),
-            Origin::WithinSection(index) => *layout.sections.get(index)?,
-            Origin::LastSection => (layout.sections.last()?.0, 0),
-        };
-        let first = origin.checked_add_signed(self.distance)?;
-        Some(first..first.saturating_add(extent).saturating_add(self.shift + 1))
-    }
+/// What a pattern's match means.
+#[derive(Clone, Copy)]
+pub enum Owner {
+    Signature(NameId),
+    /// It is one of a logical signature's, which needs its matches counted up to `most`.
+    Logical {
+        signature: u32,
+        index: u8,
+        most: u32,
+    },
 }
 
 pub struct Pattern {
-    name: NameId,
+    owner: Owner,
     target: FileType,
     offset: Offset,
     /// The index of the step that the offset applies to.
@@ -79,45 +37,25 @@ pub struct Pattern {
     atom: Box<[u8]>,
     /// The most bytes that a match can have before its atom.
     lead: usize,
+    ignores_case: bool,
 }
 
 impl Pattern {
     pub(super) fn parse(
-        name: NameId,
-        target: &str,
+        owner: Owner,
+        target: FileType,
         offset: &str,
         body: &str,
+        ignores_case: bool,
     ) -> Result<Self, LineError> {
-        let target = match if target == "*" { Some(0) } else { number(target) } {
-            None => {
-                return Err(Malformed(
-                    "bad target",
-                    "write 0 for any file, 1 for PE, 6 for ELF or 7 for text",
-                ));
-            }
-            Some(0) => FileType::Any,
-            Some(1) => FileType::Pe,
-            Some(6) => FileType::Elf,
-            Some(7) => FileType::Text,
-            Some(3) => return Err(Unsupported(".ndb for HTML")),
-            Some(_) => return Err(Unsupported(".ndb for other file types")),
-        };
-        if offset == "VI" || offset.starts_with('$') {
-            return Err(Unsupported(".ndb with a VI or macro offset"));
-        }
-        let offset = Offset::parse(offset)
-            .ok_or(Malformed("bad offset", "write *, N, EOF-N, EP+N, EP-N, Sx+N, SEx or SL+N"))?;
-        if matches!(target, FileType::Any | FileType::Text)
-            && !matches!(offset.origin, Origin::Anywhere | Origin::Start | Origin::End)
-        {
-            return Err(Malformed("the offset needs an executable", "make the target 1 or 6"));
-        }
-        let steps = hex::parse(body)?;
+        let (offset, mut steps) = (Offset::parse(offset, target)?, hex::parse(body)?);
         let (atom, lead) = best_atom(&steps)
             .ok_or(Malformed("the pattern is too vague", "give it two fixed bytes in a row"))?;
+        let atom = atom.into();
+        steps.iter_mut().filter(|_| ignores_case).for_each(|step| step.piece.ignore_case());
         // In `aa[1-4]bbcc`, the offset is that of `bbcc`.
         let anchor = usize::from(body.find('[') == Some(2));
-        Ok(Self { name, target, offset, anchor, atom: atom.into(), lead, steps: steps.into() })
+        Ok(Self { owner, target, offset, anchor, atom, lead, steps: steps.into(), ignores_case })
     }
 }
 
@@ -160,19 +98,21 @@ struct Group {
 impl Group {
     fn search(
         &self,
-        content: &[u8],
-        layout: &Layout,
+        view: &View,
         deadline: Deadline,
-        report: &mut dyn FnMut(NameId),
+        report: &mut dyn FnMut(Owner, u32),
     ) -> Result<(), TimedOut> {
-        for (atom, (first, last)) in self.find_atoms(content, deadline)? {
+        for (atom, (first, last)) in self.find_atoms(view.bytes, deadline)? {
             for pattern in &self.patterns[atom] {
                 deadline.check()?;
-                let Some(starts) = pattern.offset.starts(content.len(), layout) else { continue };
+                let Some(starts) = pattern.offset.starts(view) else { continue };
+                let most = if let Owner::Logical { most, .. } = pattern.owner { most } else { 1 };
                 let mut search =
-                    Search::new(&pattern.steps, content, (pattern.anchor, starts), deadline);
-                if search.match_from(0, first.saturating_sub(pattern.lead)..last + 1)? {
-                    report(pattern.name);
+                    Search::new(&pattern.steps, view.bytes, (pattern.anchor, starts), deadline);
+                if let count @ 1.. =
+                    search.count(first.saturating_sub(pattern.lead)..last + 1, most)?
+                {
+                    report(pattern.owner, count);
                 }
             }
         }
@@ -203,16 +143,19 @@ pub struct Patterns(Vec<Group>);
 impl Patterns {
     pub fn index(mut all: Vec<Pattern>) -> Result<Self, BuildError> {
         let mut groups = Vec::new();
-        for target in [FileType::Any, FileType::Pe, FileType::Elf, FileType::Text] {
-            let mut by_atom = BTreeMap::<_, Vec<_>>::new();
+        for target in FileType::ALL {
+            let (mut by_atom, mut ignores_case) = (BTreeMap::<_, Vec<_>>::new(), false);
             for pattern in all.extract_if(.., |pattern| pattern.target == target) {
+                ignores_case |= pattern.ignores_case;
                 by_atom
                     .entry(pattern.atom.clone())
                     .or_insert_with(|| Vec::with_capacity(1))
                     .push(pattern);
             }
             if !by_atom.is_empty() {
-                let atoms = AhoCorasick::new(by_atom.keys())?;
+                let atoms = AhoCorasick::builder()
+                    .ascii_case_insensitive(ignores_case)
+                    .build(by_atom.keys())?;
                 groups.push(Group { target, atoms, patterns: by_atom.into_values().collect() });
             }
         }
@@ -223,25 +166,18 @@ impl Patterns {
         self.0.is_empty()
     }
 
+    pub fn has_any_for(&self, file_type: FileType) -> bool {
+        self.groups_for(file_type).next().is_some()
+    }
+
+    /// Reports each pattern that matches, with how often.
     pub fn search(
         &self,
-        content: &[u8],
+        view: &View,
         deadline: Deadline,
-        report: &mut dyn FnMut(NameId),
+        report: &mut dyn FnMut(Owner, u32),
     ) -> Result<(), TimedOut> {
-        let (kind, layout) =
-            executable::examine(content).unwrap_or((FileType::Any, Layout::default()));
-        for group in self.groups_for(kind) {
-            group.search(content, &layout, deadline, report)?;
-        }
-        if self.groups_for(FileType::Text).next().is_some()
-            && let Some(text) = text::normalised(content)
-        {
-            for group in self.groups_for(FileType::Text) {
-                group.search(&text, &layout, deadline, report)?;
-            }
-        }
-        Ok(())
+        self.groups_for(view.file_type).try_for_each(|group| group.search(view, deadline, report))
     }
 
     fn groups_for(&self, kind: FileType) -> impl Iterator<Item = &Group> {

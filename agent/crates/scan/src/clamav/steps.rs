@@ -78,6 +78,20 @@ pub enum Piece {
 }
 
 impl Piece {
+    /// The two cases of a letter differ in one bit.
+    pub fn ignore_case(&mut self) {
+        let all = match self {
+            Self::Bytes(bytes) => std::slice::from_mut(bytes),
+            Self::OneOf(options) | Self::NoneOf(options) => options,
+            Self::Edge { .. } => return,
+        };
+        for (value, mask) in all.iter_mut().flat_map(|it| it.values.iter_mut().zip(&mut it.masks)) {
+            if *mask == 0xff && value.is_ascii_alphabetic() {
+                (*value, *mask) = (*value & !0x20, !0x20);
+            }
+        }
+    }
+
     pub fn max_width(&self) -> usize {
         match self {
             Self::Bytes(bytes) => bytes.width(),
@@ -107,6 +121,8 @@ pub struct Search<'a> {
     failed: Vec<Range<usize>>,
     deadline: Deadline,
     tries: u32,
+    /// Where the last match starts. Its first step sets this last.
+    last_start: usize,
 }
 
 impl<'a> Search<'a> {
@@ -116,11 +132,28 @@ impl<'a> Search<'a> {
         anchor: (usize, Range<usize>),
         deadline: Deadline,
     ) -> Self {
-        Self { steps, content, anchor, failed: vec![0..0; steps.len()], deadline, tries: 0 }
+        Self {
+            steps,
+            content,
+            anchor,
+            failed: vec![0..0; steps.len()],
+            deadline,
+            tries: 0,
+            last_start: 0,
+        }
+    }
+
+    /// At how many of `starts` a match starts, up to `most`.
+    pub fn count(&mut self, mut starts: Range<usize>, most: u32) -> Result<u32, TimedOut> {
+        let mut count = 0;
+        while count < most && self.match_from(0, starts.clone())? {
+            (count, starts.start) = (count + 1, self.last_start + 1);
+        }
+        Ok(count)
     }
 
     /// Whether the steps from this one on match, with this one starting somewhere in `starts`.
-    pub fn match_from(&mut self, step: usize, mut starts: Range<usize>) -> Result<bool, TimedOut> {
+    fn match_from(&mut self, step: usize, mut starts: Range<usize>) -> Result<bool, TimedOut> {
         starts.end = starts.end.min(self.content.len() + 1);
         if step == self.anchor.0 {
             starts = starts.start.max(self.anchor.1.start)..starts.end.min(self.anchor.1.end);
@@ -152,6 +185,7 @@ impl<'a> Search<'a> {
             Piece::Bytes(bytes) if starts.len() > 64 => bytes
                 .fixed_runs()
                 .max_by_key(Range::len)
+                .filter(|run| !run.is_empty())
                 .map(|run| (memmem::Finder::new(&bytes.values[run.clone()]), run)),
             _ => None,
         };
@@ -168,6 +202,7 @@ impl<'a> Search<'a> {
                 self.deadline.check()?;
             }
             if self.try_at(step, at)? {
+                self.last_start = at;
                 return Ok(true);
             }
         }

@@ -1,5 +1,9 @@
 //! What the parsers of signature lines share.
 
+/// The functionality level of ClamAV 1.4. A signature can name the levels that it is meant for.
+pub const LEVEL: usize = 216;
+pub const OTHER_VERSIONS: &str = "for other versions of ClamAV";
+
 /// Why a line was not loaded.
 #[derive(Debug, PartialEq)]
 pub enum LineError {

@@ -8,7 +8,7 @@ use flate2::write::GzEncoder;
 use proptest::prelude::*;
 use serde_json::json;
 
-use super::{found, load, md5, scanner};
+use super::{found, load, load_from, md5, scanner};
 use crate::Options;
 
 const WORD: &str = "Word:0:*:776f7264\n";
@@ -28,7 +28,7 @@ pub fn with_header(body: &[u8]) -> Vec<u8> {
     [format!("{header:512}").as_bytes(), body].concat()
 }
 
-pub fn cvd(members: &[(&str, &str)]) -> Vec<u8> {
+pub fn cud(members: &[(&str, &str)]) -> Vec<u8> {
     let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
     gzip.write_all(&tar(members)).unwrap();
     with_header(&gzip.finish().unwrap())
@@ -59,11 +59,29 @@ fn a_malformed_line_is_named_with_its_file_and_cause() {
         ("a.ndb", "Name:0:*:6162*", "bad gap"),
         ("a.ndb", "Name:0:*:6162!(63|6465)", "bad alternatives"),
         ("a.ndb", "Name:0:*:61??62", "the pattern is too vague"),
+        ("a.mdb", &format!("{digest}:1:Name"), "bad size"),
+        ("a.ldb", "Name;Target:0", "too few fields"),
+        ("a.ldb", "Name;Engine:51-255;0;6162", "bad target description"),
+        ("a.ldb", "Name;Target:0;0&1;6162", "bad logical expression"),
+        ("a.ldb", "Name;Target:0;(0;6162", "bad logical expression"),
+        ("a.ldb", "Name;Target:0;0;6162::z", "bad subsignature modifier"),
+        ("a.ldb", "Name;Target:0;1;6162;0/a", "bad regular expression"),
         ("a.ndb", &"6".repeat(1 << 20), "the line is over"),
     ] {
         let error = error_of(&[(name, format!("# A comment\r\n\n{line}\n"))]);
         assert!(error.starts_with(&format!("{name}:3: {cause}")), "{error}");
     }
+}
+
+#[test]
+fn a_bad_line_costs_only_itself() {
+    let loaded = load(&[("a.ndb", format!("bad\n{}\n{WORD}", "6".repeat(3 << 20)))]);
+    assert_eq!(
+        Vec::from_iter(loaded.diagnostics.iter().map(|it| (it.place.line, it.is_error))),
+        [(1, false), (2, false)]
+    );
+    assert_eq!(json!(loaded.counts.unsupported), json!({ "malformed": 2 }));
+    assert_eq!(found(&loaded.scanner.unwrap(), b"a word"), ["Word"]);
 }
 
 #[test]
@@ -95,14 +113,14 @@ fn archives_are_read_and_what_is_left_out_is_counted() {
         ("a.info", "x"),
         ("a.hdb", &hashes),
         ("a.ndb", &patterns),
-        ("a.ldb", "x\ny\n"),
+        ("a.cdb", "x\ny\n"),
         ("1.cbc", "x\ny\n"),
         ("a.new", "x"),
     ];
-    for file in [("a.cvd", cvd(&members)), ("a.cld", with_header(&tar(&members)))] {
+    for file in [("a.cud", cud(&members)), ("a.cld", with_header(&tar(&members)))] {
         let loaded = load(&[file]);
         let unsupported = json!({
-            ".cbc": 1, ".ldb": 2, ".ndb for HTML": 1, ".ndb for other file types": 1,
+            ".cbc": 1, ".cdb": 2, ".ndb for HTML": 1, ".ndb for other file types": 1,
             "for other versions of ClamAV": 2, "other files in an archive": 1,
         });
         assert_eq!(
@@ -119,14 +137,15 @@ fn archives_are_read_and_what_is_left_out_is_counted() {
 
 #[test]
 fn a_damaged_archive_is_named() {
-    let (whole, plain) = (cvd(&[("a.ndb", WORD)]), with_header(&tar(&[("a.ldb", "x\ny\n")])));
+    let (whole, plain) = (cud(&[("a.ndb", WORD)]), with_header(&tar(&[("a.cdb", "x\ny\n")])));
     for (name, bytes, expected) in [
         ("a.cvd", &b"<html>"[..], "a.cvd: it has no ClamAV-VDB header"),
         ("a.cvd", &whole[..whole.len() - 1], "a.cvd: its content doesn't have the MD5"),
         ("a.cud", &whole[..whole.len() - 1], "a.cud: cannot unpack it"),
         ("a.cld", &plain[..1026], "a.cld: it is cut short"),
         ("a.cld", &plain[..512], "a.cld: it holds no files"),
-        ("a.cvd", &cvd(&[("b.ndb", "\nbad")]), "a.cvd(b.ndb):2: too few fields"),
+        ("a.cvd", &whole, "a.cvd: it doesn't have ClamAV's digital signature"),
+        ("a.cud", &cud(&[("b.ndb", "\nbad")]), "a.cud(b.ndb):2: too few fields"),
     ] {
         let error = error_of(&[(name, bytes)]);
         assert!(error.starts_with(expected), "{error}");
@@ -139,15 +158,16 @@ fn every_folder_and_file_is_announced_before_it_is_read() {
     let paths = ["", "inner", "inner/a.yar", "inner/b.inc"].map(|name| folder.path().join(name));
     let mut announced = Vec::new();
     // Each appears only when its folder is announced, or gets its content when it is itself.
-    let loaded = crate::load(&Options { paths: paths[..1].into(), max_size: 1 }, &mut |path| {
-        announced.push(path.to_owned());
-        match announced.len() {
-            1 => fs::create_dir(&paths[1]).unwrap(),
-            2 => fs::write(&paths[2], "").unwrap(),
-            3 => fs::write(&paths[2], "include \"b.inc\"").unwrap(),
-            _ => fs::write(&paths[3], "rule a { condition: true }").unwrap(),
-        }
-    });
+    let loaded =
+        load_from(&Options { paths: paths[..1].into(), ..Options::default() }, &mut |path| {
+            announced.push(path.to_owned());
+            match announced.len() {
+                1 => fs::create_dir(&paths[1]).unwrap(),
+                2 => fs::write(&paths[2], "").unwrap(),
+                3 => fs::write(&paths[2], "include \"b.inc\"").unwrap(),
+                _ => fs::write(&paths[3], "rule a { condition: true }").unwrap(),
+            }
+        });
     assert_eq!((announced, loaded.counts.yara_rules), (paths.into(), 1));
 }
 
@@ -171,7 +191,7 @@ proptest! {
             0 => ("a.hdb", format!("{}:6:Name:73", md5(b"")).into()),
             1 => ("a.ndb", patterns.into()),
             2 => ("a.yar", "rule a { strings: $a = { 61 [1-2] (62|63) } $b = /a.{2}/ condition: #a > 1 or $b }".into()),
-            3 => ("a.cud", cvd(&[("a.ndb", patterns)])),
+            3 => ("a.cud", cud(&[("a.ndb", patterns)])),
             _ => ("a.cld", with_header(&tar(&[("a.ndb", patterns)])[..1536])),
         };
         for (at, byte) in edits {
@@ -179,9 +199,9 @@ proptest! {
         }
         let loaded = load(&[(name, bytes)]);
         prop_assert_eq!(loaded.scanner.is_none(), loaded.diagnostics.iter().any(|diagnostic| diagnostic.is_error));
-        for diagnostic in loaded.diagnostics {
+        for diagnostic in loaded.diagnostics.iter().filter(|it| !it.text.starts_with("none of its")) {
             prop_assert!(diagnostic.place.file.starts_with(name), "{diagnostic}");
-            prop_assert!(which > 2 || diagnostic.place.line > 0, "{diagnostic}");
+            prop_assert!(which > 1 || diagnostic.place.line > 0, "{diagnostic}");
         }
         if let Some(scanner) = loaded.scanner {
             found(&scanner, b"\x7fELF a.bc..d.ij ab");

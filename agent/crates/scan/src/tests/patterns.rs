@@ -1,14 +1,14 @@
 //! `.ndb` patterns, against a regular expression engine. `agent/tests/scanning.rs` compares
 //! with `clamscan` itself.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use proptest::prelude::*;
 use regex_automata::nfa::thompson::pikevm::PikeVM;
 
-use super::{file_of, found, scanner};
+use super::{file_of, found, job, scanner};
 use crate::search::CHUNK_BYTES;
-use crate::{Outcome, Skip};
+use crate::{Job, Outcome, Skip};
 
 /// Each as a pattern, and as a regular expression over `a`, `b` and `q`.
 const PIECES: [(&str, &str); 8] = [
@@ -81,7 +81,8 @@ fn gaps_do_not_multiply_the_work() {
 #[test]
 fn a_slow_search_ends_at_the_deadline() {
     let scanner = scanner(&[("a.ndb", format!("A:0:*:{}62", "6161{1-500}".repeat(150)))]);
-    let outcome =
-        scanner.scan(&file_of(&vec![b'a'; 200_000]), Instant::now() + Duration::from_millis(200));
+    let outcome = scanner
+        .scan(&file_of(&vec![b'a'; 200_000]), Job { timeout: Duration::from_millis(200), ..job() })
+        .outcome;
     assert!(matches!(outcome, Outcome::Skipped(Skip::TimedOut)), "{outcome:?}");
 }

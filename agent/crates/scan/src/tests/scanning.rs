@@ -1,15 +1,13 @@
 //! The scanner's verdicts.
 
 use std::fs::{self, File};
-use std::io::Seek;
 use std::os::fd::OwnedFd;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use proptest::prelude::*;
 
-use super::{MAX_SIZE, file_of, found, md5, scanner, soon};
-use crate::{Outcome, Scanner, Skip, eicar, targets};
+use super::{Scanner, file_of, found, job, md5, scanner};
+use crate::{Job, Outcome, Skip, eicar, targets};
 
 fn for_word() -> Scanner {
     scanner(&[("a.ndb", "Word:0:*:776f7264")])
@@ -28,9 +26,12 @@ fn eicar_is_found_only_as_its_definition_says() {
 fn allowed_files_and_ignored_names_are_not_reported() {
     let scanner = scanner(&[
         ("a.ndb", "Word:0:*:776f7264\nNoisy:0:*:776f"),
-        ("a.yar", "rule word { strings: $a = \"word\" condition: $a }"),
+        (
+            "a.yar",
+            "rule word { strings: $a = \"word\" condition: $a } rule noisy { condition: true }",
+        ),
         ("a.fp", &format!("{}:9:Ours", md5(b"good word"))),
-        ("a.ign2", "Noisy"),
+        ("a.ign2", "Noisy\nYARA.noisy"),
     ]);
     assert_eq!(found(&scanner, b"evil word"), ["Word", "word"]);
     assert!(found(&scanner, b"good word").is_empty());
@@ -50,28 +51,29 @@ fn a_hash_needs_its_size_and_every_name_for_it_is_reported() {
 #[test]
 fn what_was_not_scanned_is_never_clean() {
     let scanner = for_word();
-    let skip = |file: &File, deadline| match scanner.scan(file, deadline) {
+    let skip = |file: &File, job| match scanner.scan(file, job).outcome {
         Outcome::Skipped(skip) => skip,
         other => panic!("{other:?}"),
     };
-    let large = file_of(b"");
-    large.set_len(MAX_SIZE + 1).unwrap();
-    assert!(matches!(skip(&large, soon()), Skip::TooLarge { .. }));
-    assert!(matches!(skip(&file_of(b"harmless"), Instant::now()), Skip::TimedOut));
+    assert_eq!(skip(&file_of(b"harmless"), Job { max_bytes: 7, ..job() }), Skip::Outgrown(8));
+    assert_eq!(
+        skip(&file_of(b"harmless"), Job { timeout: Duration::ZERO, ..job() }),
+        Skip::TimedOut
+    );
     let (reader, _writer) = std::io::pipe().unwrap();
-    assert!(matches!(skip(&OwnedFd::from(reader).into(), soon()), Skip::NotRegular));
+    assert!(matches!(skip(&OwnedFd::from(reader).into(), job()), Skip::NotRegular));
     let named = tempfile::NamedTempFile::new().unwrap();
     let write_only = File::options().write(true).open(&named).unwrap();
-    assert!(matches!(skip(&write_only, soon()), Skip::Unreadable(_)));
+    assert!(matches!(skip(&write_only, job()), Skip::Unreadable(_)));
     // It holds more than its size says, as a file does that grows.
-    assert!(matches!(skip(&File::open("/proc/self/comm").unwrap(), soon()), Skip::Changed));
+    assert!(matches!(skip(&File::open("/proc/self/comm").unwrap(), job()), Skip::Changed));
 }
 
 #[test]
 fn a_file_that_grows_while_it_is_read_is_still_searched() {
     let scanner = scanner(&[("a.yar", "rule grown { strings: $a = \"Linux\" condition: $a }")]);
     // Its size is given as zero.
-    let outcome = scanner.scan(&File::open("/proc/version").unwrap(), soon());
+    let outcome = scanner.scan(&File::open("/proc/version").unwrap(), job()).outcome;
     assert!(matches!(&outcome, Outcome::Found(all) if all[0].name == "grown"), "{outcome:?}");
 }
 
@@ -79,19 +81,10 @@ fn a_file_that_grows_while_it_is_read_is_still_searched() {
 fn a_slow_yara_rule_ends_at_the_deadline() {
     let scanner =
         scanner(&[("a.yar", "rule slow { condition: for all i in (0..4000000000) : (i >= 0) }")]);
-    let outcome = scanner.scan(&file_of(b"harmless"), Instant::now() + Duration::from_millis(100));
+    let outcome = scanner
+        .scan(&file_of(b"harmless"), Job { timeout: Duration::from_millis(100), ..job() })
+        .outcome;
     assert!(matches!(outcome, Outcome::Skipped(Skip::TimedOut)), "{outcome:?}");
-}
-
-#[test]
-fn threads_share_a_scanner_and_a_descriptor_without_moving_its_position() {
-    let (scanner, file) = (for_word(), file_of(b"a word"));
-    thread::scope(|scope| {
-        for _ in 0..2 {
-            scope.spawn(|| assert!(matches!(scanner.scan(&file, soon()), Outcome::Found(_))));
-        }
-    });
-    assert_eq!((&file).stream_position().unwrap(), 6);
 }
 
 #[test]

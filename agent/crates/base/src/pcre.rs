@@ -1,10 +1,11 @@
-//! Rewrites a regular expression from Sigma's dialect, which is PCRE's, in that of the `regex` crates.
+//! Rewrites a regular expression from PCRE's dialect, which Sigma and ClamAV use, in that of the `regex` crates.
 //!
 //! The two read many texts differently and without an error, such as `\>`, `[a&&b]` and `a*+`. So
 //! nothing is passed through: every literal is written out anew.
 
-use agent_base::bounded_regex;
 use regex_automata::meta::Config;
+
+use crate::bounded_regex;
 
 /// PCRE's `$` also matches before a last line break.
 const END: &str = r"(?:\n?\z)";
@@ -14,7 +15,9 @@ const POSIX_CLASSES: [&str; 14] = [
     "space", "upper", "word", "xdigit",
 ];
 
+/// Why an expression was refused.
 #[derive(Debug, PartialEq, thiserror::Error)]
+#[expect(missing_docs, reason = "each has its message")]
 pub enum Error {
     #[error("{0} can't be matched in linear time")]
     NotLinear(&'static str),
@@ -64,6 +67,7 @@ struct Translator<'a> {
     single: Option<String>,
 }
 
+/// The result is for [`bounded_regex::compile`].
 pub fn translate(pattern: &str, is_multiline: bool) -> Result<String, Error> {
     let mut translator = Translator {
         rest: pattern,
@@ -398,7 +402,12 @@ impl<'a> Translator<'a> {
 
 #[cfg(test)]
 mod tests {
-    use crate::matching::Regexes;
+    use super::*;
+
+    fn compiled(pattern: &str) -> Result<regex_automata::meta::Regex, String> {
+        let translated = translate(pattern, false).map_err(|error| error.to_string())?;
+        bounded_regex::compile(&translated, "", Config::new()).map_err(|error| error.to_string())
+    }
 
     /// An expression, a text that PCRE matches with it, and one that it doesn't.
     #[rustfmt::skip]
@@ -446,7 +455,7 @@ mod tests {
     #[test]
     fn an_expression_means_what_it_does_to_pcre() {
         for [pattern, matching, other] in CASES {
-            let regex = Regexes::default().compile_pcre(pattern, "");
+            let regex = compiled(pattern);
             let regex = regex.unwrap_or_else(|cause| panic!("{pattern}: {cause}"));
             assert_eq!([matching, other].map(|it| regex.is_match(*it)), [true, false], "{pattern}");
         }
@@ -469,7 +478,7 @@ mod tests {
             (r"[a", "unclosed"),
             (r"a\", "backslash"),
         ] {
-            let cause = Regexes::default().compile_pcre(pattern, "").unwrap_err();
+            let cause = compiled(pattern).unwrap_err();
             assert!(cause.contains(mention), "{pattern}: {cause}");
         }
     }
