@@ -46,8 +46,21 @@ impl<const TYPED: bool> Location<TYPED> {
     /// False on the kernel's own mounts, such as those of pipes and memfds.
     #[inline(always)]
     pub fn is_in_a_tree(self) -> bool {
-        Untyped::new(self.whole_mount())
-            .is_some_and(|mount| mount.get::<u64>(fact!(MountOwner)) < FIRST_ERROR)
+        match Untyped::new(self.whole_mount())
+            .map_or(FIRST_ERROR, |it| it.get::<u64>(fact!(MountOwner)))
+        {
+            // Older kernels don't mark their mount for anonymous huge pages, so it looks detached.
+            0 => !self.is_anonymous_huge(),
+            owner => owner < FIRST_ERROR,
+        }
+    }
+
+    #[inline(always)]
+    fn is_anonymous_huge(self) -> bool {
+        const HUGETLBFS_MAGIC: u64 = 0x9584_58f6;
+        let filesystem = self.dentry.follow(fact!(DentrySuperblock));
+        as_number(self.dentry.get(fact!(DentryParent))) == as_number(self.dentry.address())
+            && filesystem.is_some_and(|it| it.get::<u64>(fact!(SuperblockMagic)) == HUGETLBFS_MAGIC)
     }
 
     /// Another dentry on the same mount.

@@ -158,8 +158,7 @@ impl Instance {
         let Some((cluster, enforcer)) = self.cluster.as_ref().zip(self.enforcer.as_ref()) else {
             return;
         };
-        let has_every_hook =
-            enforcer.hooks.iter().all(|it| it.mechanism() == Some(enforcer.summary.mechanism));
+        let has_every_hook = enforcer.hooks.iter().all(|it| it.refusals.is_empty());
         cluster.note_enforcement(match enforcer.mode() {
             Mode::Enforcing if has_every_hook => Enforcement::Certain,
             Mode::Enforcing | Mode::BestEffort => Enforcement::BestEffort,

@@ -138,7 +138,7 @@ fn assert_agreement(folder: &Path, signatures: &str, theirs: &Findings, names: &
 
 pub fn findings_agree_with_yara(folder: &Path) {
     let files = make_files(folder);
-    write(folder, "files/many", "beta".repeat(1500));
+    write(folder, "files/many", format!("head{}tail", "beta".repeat(1500)));
     let by_hash =
         format!("hash.md5(0, filesize) == \"{}\"", const_hex::encode(Md5::digest(&files[3])));
     let rules = [
@@ -149,7 +149,7 @@ pub fn findings_agree_with_yara(folder: &Path) {
         ("xored", r#"$a = "alpha" xor(1-9)"#, "$a"),
         ("encoded", r#"$a = "alpha" base64"#, "$a"),
         ("jumps", "$a = { 61 6c 70 ?8 61 [1-6] ( 62 65 | 67 61 6d ) }", "$a"),
-        ("far", "$a = { 62 65 74 61 62 65 74 61 [5000-] 62 65 74 61 }", "$a"),
+        ("far", "$a = { 68 65 61 64 [10-] 74 61 69 6c }", "$a"),
         ("expression", r"$a = /gam+a[\s.7]{1,3}(al|be)/", "$a"),
         ("counted", r#"$a = "beta""#, "#a == 3 and !a[1] == 4"),
         ("many", r#"$a = "beta""#, "#a == 1500"),

@@ -24,7 +24,7 @@ crate::tests! {
 /// Only `cargo xtask test whole_cluster` brings it.
 const API_SERVER: &str = "/opt/bin/kube-apiserver";
 const HOME: &str = "/var/lib/cluster";
-const PATIENCE: Duration = Duration::from_secs(600);
+const PATIENCE: Duration = Duration::from_secs(240);
 /// It says what came of each attempt, again and again. The first is its very first action.
 const APPLICATION: &str = r#"
     try() { name=$1; shift; if "$@" >/dev/null 2>&1; then echo -n "$name:yes "; else echo -n "$name:no "; fi; }
@@ -49,9 +49,13 @@ fn output_of(words: &str) -> Option<String> {
 /// An emulated API server may be too busy to answer.
 #[track_caller]
 fn until(words: &str, expected: &str) -> String {
-    let started = Instant::now();
+    let (started, mut last) = (Instant::now(), None);
     let output = wait_up_to(PATIENCE, &format!("`{expected}` from {words}"), || {
-        output_of(words).filter(|it| it.contains(expected)).or_else(|| {
+        let output = output_of(words);
+        output.clone().filter(|it| it.contains(expected)).or_else(|| {
+            if std::mem::replace(&mut last, output.clone()) != output {
+                eprintln!("not yet: {}", output.unwrap_or_default());
+            }
             sleep(Duration::from_secs(5));
             None
         })

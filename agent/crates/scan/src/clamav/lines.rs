@@ -94,6 +94,10 @@ impl Builder {
                         "check that it is the right file",
                     ))
                 }
+                _ if text.contains(&b'\r') => Err(LineError::Malformed(
+                    "it has a carriage return inside",
+                    "end lines with LF or CRLF",
+                )),
                 _ if text.is_empty() || text.starts_with(b"#") => continue,
                 _ => self.add(kind, text),
             };

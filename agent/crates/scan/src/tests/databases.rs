@@ -59,6 +59,7 @@ fn a_malformed_line_is_named_with_its_file_and_cause() {
         ("a.ndb", "Name:0:*:6162*", "bad gap"),
         ("a.ndb", "Name:0:*:6162!(63|6465)", "bad alternatives"),
         ("a.ndb", "Name:0:*:61??62", "the pattern is too vague"),
+        ("a.ndb", "# old\rName:0:*:6162", "it has a carriage return"),
         ("a.mdb", &format!("{digest}:1:Name"), "bad size"),
         ("a.ldb", "Name;Target:0", "too few fields"),
         ("a.ldb", "Name;Engine:51-255;0;6162", "bad target description"),

@@ -46,6 +46,7 @@ fn rules_do_not_run_without_their_global_rule() {
 fn a_file_is_bytes_in_any_encoding() {
     let latin =
         b"// caf\xe9\r\nrule latin { strings: $a = \"caf\xe9\" condition: $a }\r\n".to_vec();
+    assert_eq!(found(&scanner(&[("a.yar", format!("// old\r{MARKER}\r"))]), b"MARK"), ["marker"]);
     let wide =
         Vec::from_iter(format!("\u{feff}{MARKER}").encode_utf16().flat_map(u16::to_le_bytes));
     assert_eq!(

@@ -119,6 +119,8 @@ fn text_of(path: &Path, diagnostics: &mut Diagnostics) -> Option<String> {
             ("larger than the limit of 64 MiB".into(), "check that it is the right file".into())
         }
         (_, Err(error)) => (error.to_string(), NotText::FIX.into()),
+        // With only carriage returns for line ends, the first comment would swallow the file.
+        (_, Ok(text)) if !text.contains('\n') => return Some(text.replace('\r', "\n")),
         (_, Ok(text)) => return Some(text),
     };
     diagnostics.add(Place::of_file(path), true, cause, fix);
