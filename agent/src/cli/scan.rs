@@ -62,6 +62,11 @@ pub struct Scan {
 impl Scan {
     pub fn run(self) -> Exit {
         let mut out = io::stdout().lock();
+        // Listed first, so that the scan's own workers aren't among them.
+        let pids = match self.processes {
+            true => all_pids("/proc".as_ref()).map_err(Error::Processes)?,
+            false => self.pid.clone(),
+        };
         let started = Instant::now();
         let options = Options {
             paths: self.signatures.clone(),
@@ -78,10 +83,6 @@ impl Scan {
         }
         let quarantine = self.quarantine.then(|| Quarantine::at(&self.store.quarantine_dir));
         quarantine.iter().try_for_each(Quarantine::create)?;
-        let pids = match self.processes {
-            true => all_pids("/proc".as_ref()).map_err(Error::Processes)?,
-            false => self.pid.clone(),
-        };
         let batch = BatchScanner::new(scanner, quarantine, self.timeout.0);
         let threads = self.threads.and_then(|it| NonZeroUsize::new(it.into()));
         let threads =

@@ -164,9 +164,9 @@ impl Inspection<'_> {
     ) {
         let is_zip = format == Some(Format::Zip);
         if let Some(format) = format.filter(|_| !is_zip) {
-            self.visit(format, place, |visit| unpack::stream(format, &mut input, visit));
+            self.visit(format, place, |visit| unpack::stream(format, &mut input, true, visit));
         }
-        // A zip at the end of a tar is its last member.
+        // A zip at the end of another archive is a member of that, or follows its end.
         if is_zip || (may_end_in_zip && format.is_none()) {
             self.visit(Format::Zip, place, |visit| unpack::zip(input, is_zip, visit));
         }
@@ -250,7 +250,7 @@ impl Inspection<'_> {
         self.conclude(found, place, None, |it| {
             if let Some(format) = format {
                 let all = &mut head.as_slice().chain(input);
-                it.visit(format, place, |visit| unpack::stream(format, all, visit));
+                it.visit(format, place, |visit| unpack::stream(format, all, false, visit));
             }
         });
     }

@@ -112,7 +112,9 @@ pub fn connect(process: ProcessKey, to: SocketAddr) -> Vec<u8> {
 }
 
 pub fn create(process: ProcessKey, file: impl AsRef<[u8]>) -> Vec<u8> {
-    let create = payload::FileCall { mode: 0o100_640, ..Default::default() };
+    // Without one of its own, it would be the file of every program.
+    let identity = file.as_ref().iter().fold(1u64, |sum, &it| sum.wrapping_mul(31) ^ u64::from(it));
+    let create = payload::FileCall { mode: 0o100_640, identity, ..Default::default() };
     [head(Kind::FileCreate, process, 0).as_bytes(), create.as_bytes(), &path(file)].concat()
 }
 

@@ -102,6 +102,7 @@ impl Sandbox {
         let child = Command::new(program.ok_or(ErrorKind::NotFound)?)
             .arg0(SUBCOMMAND)
             .arg(SUBCOMMAND)
+            .env_clear()
             // Ctrl-C is for the agent, which may have scans to finish.
             .process_group(0)
             .stdin(OwnedFd::from(its_end))
@@ -145,7 +146,11 @@ impl Sandbox {
         let pid = answer.inspect_err(|_| drop(child.kill().and_then(|()| child.wait())))?.0;
         let pid = pid.map_err(io::Error::from_raw_os_error)?;
         // If memory runs out, a worker should go first. Without /proc or root it has the agent's rank.
-        let _ = fs::write(format!("/proc/{pid}/oom_score_adj"), "500");
+        if fs::read_link("/proc/self")
+            .is_ok_and(|own| own == Path::new(&std::process::id().to_string()))
+        {
+            let _ = fs::write(format!("/proc/{pid}/oom_score_adj"), "500");
+        }
         Ok(Worker { pid, socket })
     }
 

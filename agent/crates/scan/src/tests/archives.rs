@@ -69,7 +69,7 @@ fn a_find_names_its_member_in_every_format() {
     let (scanner, long) = (marker(), "long/".repeat(40) + "name");
     let jar = |it: &[u8]| zip(&[("META-INF/a", b"harmless"), ("b.class", it)]);
     type Pack<'a> = &'a dyn Fn(&[u8]) -> Vec<u8>;
-    let cases: [(Pack, &str); 11] = [
+    let cases: [(Pack, &str); 12] = [
         (&gzip, "sample"),
         (&bzip2, "sample"),
         (&zstd, "sample"),
@@ -80,6 +80,7 @@ fn a_find_names_its_member_in_every_format() {
             "appended",
         ),
         (&jar, "b.class"),
+        (&|it| [gzip(b"first"), jar(it)].concat(), "b.class"),
         (&|it| [b"#!/bin/sh\n".into(), jar(it)].concat(), "b.class"),
         (&|it| [jar(it), zip(&[("appended", b"harmless")])].concat(), "b.class"),
         (&|it| zip(&[("lib/a.jar", &jar(it))]), "lib/a.jar > b.class"),

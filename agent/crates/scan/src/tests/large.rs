@@ -56,6 +56,8 @@ fn a_waiting_process_gets_the_head_searched() {
     assert_eq!(scan(WHOLE_BYTES * 2).outcome, Outcome::Skipped(Skip::Paused));
     let padded = sparse(TERABYTE, &[(0, &zstd(MARKED)), (TERABYTE - 1, b"!")]);
     assert_eq!(names(scanner.scan(&padded, impatient()).outcome), ["Mark@sample"]);
+    let padded = sparse(TERABYTE, &[(0, &tar(&[("a", b"harmless")])), (TERABYTE - 1, b"!")]);
+    assert_eq!(scanner.scan(&padded, job()).outcome, Outcome::Clean);
 }
 
 #[test]

@@ -21,7 +21,6 @@ pub enum Format {
 impl Format {
     pub fn of(head: &[u8]) -> Option<Self> {
         Some(match head {
-            _ if has_tar_checksum(head) => Self::Tar,
             [0x1f, 0x8b, 8, ..] => Self::Gzip,
             [b'B', b'Z', b'h', b'1'..=b'9', 0x31 | 0x17, 0x41 | 0x72, 0x59 | 0x45, ..] => {
                 Self::Bzip2
@@ -31,6 +30,7 @@ impl Format {
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Self::Zstd,
             [b'P', b'K', 3, 4, ..] => Self::Zip,
             _ if head.starts_with(b"!<arch>\ndebian-binary") => Self::Deb,
+            _ if has_tar_checksum(head) => Self::Tar,
             _ => return None,
         })
     }

@@ -8,11 +8,14 @@ use std::io::{self, BufRead, BufReader, Read, Seek};
 use flate2::bufread::GzDecoder;
 use zip::result::ZipError;
 
-use self::format::Format;
+use self::format::{Format, HEAD_BYTES};
+
+/// How many zeros after an archive's end are passed over, in search of another.
+const MAX_PADDING_BYTES: u64 = 16 << 20;
 
 /// A file in an archive.
 pub struct Member<'a> {
-    /// `None` for the content of a compressed file, and for what follows a tar's end.
+    /// `None` for the content of a compressed file, and for what follows an archive's end.
     pub name: Option<String>,
     /// What the archive says, which may be false.
     pub size: Option<u64>,
@@ -27,9 +30,29 @@ fn name_of(bytes: &[u8]) -> Option<String> {
     Some(String::from_utf8_lossy(bytes).into())
 }
 
-/// For every format but zip.
-pub fn stream(format: Format, input: &mut dyn Read, visit: Visitor) -> io::Result<()> {
-    let input = BufReader::with_capacity(64 << 10, input);
+/// For every format but zip. `is_searched` says that all of the input is also searched as it is.
+pub fn stream(
+    format: Format,
+    input: &mut dyn Read,
+    is_searched: bool,
+    visit: Visitor,
+) -> io::Result<()> {
+    let mut input = BufReader::with_capacity(64 << 10, input);
+    archive(format, &mut input, visit)?;
+    // `tar --ignore-zeros` goes on to an archive that was appended, and `unzip` looks at the end.
+    let mut padding = (&mut input).take(MAX_PADDING_BYTES);
+    while let zeros @ 1.. = padding.fill_buf()?.iter().take_while(|&&byte| byte == 0).count() {
+        padding.consume(zeros);
+    }
+    let mut head = Vec::new();
+    (&mut input).take(HEAD_BYTES as u64).read_to_end(&mut head)?;
+    if head.is_empty() || (is_searched && Format::of(&head).is_none()) {
+        return Ok(());
+    }
+    visit(Member { name: None, size: None, content: Ok(&mut head.as_slice().chain(input)) })
+}
+
+fn archive(format: Format, input: &mut impl BufRead, visit: Visitor) -> io::Result<()> {
     let mut decoder: Box<dyn Read> = match format {
         Format::Gzip => Box::new(Gzip(Some(GzDecoder::new(input)))),
         Format::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(input)),
@@ -47,7 +70,7 @@ pub fn stream(format: Format, input: &mut dyn Read, visit: Visitor) -> io::Resul
     visit(Member { name: None, size: None, content: Ok(&mut decoder) })
 }
 
-/// Like gzip itself, it reads any number of streams, and passes over whatever follows them.
+/// Like gzip itself, it reads any number of streams, and leaves whatever follows them.
 struct Gzip<R>(Option<GzDecoder<R>>);
 
 impl<R: BufRead> Read for Gzip<R> {
@@ -73,15 +96,7 @@ fn tar(input: impl BufRead, visit: Visitor) -> io::Result<()> {
             visit(Member { name, size: Some(size), content: Ok(&mut entry) })?;
         }
     }
-    // `tar --ignore-zeros` goes on to an archive that was appended, so this does too.
-    let mut rest = archive.into_inner();
-    while let zeros @ 1.. = rest.fill_buf()?.iter().take_while(|&&byte| byte == 0).count() {
-        rest.consume(zeros);
-    }
-    match rest.fill_buf()? {
-        [] => Ok(()),
-        _ => visit(Member { name: None, size: None, content: Ok(&mut rest) }),
-    }
+    Ok(())
 }
 
 fn deb(input: impl Read, visit: Visitor) -> io::Result<()> {
