@@ -192,7 +192,7 @@ pub struct Options {
     #[serde(deserialize_with = "parsed")]
     metrics: Option<ListenAddress>,
 
-    /// The size of the kernel's event buffer, a power of two [default: 8M]
+    /// The size of the kernel's event buffer, a power of two [default: 8M, and up to 64M on a large host]
     #[arg(long, value_name = "SIZE")]
     #[serde(alias = "ring_size", deserialize_with = "parsed")]
     ring_size: Option<RingSize>,

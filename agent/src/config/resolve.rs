@@ -9,7 +9,7 @@ use agent_event::watch::Pattern;
 use agent_event::{Digests, EventName, ROUTINE_KINDS, default_events};
 use agent_sinks::{Destination, Format, OutputArg, Spec};
 
-use super::values::first_filled;
+use super::values::{RingSize, first_filled};
 use super::{DEFAULT_STATE_DIR, Error, ListenAddress, Options, file, of_gate};
 use crate::allowlist::Allowlist;
 use crate::scope::Scope;
@@ -17,7 +17,6 @@ use crate::{containers, gate};
 
 const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(60);
 const DEFAULT_ROOTKIT_INTERVAL: Duration = Duration::from_secs(15 * 60);
-const DEFAULT_RING_BYTES: u32 = 8 << 20;
 
 #[derive(Debug, PartialEq)]
 pub struct Config {
@@ -152,7 +151,7 @@ impl Options {
                 .or(file.spool_dir)
                 .unwrap_or(agent_sinks::default_spool_dir(&state_dir, DEFAULT_STATE_DIR.as_ref())),
             state_dir,
-            ring_bytes: self.ring_size.or(file.ring_size).map_or(DEFAULT_RING_BYTES, |size| size.0),
+            ring_bytes: self.ring_size.or(file.ring_size).unwrap_or_else(|| usual_ring(&scope)).0,
             containers: containers::Options {
                 roots: first_filled([self.runtime_root, file.runtime_root]).unwrap_or_default(),
                 cri_sockets: first_filled([self.cri_socket, file.cri_socket]).unwrap_or_default(),
@@ -165,4 +164,11 @@ impl Options {
             verbose: self.verbose || file.verbose,
         })
     }
+}
+
+/// A narrower scope has the events of one workload, however large the machine.
+fn usual_ring(scope: &Scope) -> RingSize {
+    // SAFETY: it takes no pointer. Unlike `available_parallelism`, it ignores the agent's own limits.
+    let cpus = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_CONF) };
+    RingSize::for_cpus(if *scope == Scope::Host { cpus.try_into().unwrap_or(1) } else { 1 })
 }

@@ -3,6 +3,7 @@ use std::time::Duration;
 use agent_common::kind::{Kind, Kinds};
 use agent_sinks::{Destination, Spec};
 
+use super::values::RingSize;
 use super::*;
 use crate::allowlist::Allowlist;
 use crate::{containers, gate};
@@ -156,4 +157,10 @@ fn a_bad_sink_has_its_line_and_no_secret() {
     let error = error_of("\noutput:\n  - 'https://me:hunter2@h/'\n");
     assert!(error.contains(":3: ") && error.contains("no credentials"), "{error}");
     assert!(!error.contains("hunter2"), "{error}");
+}
+
+#[test]
+fn the_ring_grows_with_the_machine() {
+    let mebibytes = [0, 16, 17, 96, 512].map(|cpus| RingSize::for_cpus(cpus).0 >> 20);
+    assert_eq!(mebibytes, [8, 8, 16, 64, 64]);
 }

@@ -28,6 +28,13 @@ impl FromStr for TimeOrOff {
 #[derive(Clone, Copy, Debug)]
 pub struct RingSize(pub u32);
 
+impl RingSize {
+    /// Half a MiB for each, from 8 to 64 MiB.
+    pub fn for_cpus(cpus: u32) -> Self {
+        Self(cpus.clamp(16, 128).next_power_of_two() << 19)
+    }
+}
+
 impl FromStr for RingSize {
     type Err = String;
 

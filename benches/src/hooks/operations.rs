@@ -81,7 +81,7 @@ pub fn measure(run: &Run) -> Result<Vec<Table>> {
 /// `scope` is an index of [`Operation::budget`].
 fn added(run: &Run, monitors: &[Monitor], rounds: &[Round], scope: usize) -> Table {
     let (name, caption) = [
-        ("Added inline", "What the calling processes pay for one operation."),
+        (crate::report::INLINE_COSTS, "What the calling processes pay for one operation."),
         (
             "Added in total",
             "What all CPUs spend on it until they are idle again, the monitor included.",

@@ -135,6 +135,8 @@ pub fn svg(table: &Table) -> Result<Option<String>> {
     let mut svg = String::new();
     {
         let whole = SVGBackend::with_string(&mut svg, (WIDTH, height)).into_drawing_area();
+        // Its text is black, and a page may be dark.
+        whole.fill(&WHITE)?;
         let (plot, side) = whole.split_horizontally(WIDTH - LEGEND_WIDTH);
         if has_bars {
             bars(&plot, &rows, cells, unit)?;

@@ -58,6 +58,9 @@ pub struct Section {
     pub notes: Vec<String>,
 }
 
+/// The name of the table whose chart the README shows.
+pub const INLINE_COSTS: &str = "Added inline";
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Table {
     /// Unique in its section, and the same in every run.
@@ -175,13 +178,19 @@ impl Report {
         write(file, &serde_json::to_string_pretty(self)?)
     }
 
-    /// Writes all three forms, and returns the Markdown.
+    /// Writes all three forms and the README's picture, and returns the Markdown.
     pub fn publish(&self, comparison: Option<&Comparison>, folder: &Path) -> Result<String> {
         let blocks = document::blocks(self, comparison);
         let markdown = markdown::page(&blocks);
         self.save(&folder.join("results.json"))?;
         write(&folder.join("results.md"), &markdown)?;
         write(&folder.join("results.html"), &html::page(&blocks)?)?;
+        let mut tables = self.sections.iter().flat_map(|section| &section.tables);
+        if let Some(svg) =
+            tables.find(|it| it.name == INLINE_COSTS).map(chart::svg).transpose()?.flatten()
+        {
+            write(&folder.join("cost.svg"), &svg)?;
+        }
         Ok(markdown)
     }
 }

@@ -79,10 +79,8 @@ fn a_late_or_failing_runtime_is_asked_again() {
     assert_eq!(state(&agent), "untried");
 
     let event = exec_in(&mut agent, &cgroup);
-    assert_eq!(
-        event["container"],
-        json!({"id": id, "runtime": "docker", "metadata_unknown": true})
-    );
+    event["container"]
+        .has(json!({"id": id, "runtime": "docker", "name": null, "metadata_unknown": true}));
     assert_eq!(state(&agent), "absent");
 
     let config = root.join(format!("containers/{id}/config.v2.json"));
@@ -97,9 +95,9 @@ fn a_late_or_failing_runtime_is_asked_again() {
     let event = wait_for("the name", || {
         Some(exec_in(&mut agent, &cgroup)).filter(|event| event.at("container.name") == "web")
     });
-    let expected =
-        json!({"id": id, "runtime": "docker", "name": "web", "image": {"name": "nginx:1"}});
-    assert_eq!(event["container"], expected);
+    event["container"].has(json!({
+        "id": id, "runtime": "docker", "image.name": "nginx", "image.tag": ["1"], "metadata_unknown": null,
+    }));
     assert_eq!(
         exec_in(&mut agent, "/sys/fs/cgroup/default/no-container")["container"],
         Value::Null
