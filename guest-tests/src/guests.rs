@@ -8,8 +8,10 @@ pub const NO_LSM: &[&str] = &["no-lsm"];
 /// Too long for a whole run. It runs only in a guest that is chosen with `--boot`.
 pub const ON_REQUEST: &[&str] = &[];
 
-/// Every guest also has these, which trigger each kind of denial.
-const DENIALS: &[&str] = &[
+/// Every guest also has these, which trigger each kind of denial. Root would not notice a hook that
+/// falls back to a kprobe, but the DaemonSet may attach none.
+const EVERYWHERE: &[&str] = &[
+    "kernels::every_hook_attaches",
     "policies::attributes::",
     "policies::capabilities::",
     "policies::custom::",
@@ -49,5 +51,5 @@ pub fn runs_here(test: &str, is_alone: bool, places: &[&[&str]]) -> bool {
         [] => !is_alone || guest == "6.12",
         _ => places.iter().all(|guests| guests.contains(&&*guest)),
     };
-    is_placed_here || DENIALS.iter().chain(extras(&guest)).any(|start| test.starts_with(start))
+    is_placed_here || EVERYWHERE.iter().chain(extras(&guest)).any(|start| test.starts_with(start))
 }

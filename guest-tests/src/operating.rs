@@ -203,10 +203,11 @@ fn it_runs_in_an_empty_root() {
             output.status.success() && output.stderr.starts_with(b"agent: ready"),
             "{output:?}"
         );
-        Events::parse(&String::from_utf8_lossy(&output.stdout))[0].has(json!({
-            "event.action": "exec", "process.executable": root.join("busybox"), "user.id": "0", "user.name": null,
-            "process.parent.executable": root.join("agent"),
-        }));
+        Events::parse(&String::from_utf8_lossy(&output.stdout)).with("event.action", "exec")[0]
+            .has(json!({
+                "process.executable": root.join("busybox"), "user.id": "0", "user.name": null,
+                "process.parent.executable": root.join("agent"),
+            }));
     });
 }
 
@@ -224,7 +225,8 @@ fn it_runs_in_a_pid_namespace_of_its_own() {
         "/bin/true",
     ]);
     let output = unshare.output().unwrap();
-    let events = Events::parse(&String::from_utf8_lossy(&output.stdout));
+    let events =
+        Events::parse(&String::from_utf8_lossy(&output.stdout)).with("event.action", "exec");
     assert_eq!(events.column("process.parent.executable"), [AGENT], "{output:?}");
     assert!(events[0].number("process.vpid") < 10 && events[0].number("process.pid") > 10);
 }

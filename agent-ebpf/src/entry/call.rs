@@ -10,10 +10,11 @@ use agent_common::kind::Kind;
 use aya_ebpf::helpers::generated::bpf_get_func_ret;
 
 use crate::bpf::settings;
+use crate::bpf::verifier::as_number;
 use crate::entry::event::Event;
 use crate::kernel::arch::RETURN_REGISTER;
 use crate::kernel::context::{argument, context_word};
-use crate::kernel::ptr::Ptr;
+use crate::kernel::ptr::{Ptr, Untyped};
 use crate::kernel::task::Task;
 use crate::records::awaited;
 
@@ -31,6 +32,16 @@ impl<const TYPED: bool> Call<TYPED> {
     #[inline(always)]
     pub fn arg(self, index: usize) -> u64 {
         argument::<TYPED>(self.context, settings::arg_position(self.hook, !TYPED, index) as usize)
+    }
+
+    /// The same for a `const void *`, which the verifier lets no typed program load.
+    #[inline(always)]
+    pub fn void_arg(self, index: usize) -> u64 {
+        if !TYPED {
+            return self.arg(index);
+        }
+        let offset = settings::arg_position(self.hook, false, index) as u64 * 8;
+        Untyped::new(as_number(self.context as u64) + offset).map_or(0, Untyped::copied)
     }
 
     /// That argument as a pointer, unless it is null.

@@ -103,7 +103,7 @@ fn set<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
         #[inline(always)]
         |draft| {
             draft.string::<MAX_NAME>(Memory::Kernel, call.arg(1));
-            let (value, size) = (call.arg(2), call.arg(3) as usize);
+            let (value, size) = (call.void_arg(2), call.arg(3) as usize);
             draft.text::<VALUE_BYTES_KEPT>(|place| {
                 let kept = opaque(size).min(VALUE_BYTES_KEPT);
                 // SAFETY: `text` checked that this much fits.

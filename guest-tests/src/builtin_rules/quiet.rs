@@ -90,6 +90,9 @@ fn assert_logins(lines: &Events, below_sudo: &Value) {
 }
 
 fn assert_little_routine(lines: &Events, status: &Value) {
+    let of_default = lines.iter().filter(|it| it.at("event.action") != "exit");
+    let bytes: usize = of_default.map(|it| it.to_string().len() + 1).sum();
+    eprint!("{} bytes for each exec: ", bytes / lines.action("exec").len());
     assert!(lines.action("connect").with("error.code", "ENOENT").is_empty());
     for action in ["connect", "credential_change"] {
         let counts = status.row("events", "event", action);

@@ -220,7 +220,7 @@ fn a_learnt_policy_allows_the_same_work_and_nothing_else() {
     let output = enforcing.args(work).env("STRAY", &unlisted).output().unwrap();
     assert!(output.status.success(), "{output:?} under {policy}");
     let alerts =
-        Events::parse(&String::from_utf8_lossy(&output.stdout)).with("event.kind", "alert");
+        Events::parse(&String::from_utf8_lossy(&output.stdout)).with("policy.name", "learnt");
     assert_eq!(alerts.column("file.path"), [text(&unlisted)], "under {policy}");
     alerts[0].has(json!({ "rule.name": "unlisted", "error.code": "EPERM" }));
 }

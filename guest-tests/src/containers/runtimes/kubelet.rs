@@ -147,7 +147,9 @@ impl PodLogs {
         wait_up_to(PATIENCE, &format!("`{text}` from {}{container}", self.prefix), || {
             std::thread::sleep(Duration::from_millis(500));
             let errors = self.output(container, "stderr");
-            assert!(!errors.contains("agent: error"), "{errors}");
+            let has_failed =
+                errors.contains("agent: error") || errors.to_lowercase().contains("not ready");
+            assert!(!has_failed, "{errors}");
             Some(self.output(container, stream)).filter(|output| output.contains(text))
         })
     }

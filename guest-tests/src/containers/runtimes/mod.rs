@@ -59,7 +59,7 @@ fn install() {
     let config = json!({
         "architecture": CPU, "os": "linux", "rootfs": {"type": "layers", "diff_ids": [layer]},
         // As a pod's pause container.
-        "config": {"Cmd": ["/bin/busybox", "sleep", "3600"]},
+        "config": {"Cmd": ["/bin/busybox", "sleep", "7200"]},
     });
     let manifest = json!([{"Config": "config.json", "RepoTags": [IMAGE, OTHER_IMAGE], "Layers": ["layer.tar"]}]);
     write(&folder.join("config.json"), config);
