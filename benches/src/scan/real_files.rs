@@ -108,6 +108,34 @@ fn round(run: &Run, rules: &[String], cores: usize, target: &str) -> Result<[f64
     Ok([theirs, one, time(run, agent(run, cores), target)?.0])
 }
 
+/// Removes the files of rules that it refuses, since one would stop it. Returns how many are left,
+/// and its milliseconds for loading them and for scanning.
+fn clamscan(run: &Run) -> Result<(usize, [f64; 2])> {
+    let command = |rules: &Path| {
+        let mut clamscan = run.tool("usr/bin/clamscan")?;
+        clamscan.args(["--infected", "--recursive", "--database"]).arg(rules);
+        anyhow::Ok(clamscan)
+    };
+    let took = |rules: &Path, target| {
+        let (milliseconds, output) = time(run, command(rules)?, target)?;
+        anyhow::Ok(
+            (output.contains("Known viruses: ") && !output.contains("Known viruses: 0"))
+                .then_some(milliseconds),
+        )
+    };
+    let (folder, mut accepted) = (run.folder.join("rules"), 0);
+    for (entry, _) in Vec::from_iter(files_under(&folder)) {
+        match command(entry.path())?.arg(run.folder.join("empty")).output()?.status.success() {
+            true => accepted += 1,
+            false => fs::remove_file(entry.path())?,
+        }
+    }
+    // A figure that isn't a number is left empty.
+    let [loading, all] =
+        [took(&folder, "empty")?, took(&folder, "files")?].map(|it| it.unwrap_or(f64::NAN));
+    Ok((accepted, [loading, all - loading]))
+}
+
 pub fn measure(run: &Run) -> Result<Table> {
     fs::write(run.folder.join("empty"), "")?;
     let ((count, bytes), rules) = (sample(run)?, rules(run)?);
@@ -117,15 +145,9 @@ pub fn measure(run: &Run) -> Result<Table> {
             (round(run, &rules, cores, "empty")?, round(run, &rules, cores, "files")?);
         Ok([loading, [0, 1, 2].map(|side| all[side] - loading[side])])
     })?;
-    let clamscan = |target| {
-        let mut clamscan = run.tool("usr/bin/clamscan")?;
-        clamscan.args(["--quiet", "--recursive", "--database=rules"]);
-        anyhow::Ok(time(run, clamscan, target)?.0)
-    };
-    let loading = clamscan("empty")?;
-    let clamscan = [loading, clamscan("files")? - loading];
+    let (accepted, clamscan) = clamscan(run)?;
     let caption = format!(
-        "Elapsed time on {} files of {} MiB from /usr, with {}. The agent also unpacks archives. clamscan has one round, and skips the rules that it can't run.",
+        "Elapsed time on {} files of {} MiB from /usr, with {}. The agent also unpacks archives. clamscan has one round, and only what it can run of the {accepted} files of rules that it takes.",
         whole(count as f64),
         whole((bytes >> 20) as f64),
         run.plan.signatures.as_ref().map_or(format!("{RULES} generated rules"), |_| format!(

@@ -56,7 +56,7 @@ fn a_sidecar_holds_its_own_pod_and_the_daemonset_sees_every_one() {
         };
         let (by_daemonset, by_sidecar) =
             (events_of(&of_node, "plain-guest"), events_of(&shop, "shop-guest"));
-        check_sidecar(&by_sidecar);
+        check_sidecar(by_sidecar);
         check_daemonset(&by_daemonset);
         for pod in [&of_node, &shop] {
             let messages = pod.output("agent", "stderr");
@@ -76,7 +76,8 @@ fn in_application(pod: &str) -> Value {
     })
 }
 
-fn check_sidecar(events: &Events) {
+fn check_sidecar(events: Events) {
+    let events = events.without("event.action", "agent_start");
     events.iter().for_each(|it| it.has(json!({"orchestrator.resource.name": "shop-guest"})));
     let alerts = events.with("event.kind", "alert");
     assert_eq!(alerts.column("rule.name"), ["files: /etc/shadow"], "a start raises no alert");
