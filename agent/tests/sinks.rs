@@ -55,15 +55,8 @@ fn tool(path: &str) -> Option<Command> {
 }
 
 #[track_caller]
-fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
-    let started = Instant::now();
-    loop {
-        if let Some(found) = attempt() {
-            return found;
-        }
-        assert!(started.elapsed() < Duration::from_secs(180), "waited in vain for {what}");
-        thread::sleep(Duration::from_millis(100));
-    }
+fn wait_for<T>(what: &str, attempt: impl FnMut() -> Option<T>) -> T {
+    agent_testing::wait_up_to(Duration::from_secs(180), what, attempt)
 }
 
 fn free_ports<const N: usize>() -> [u16; N] {

@@ -13,23 +13,15 @@ mod policies;
 #[path = "api_server/server.rs"]
 mod server;
 
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use libtest_mimic::{Arguments, Trial};
 
 use self::server::Server;
 
 #[track_caller]
-fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
-    let started = Instant::now();
-    loop {
-        if let Some(found) = attempt() {
-            return found;
-        }
-        assert!(started.elapsed() < Duration::from_secs(120), "waited in vain for {what}");
-        thread::sleep(Duration::from_millis(200));
-    }
+fn wait_for<T>(what: &str, attempt: impl FnMut() -> Option<T>) -> T {
+    agent_testing::wait_up_to(Duration::from_secs(120), what, attempt)
 }
 
 macro_rules! named {

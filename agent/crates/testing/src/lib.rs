@@ -7,7 +7,8 @@ pub mod fuzz;
 pub mod records;
 
 use std::path::Path;
-use std::{env, fs};
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
 
 use agent_common::path_filter::PathFilter;
 
@@ -23,6 +24,19 @@ macro_rules! seeded {
             ..Default::default()
         }
     };
+}
+
+/// Repeats `attempt` until it gives something, and fails once `limit` has passed.
+#[track_caller]
+pub fn wait_up_to<T>(limit: Duration, what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(found) = attempt() {
+            return found;
+        }
+        assert!(started.elapsed() < limit, "waited in vain for {what}");
+        thread::sleep(Duration::from_millis(100));
+    }
 }
 
 /// Fails if a generated file in `docs` is stale. With `AGENT_UPDATE_DOCS=1`, rewrites it first.

@@ -1,26 +1,17 @@
 //! Loading: what is counted, and what is refused.
 
 use std::fs;
-use std::io::Write;
 
-use flate2::Compression;
-use flate2::write::GzEncoder;
 use proptest::prelude::*;
 use serde_json::json;
 
-use super::{found, load, load_from, md5, scanner};
+use super::{archives, found, load, load_from, md5, scanner};
 use crate::Options;
 
 const WORD: &str = "Word:0:*:776f7264\n";
 
 pub fn tar(members: &[(&str, &str)]) -> Vec<u8> {
-    let mut tar = tar::Builder::new(Vec::new());
-    for (name, text) in members {
-        let mut header = tar::Header::new_ustar();
-        header.set_size(text.len() as u64);
-        tar.append_data(&mut header, name, text.as_bytes()).unwrap();
-    }
-    tar.into_inner().unwrap()
+    archives::tar(&Vec::from_iter(members.iter().map(|(name, text)| (*name, text.as_bytes()))))
 }
 
 pub fn with_header(body: &[u8]) -> Vec<u8> {
@@ -29,9 +20,7 @@ pub fn with_header(body: &[u8]) -> Vec<u8> {
 }
 
 pub fn cud(members: &[(&str, &str)]) -> Vec<u8> {
-    let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
-    gzip.write_all(&tar(members)).unwrap();
-    with_header(&gzip.finish().unwrap())
+    with_header(&archives::gzip(&tar(members)))
 }
 
 fn error_of(files: &[(&str, impl AsRef<[u8]>)]) -> String {
