@@ -66,6 +66,8 @@ pub(crate) struct Refusal {
     pub select: Option<Selector>,
     /// Whether it only lacks the addresses of its peers.
     pub is_waiting: bool,
+    /// Whether the cause is this node's kernel, files or room, so that another node may take it.
+    pub is_local: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -99,6 +101,7 @@ struct Round<'a> {
     snapshot: &'a Snapshot,
     accept_partial: bool,
     check: Check<'a>,
+    files: &'a [Policy],
     names: HashSet<String>,
     usages: BTreeMap<&'a str, Usage>,
     plan: Plan,
@@ -118,7 +121,8 @@ impl Admission {
             snapshot,
             accept_partial,
             check,
-            names: files.iter().map(|policy| policy.name.clone()).collect(),
+            files,
+            names: HashSet::new(),
             usages: BTreeMap::new(),
             plan: Plan { is_whole: snapshot.is_whole, ..Plan::default() },
         };
@@ -189,12 +193,14 @@ impl<'a> Round<'a> {
         let mut policy = self.parse(object, version).map_err(unreadable)?;
         let select = policy.select.clone();
         let refusal = |reason| Box::new(Refusal::of(object, version, reason, Some(select.clone())));
-        if self.names.contains(&policy.name) {
-            return Err(refusal(
-                "a file or an older object has a policy of this name; rename one".into(),
-            ));
+        let local = |reason| Box::new(Refusal { is_local: true, ..*refusal(reason) });
+        if self.files.iter().any(|it| it.name == policy.name) {
+            return Err(local("a file has a policy of this name; rename one".into()));
         }
-        (self.check)(&policy).map_err(|problem| refusal(problem.to_string()))?;
+        if self.names.contains(&policy.name) {
+            return Err(refusal("an older object has a policy of this name; rename one".into()));
+        }
+        (self.check)(&policy).map_err(|problem| local(problem.to_string()))?;
         usage.rules += policy.rules.len() + policy.allowed.len();
         usage.peers += BTreeSet::from_iter(policy.peers_mut().map(|it| it.0)).len();
         within_quota(usage).map_err(refusal)?;
@@ -264,6 +270,7 @@ impl<'a> Round<'a> {
 
     fn drop(&mut self, Candidate { uid, object, version, policy, .. }: Candidate, reason: String) {
         let refusal = Refusal::of(object, version, reason, Some(policy.select));
+        let refusal = Refusal { is_local: true, ..refusal };
         self.plan.refused.entry(uid.into()).or_insert(refusal);
     }
 
@@ -302,7 +309,8 @@ fn label(object: &Object) -> String {
 impl Refusal {
     fn of(object: &Object, version: &Version, reason: String, select: Option<Selector>) -> Self {
         let (object, generation) = (label(object), version.generation);
-        Self { object, generation, reason: format!("{reason:.600}"), select, is_waiting: false }
+        let reason = format!("{reason:.600}");
+        Self { object, generation, reason, select, is_waiting: false, is_local: false }
     }
 }
 

@@ -204,7 +204,7 @@ fn sum_up(
                 .for_each(|it| it.add(node, entry, age > SILENT_AFTER));
         }
     }
-    for (uid, refusal) in plan.refused.iter().filter(|(_, it)| !it.is_waiting) {
+    for (uid, refusal) in plan.refused.iter().filter(|(_, it)| !it.is_waiting && !it.is_local) {
         rollups.get_mut(uid).into_iter().for_each(|it| it.refuse(&refusal.reason));
     }
     (rollups, removed)

@@ -104,7 +104,12 @@ pub fn a_node_knows_only_its_own_pods_with_their_owners(server: &mut Server) {
 pub fn the_status_says_where_a_policy_is_in_force_and_why_not(server: &mut Server) {
     hand_over(server);
     let account = server.account("agent");
-    let nodes = ["new-1", "new-2", "old-1"].map(|name| Node::start(&account, name));
+    // What the leader's own kernel lacks must not show in a policy that selects nothing there.
+    let _leader = Node::start(&account, "old-1");
+    wait_for("its Lease", || {
+        server.try_kubectl("get lease/agent-status", "").ok().filter(|it| it.contains("old-1"))
+    });
+    let nodes = ["new-1", "new-2"].map(|name| Node::start(&account, name));
     for (pod, node) in
         [("shop/a", "new-1"), ("shop/b", "new-1"), ("shop/c", "new-2"), ("other/a", "old-1")]
     {
