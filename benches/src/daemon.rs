@@ -169,6 +169,15 @@ impl Daemon {
         Ok(peak as f64 / 1024.0)
     }
 
+    /// Where its binary is mapped.
+    pub fn load_address(&self) -> Result<u64> {
+        let proc = PathBuf::from(format!("/proc/{}", self.child.id()));
+        let (binary, maps) = (fs::read_link(proc.join("exe"))?, text_of(proc.join("maps")));
+        let first = maps.lines().find(|line| line.ends_with(&*binary.to_string_lossy()));
+        let (address, _) = first.and_then(|it| it.split_once('-')).context("it isn't mapped")?;
+        Ok(u64::from_str_radix(address, 16)?)
+    }
+
     pub fn interrupt(&self) -> Result<()> {
         Ok(kill_process(Pid::from_child(&self.child), Signal::INT)?)
     }

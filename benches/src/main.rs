@@ -21,7 +21,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
-use bench_plan::Part;
+use bench_plan::{Part, Selection};
 use clap::Parser;
 
 use crate::report::compare::compare;
@@ -32,6 +32,13 @@ use crate::run::Run;
 enum Task {
     /// Measure one part, and write it as a report of its own
     Measure { request: PathBuf, result: PathBuf },
+    /// Run the operations for an emulator that counts, and write what explains its counts
+    Profile {
+        request: PathBuf,
+        result: PathBuf,
+        #[arg(long)]
+        policy: Option<Selection>,
+    },
     /// Check that a file is a report
     Check { report: PathBuf },
     /// Join reports, and write them to a folder as JSON, Markdown and HTML
@@ -76,6 +83,11 @@ fn measure(request: &Path, result: &Path) -> Result<()> {
     Report::new(vec![Section { part: run.part, setting, failure, tables, notes }]).save(result)
 }
 
+fn profile(request: &Path, result: &Path, policy: Option<Selection>) -> Result<()> {
+    let run = Run::new(serde_json::from_slice(&fs::read(request)?)?)?;
+    Ok(fs::write(result, serde_json::to_vec(&hooks::profile::take(&run, policy)?)?)?)
+}
+
 fn publish(folder: &Path, reports: &[PathBuf], earlier: Option<&Path>) -> Result<()> {
     let reports = reports.iter().map(|file| Report::read(file)).collect::<Result<Vec<_>>>()?;
     let report = Report::new(reports.into_iter().flat_map(|report| report.sections).collect());
@@ -99,6 +111,7 @@ fn publish(folder: &Path, reports: &[PathBuf], earlier: Option<&Path>) -> Result
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Measure { request, result } => measure(&request, &result),
+        Task::Profile { request, result, policy } => profile(&request, &result, policy),
         Task::Check { report } => Report::read(&report).map(drop),
         Task::Publish { folder, reports, compare } => {
             publish(&folder, &reports, compare.as_deref())

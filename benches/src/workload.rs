@@ -71,6 +71,10 @@ impl Operation {
     }
 }
 
+pub fn chosen(run: &Run) -> impl Iterator<Item = &'static Operation> {
+    OPERATIONS.iter().filter(|operation| run.plan.has_operation(operation.key))
+}
+
 pub fn free_address(ip: &str) -> Result<SocketAddr> {
     Ok(TcpListener::bind((ip, 0))?.local_addr()?)
 }

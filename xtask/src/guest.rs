@@ -45,12 +45,23 @@ pub struct Job<'a> {
 }
 
 /// What few jobs need.
+#[derive(Clone, Copy)]
 pub struct Surroundings<'a> {
     /// Folders of this machine, which the guest can read at the same paths.
     pub shares: &'a [PathBuf],
     /// Where to put the file that the script leaves as `/job/result`.
     pub result: Option<&'a Path>,
     pub time_limit: Duration,
+    /// A plugin for the emulator, with its arguments.
+    pub plugin: Option<&'a str>,
+    /// Unless instructions are counted.
+    pub cpus: u16,
+}
+
+impl Default for Surroundings<'_> {
+    fn default() -> Self {
+        Self { shares: &[], result: None, time_limit: TIME_LIMIT, plugin: None, cpus: 2 }
+    }
 }
 
 #[derive(PartialEq)]
@@ -112,7 +123,7 @@ fn emulator(arch: Arch) -> String {
 impl Job<'_> {
     /// Fails if the script does.
     pub fn run(&self) -> Result<()> {
-        self.run_in(&Surroundings { shares: &[], result: None, time_limit: TIME_LIMIT })
+        self.run_in(&Surroundings::default())
     }
 
     pub fn run_in(&self, surroundings: &Surroundings) -> Result<()> {
@@ -155,7 +166,8 @@ impl Job<'_> {
         )?)
     }
 
-    fn qemu(&self, kernel: &Kernel, folder: &Path, shares: &[PathBuf]) -> Result<Command> {
+    fn qemu(&self, kernel: &Kernel, folder: &Path, surroundings: &Surroundings) -> Result<Command> {
+        let &Surroundings { shares, plugin, cpus, .. } = surroundings;
         let arch = self.boot.arch();
         let (machine, console, counted_cpu, emulated_cpu) = match arch {
             // Five levels of page tables, and copying byte by byte, are slow to emulate.
@@ -177,11 +189,12 @@ impl Job<'_> {
             let timer = if arch == Arch::Aarch64 { ",cntfrq=1000000000" } else { "" };
             qemu.args(["-cpu", &format!("{counted_cpu}{timer}"), "-smp", "1"]);
         } else if self.boot.has_kvm() {
-            qemu.args(["-accel", "kvm", "-cpu", "host", "-smp", "2"]);
+            qemu.args(["-accel", "kvm", "-cpu", "host", "-smp", &cpus.to_string()]);
         } else {
             let accelerator = format!("tcg,thread=multi,tb-size={CODE_CACHE_MIB}");
-            qemu.args(["-accel", &accelerator, "-cpu", emulated_cpu, "-smp", "2"]);
+            qemu.args(["-accel", &accelerator, "-cpu", emulated_cpu, "-smp", &cpus.to_string()]);
         }
+        qemu.args(plugin.into_iter().flat_map(|plugin| ["-plugin", plugin]));
         qemu.args(["-nodefaults", "-nic", "none", "-display", "none", "-no-reboot"]);
         qemu.args(["-m", &format!("{MEMORY_MIB}M")]);
         let signals = if self.mode == Mode::Interactive { "off" } else { "on" };
@@ -234,12 +247,13 @@ impl Job<'_> {
     }
 
     fn boot(&self, kernel: &Kernel, folder: &Path, surroundings: &Surroundings) -> Result<Ending> {
-        let &Surroundings { shares, time_limit, .. } = surroundings;
+        let time_limit = surroundings.time_limit;
         step(&format!("Booting a guest: {}", self.boot.describe()));
         let name = self.boot.name();
         fs::create_dir_all(logs())?;
         let log = fs::File::options().append(true).create(true).open(logs().join(&name))?;
-        let mut qemu = self.qemu(kernel, folder, shares)?.spawn().context("cannot start QEMU")?;
+        let mut qemu =
+            self.qemu(kernel, folder, surroundings)?.spawn().context("cannot start QEMU")?;
         let relay =
             qemu.stdout.take().map(|output| thread::spawn(move || relay(output, &name, log)));
         let started = Instant::now();

@@ -79,6 +79,8 @@ enum Task {
     },
     /// Measure the agent beside its peers, in five suites: hooks, load, policy, signed and scan
     Bench(bench::Options),
+    /// Count the instructions that the agent adds to an operation, by function, in a guest
+    Profile(bench::profile::Options),
 }
 
 fn main() -> ExitCode {
@@ -96,6 +98,7 @@ fn main() -> ExitCode {
         Task::Soak(plan) => plan.run(),
         Task::Vm { boot, command } => run::shell(boot, &command),
         Task::Bench(options) => bench::run(&options),
+        Task::Profile(options) => bench::profile::run(&options),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

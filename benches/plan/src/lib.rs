@@ -193,6 +193,24 @@ pub struct Request {
     pub sigma: Option<PathBuf>,
 }
 
+/// Where the workload is, when it is profiled under a policy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Selection {
+    Selected,
+    Unselected,
+}
+
+/// What a profiled guest knows of the counts that the emulator has taken.
+#[derive(Serialize, Deserialize)]
+pub struct Profile {
+    /// `/proc/kallsyms`, while the programs were loaded.
+    pub kernel_symbols: String,
+    /// Where the agent's binary was mapped.
+    pub agent_address: u64,
+    /// Each operation's name and runs. All were marked at both ends, first bare and then watched.
+    pub operations: Vec<(String, u64)>,
+}
+
 /// A large signed program, and its certificate.
 pub const LARGE_PROGRAM: &str = "large";
 pub const LARGE_CERTIFICATE: &str = "large.crt";

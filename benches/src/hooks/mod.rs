@@ -4,4 +4,5 @@ mod calls;
 pub mod latency;
 pub mod operations;
 pub mod pipeline;
+pub mod profile;
 mod raw;

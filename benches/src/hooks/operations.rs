@@ -11,7 +11,7 @@ use crate::meter::{self, Cost};
 use crate::monitor::{self, Expected, Monitor, Watching, chosen_flags};
 use crate::report::{Cell, Spread, Table, Unit};
 use crate::run::Run;
-use crate::workload::{OPERATIONS, Operation, Workload};
+use crate::workload::{OPERATIONS, Operation, Workload, chosen};
 
 const IDLE_BUDGET: f64 = 100_000.0;
 const ANONYMOUS_BUDGET: f64 = 12.0;
@@ -33,10 +33,6 @@ struct Round {
     bare: Pass,
     /// By monitor.
     watched: Vec<Pass>,
-}
-
-fn chosen(run: &Run) -> impl Iterator<Item = &'static Operation> {
-    OPERATIONS.iter().filter(|operation| run.plan.has_operation(operation.key))
 }
 
 fn pass(run: &Run, workload: &Workload, monitor: Option<&Watching>) -> Result<Pass> {

@@ -15,7 +15,7 @@ use anyhow::{Result, ensure};
 const CANARY: &str = "/proc/partitions";
 
 /// Those of vArmor's own benchmark.
-const TEN_RULES: &str = "builtin: [disable-cap-privileged, disallow-umount, disallow-access-procfs-root, \
+pub const TEN_RULES: &str = "builtin: [disable-cap-privileged, disallow-umount, disallow-access-procfs-root, \
     mitigate-disk-device-number-leak, mitigate-sa-leak, mitigate-overlayfs-leak, mitigate-host-ip-leak, \
     disallow-metadata-service, cgroups-lxcfs-escape-mitigation, runc-override-mitigation]\n";
 

@@ -1,6 +1,8 @@
 //! `cargo xtask bench`: has each part measured, in a guest or on this machine, and then published.
 
 mod prepare;
+pub mod profile;
+mod symbols;
 
 use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
@@ -21,6 +23,8 @@ use crate::{build, fixtures, setup};
 
 /// The `--full` load suite takes about seven hours, and more with each peer.
 const TIME_LIMIT: Duration = Duration::from_secs(3 * 24 * 60 * 60);
+
+const GUEST_AGENT: &str = "/opt/bin/agent";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -104,6 +108,13 @@ impl Task {
     }
 }
 
+/// The agent won't mount bpffs from within the benchmark's own mount namespace. The benchmark
+/// replaces the shell, so that its workloads have the ancestry of a program run from one.
+fn script(task: &str, request_file: &Path) -> String {
+    let request = quoted(&[request_file.display().to_string()]);
+    format!("mount -t bpf bpf /sys/fs/bpf && exec benches {task} {request} /job/result")
+}
+
 fn tasks(options: &Options) -> Vec<Task> {
     let places = |part: Part| match options.native || part.is_user_space() {
         true => vec![Task { part, boot: None }],
@@ -133,7 +144,7 @@ impl Bench<'_> {
             part: task.part,
             clock: task.clock(),
             place: if task.boot.is_some() { Place::Guest } else { Place::Host },
-            agent: task.boot.map_or(kit.programs[0].clone(), |_| "/opt/bin/agent".into()),
+            agent: task.boot.map_or(kit.programs[0].clone(), |_| GUEST_AGENT.into()),
             prepared: self.prepared.clone(),
             packages: kit.packages.clone(),
             sigma: fixtures::sigma_folder().map(fs::canonicalize).transpose()?,
@@ -177,15 +188,14 @@ impl Bench<'_> {
             .chain(&request.packages)
             .chain(&request.sigma);
         let shares: Vec<PathBuf> = own.chain(&self.shares).cloned().collect();
-        // The agent won't mount bpffs from within the benchmark's own mount namespace. The benchmark
-        // replaces the shell, so that its workloads have the ancestry of a program run from one.
-        let script = format!(
-            "mount -t bpf bpf /sys/fs/bpf && exec benches measure {} /job/result",
-            quoted(&[request_file.display().to_string()]),
-        );
+        let script = script("measure", request_file);
         let mode = if request.clock == Clock::Time { Mode::Batch } else { Mode::CountInstructions };
-        let surroundings =
-            Surroundings { shares: &shares, result: Some(result), time_limit: TIME_LIMIT };
+        let surroundings = Surroundings {
+            shares: &shares,
+            result: Some(result),
+            time_limit: TIME_LIMIT,
+            ..Surroundings::default()
+        };
         Job { boot, mode, programs: &kit.programs, script: &script }.run_in(&surroundings)
     }
 
