@@ -139,10 +139,10 @@ macro_rules! with_kinds {
                 spec: kind("dns", Bulk, ByDefault),
                 payload: SocketEnds,
                 hooks: {
-                    DnsReceive => hook("dns_receive", Entry("inet_recvmsg"), &["sock", "msg", "flags"], Source),
-                    Dns => hook("dns", Return("inet_recvmsg"), &[], Source),
-                    Dns6Receive => hook("dns6_receive", Entry("inet6_recvmsg"), &["sock", "msg", "flags"], SourceIfPresent),
-                    Dns6 => hook("dns6", Return("inet6_recvmsg"), &[], SourceIfPresent),
+                    Dns => hook("dns", Return("inet_recvmsg"), &["sock", "msg", "flags", "size"], Source),
+                    DnsReceive => hook("dns_receive", Entry("inet_recvmsg"), &["sock", "msg", "flags", "size"], Source),
+                    Dns6 => hook("dns6", Return("inet6_recvmsg"), &["sock", "msg", "flags", "size"], SourceIfPresent),
+                    Dns6Receive => hook("dns6_receive", Entry("inet6_recvmsg"), &["sock", "msg", "flags", "size"], SourceIfPresent),
                 },
             }
 

@@ -10,6 +10,10 @@ pub const MISSING: u32 = 0x7fff_ffff;
 /// its log tells which fact it was.
 pub const MISSING_FACT_HELPER: u32 = 0x0bad_0000;
 
+/// A program reads a member by a load whose offset is the fact's number less this, which no other
+/// load has. The agent puts the member's offset in its place, or else makes it that call.
+pub const FIELD_BIAS: u32 = 0x7abc;
+
 /// How to find a fact's value in BTF.
 #[derive(Clone, Copy, Debug)]
 #[expect(missing_docs, reason = "each variant describes its fields")]
@@ -137,7 +141,6 @@ table! {
         CgroupRoot => pointer("cgroup.root"),
         CgroupHierarchy => member("cgroup_root.hierarchy_id", 4),
         CgroupNode => pointer("cgroup.kn"),
-        NodeId => member("kernfs_node.id", 8),
         NodeParent => pointer("kernfs_node.parent|__parent"),
         NodeName => pointer("kernfs_node.name"),
 

@@ -51,29 +51,48 @@ pub const fn middle_of(bucket: usize) -> u64 {
     ((STEPS + bucket % STEPS) << shift) + (1 << (shift - 1))
 }
 
-/// The run times of one hook on one CPU.
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+/// Calls, by [`bucket_of`] their run time. All CPUs share one, since one each would take 100 MiB on
+/// a large machine. Only calls that take the ring's lock anyway write to it, and a sample of the rest.
+pub type Histogram = [u64; KERNEL_BUCKETS];
+
+/// Of some calls.
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub struct Histogram {
-    /// The sum of all calls.
+pub struct Times {
+    /// Their sum.
     pub total_ns: u64,
-    /// The longest call.
+    /// The longest.
     pub max_ns: u64,
-    /// Calls, by [`bucket_of`] their run time.
-    pub buckets: [u64; KERNEL_BUCKETS],
 }
 
-/// A hook's row in the map of histograms. Calls that report and calls that leave early have
-/// separate rows.
+/// What one CPU keeps of one hook. Early exits are all counted, but only a sample is timed, and each
+/// of those stands for the exits until the next.
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Tally {
+    /// The number of early exits.
+    pub exits: u64,
+    /// That number when the next sample is due.
+    pub due: u64,
+    /// How many of them are in the histogram, and in the total below.
+    pub flushed: u64,
+    /// The last sample, which stands for the others.
+    pub sample_ns: u64,
+    /// Of early exits, and of calls that reported.
+    pub times: [Times; 2],
+}
+
+/// A hook's row in the map of histograms, from its index among the tallies. Calls that report and
+/// calls that leave early have separate rows.
 #[inline(always)]
-pub const fn row_of(hook: Hook, reported: bool) -> u32 {
-    hook as u32 * 2 + reported as u32
+pub const fn row_of(hook: u32, reported: bool) -> u32 {
+    hook * 2 + reported as u32
 }
 
-/// The row for the samples of the run that measures the cost of timing itself.
-pub const CALIBRATION_ROW: u32 = Hook::COUNT as u32 * 2;
-/// The length of the map of histograms.
-pub const ROWS: u32 = CALIBRATION_ROW + 1;
+/// Stands for a hook in the run that measures the cost of timing itself.
+pub const CALIBRATION: u32 = Hook::COUNT as u32;
+/// The length of the map of tallies.
+pub const TALLY_COUNT: u32 = CALIBRATION + 1;
 
 #[cfg(test)]
 mod tests {

@@ -7,6 +7,10 @@ use crate::kind::{Kind, Kinds};
 /// The most arguments that one hook reads.
 pub const MAX_ARGS: usize = 6;
 
+/// A program reads an argument by a load from its context whose offset is the argument's index less
+/// this. The agent puts the offset of its position or its register in that place.
+pub const ARGUMENT_BIAS: i16 = 0x7ace;
+
 /// A place in the kernel that a hook attaches to.
 ///
 /// Tracepoints, security hooks and system calls are stable. Any other function may be renamed or
@@ -151,6 +155,16 @@ impl Hook {
     /// into this one's. Where the self-test shows that it runs, this one is detached.
     pub const fn fallback_for(self) -> Option<Self> {
         if let Self::ConnectSyscall = self { Some(Self::ConnectResult) } else { None }
+    }
+
+    /// The return probe for which this hook only keeps the function's arguments. An fexit program has
+    /// those itself, so then this one isn't attached.
+    pub const fn keeps_arguments_for(self) -> Option<Self> {
+        match self {
+            Self::DnsReceive => Some(Self::Dns),
+            Self::Dns6Receive => Some(Self::Dns6),
+            _ => None,
+        }
     }
 
     /// Whether this hook sends events of that kind, rather than a detail of them.

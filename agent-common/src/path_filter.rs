@@ -13,7 +13,7 @@ const TABLE_BITS: u32 = 12;
 /// A dentry holds names up to this long in itself. Longer ones are told apart by length alone.
 pub const SHORT_NAME: u32 = 31;
 
-/// The watched patterns, compiled. It is the one element of the map `PATH_FILTER`.
+/// The watched patterns, compiled. The programs have it as `PATH_FILTER`.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct PathFilter {

@@ -3,7 +3,6 @@
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::facts::Fact;
-use crate::hooks::{Hook, MAX_ARGS};
 
 /// Set before loading. The verifier treats every field as a constant, and removes the code
 /// that the values rule out.
@@ -12,8 +11,6 @@ use crate::hooks::{Hook, MAX_ARGS};
 pub struct Settings {
     /// The value of each [`Fact`].
     pub facts: [u32; Fact::COUNT],
-    /// By hook, then typed (0) or register (1) arguments: the position of each one.
-    pub arg_positions: [[[u8; MAX_ARGS]; 2]; Hook::COUNT],
     /// The size of the ring.
     pub ring_bytes: u32,
     /// The most events of low priority that a process may send in a second.
@@ -75,12 +72,13 @@ pub const ALLOW_COMMAND: u32 = 2;
 pub const MAX_FOLLOWED: u32 = 32 * 1024;
 
 /// Scratch slots that belong to each CPU. Further ones are shared.
-pub const SLOTS_PER_CPU: u32 = 2;
+pub const SMALL_SLOTS_PER_CPU: u32 = 2;
+/// One is enough, since the kernel runs the exec hook once at a time on a CPU.
+pub const LARGE_SLOTS_PER_CPU: u32 = 1;
 /// Spare slots, for programs that find their CPU's slots held by preempted ones. One account gets
 /// at most two thirds of them.
 pub const SPARE_SMALL_SLOTS: u32 = 96;
-/// Large slots need few spares: they are held only by tracepoints, which aren't preempted, and by
-/// one snapshot.
+/// Large slots need few spares: besides the exec hook, only a snapshot holds one.
 pub const SPARE_LARGE_SLOTS: u32 = 2;
 
 /// The self-test asks for a socket of this protocol, which no kernel has, and the LSM probe

@@ -56,6 +56,7 @@ fn tables(run: &Run, can_deny: bool) -> Result<Vec<Table>> {
         Part::Operations => hooks::operations::measure(run),
         Part::Rules | Part::Pipeline => hooks::pipeline::measure(run),
         Part::Load => load::measure(run),
+        Part::RealLoads => load::real::measure(run),
         Part::OnAccess => scan::on_access::measure(run),
         Part::OnDemand => scan::on_demand::measure(run),
         _ if !can_deny => {

@@ -48,13 +48,13 @@ pub struct Operation {
 #[rustfmt::skip]
 pub static OPERATIONS: [Operation; 8] = [
     Operation { key: "getpid", name: "getpid", repeats: 100_000, events: &[], marker: "", budget: &[0.0], run: |work, times| repeat(times, || work.getpid()) },
-    Operation { key: "open", name: "open + close", repeats: 10_000, events: &[], marker: "", budget: &[900.0], run: |work, times| repeat(times, || open(&work.existing_file)) },
-    Operation { key: "mounted-open", name: "open + close, two mounts down", repeats: 10_000, events: &[], marker: "", budget: &[1700.0], run: |work, times| repeat(times, || open(&work.mounted_file)) },
-    Operation { key: "bind", name: "bind", repeats: 2000, events: &["bind"], marker: BOUND, budget: &[2000.0, 15_000.0], run: |work, times| repeat(times, || work.bind()) },
-    Operation { key: "connect", name: "connect", repeats: 2000, events: &["connect"], marker: SERVER, budget: &[2500.0, 16_000.0], run: |work, times| repeat(times, || work.connect()) },
-    Operation { key: "exchange", name: "TCP send + receive", repeats: 2000, events: &[], marker: "", budget: &[], run: |work, times| repeat(times, || work.exchange()) },
-    Operation { key: "create", name: "create + unlink", repeats: 2000, events: &["file_create", "file_unlink"], marker: NEW_FILE, budget: &[7000.0, 35_000.0], run: |work, times| repeat(times, || work.create()) },
-    Operation { key: "exec", name: "fork + exec + exit", repeats: 1000, events: &["exec", "exit"], marker: SPAWNER, budget: &[12_000.0, 60_000.0], run: |work, times| spawn(&work.spawner, times) },
+    Operation { key: "open", name: "open + close", repeats: 10_000, events: &[], marker: "", budget: &[520.0], run: |work, times| repeat(times, || open(&work.existing_file)) },
+    Operation { key: "mounted-open", name: "open + close, two mounts down", repeats: 10_000, events: &[], marker: "", budget: &[], run: |work, times| repeat(times, || open(&work.mounted_file)) },
+    Operation { key: "bind", name: "bind", repeats: 2000, events: &["bind"], marker: BOUND, budget: &[1600.0, 8000.0], run: |work, times| repeat(times, || work.bind()) },
+    Operation { key: "connect", name: "connect", repeats: 2000, events: &["connect"], marker: SERVER, budget: &[1600.0, 8000.0], run: |work, times| repeat(times, || work.connect()) },
+    Operation { key: "exchange", name: "TCP send + receive", repeats: 2000, events: &[], marker: "", budget: &[150.0], run: |work, times| repeat(times, || work.exchange()) },
+    Operation { key: "create", name: "create + unlink", repeats: 2000, events: &["file_create", "file_unlink"], marker: NEW_FILE, budget: &[4800.0, 17_000.0], run: |work, times| repeat(times, || work.create()) },
+    Operation { key: "exec", name: "fork + exec + exit", repeats: 1000, events: &["exec", "exit"], marker: SPAWNER, budget: &[9000.0, 32_000.0], run: |work, times| spawn(&work.spawner, times) },
 ];
 
 impl Operation {

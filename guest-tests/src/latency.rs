@@ -1,6 +1,7 @@
 //! `agent latency` against a running agent. These check counts and consistency, never speed.
 
-use std::net::UdpSocket;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::os::unix::net::UnixDatagram;
 use std::process::Stdio;
 
@@ -12,6 +13,7 @@ crate::tests! {
     sharing an agent: []
     alone: [
         calls_that_report_and_calls_that_leave_early_are_counted_apart in NO_LSM,
+        early_exits_are_all_counted_though_few_are_timed,
         an_interval_covers_only_its_own_calls in NO_LSM,
         counts_and_averages_agree_with_the_kernels_statistics,
         an_escalation_has_its_own_row_inside_the_exec_hook in NO_LSM,
@@ -54,6 +56,22 @@ fn calls_that_report_and_calls_that_leave_early_are_counted_apart() {
         assert!(figure(row, "qps") > 0.0);
     }
     assert!(figure(hook(&after, "bind"), "timing_cost_us") > 0.0);
+}
+
+fn early_exits_are_all_counted_though_few_are_timed() {
+    let agent = Agent::start(&["--events", "dns"]);
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut sender = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let mut receiver = listener.accept().unwrap().0;
+    let before = agent.latency(&[]);
+    sender.write_all(&[0; 10_007]).unwrap();
+    (0..10_007).for_each(|_| receiver.read_exact(&mut [0]).unwrap());
+    let after = agent.latency(&[]);
+    let [before, row] = [&before, &after].map(|rows| hook(rows, "dns"));
+    assert_eq!(row.number("early.count") - before.number("early.count"), 10_007);
+    assert!(figure(row, "early.median_us") > 0.0 && figure(row, "early.average_us") > 0.0);
+    let has_entry_hook = after.as_array().unwrap().iter().any(|it| it["hook"] == "dns_receive");
+    assert_eq!(has_entry_hook, row["attach"] == "kretprobe:inet_recvmsg");
 }
 
 fn an_interval_covers_only_its_own_calls() {

@@ -19,6 +19,7 @@ mod identity;
 mod kernels;
 mod latency;
 mod losses;
+mod many_cpus;
 mod modules;
 mod monitoring;
 mod network;
@@ -114,6 +115,7 @@ fn main() {
         losses::TESTS,
         sinks::TESTS,
         latency::TESTS,
+        many_cpus::TESTS,
         top::TESTS,
         kernels::TESTS,
         doctor::TESTS,

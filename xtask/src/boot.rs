@@ -28,6 +28,9 @@ pub enum Boot {
     /// It has no voluntary preemption, so it denies only at best effort
     #[value(name = "no-lsm-7.3")]
     NoLsm7_3,
+    /// Linux 6.12 with 16 CPUs
+    #[value(name = "16-cpus")]
+    ManyCpus,
     /// Linux 6.12 on arm64
     Arm64,
     #[value(name = "arm64-no-lsm")]
@@ -55,7 +58,7 @@ impl Boot {
         let (version, suites, arch, flavour) = match self {
             Self::Linux5_10 => ("5.10", DEBIAN_11, X86_64, "amd64"),
             Self::Linux6_1 | Self::NoLsm6_1 => ("6.1", DEBIAN_12, X86_64, "amd64"),
-            Self::Linux6_12 | Self::NoLsm => ("6.12", DEBIAN_12, X86_64, "amd64"),
+            Self::Linux6_12 | Self::NoLsm | Self::ManyCpus => ("6.12", DEBIAN_12, X86_64, "amd64"),
             Self::Linux6_18 => ("6.18", DEBIAN_13_BACKPORTS, X86_64, "amd64"),
             Self::Linux7_3 | Self::NoLsm7_3 => ("7.3", DEBIAN_13_BACKPORTS, X86_64, "amd64"),
             Self::Arm64 | Self::Arm64NoLsm => ("6.12", DEBIAN_12, Aarch64, "arm64"),
@@ -67,6 +70,11 @@ impl Boot {
 
     pub fn arch(self) -> Arch {
         self.series().arch
+    }
+
+    /// Where instructions are counted, it has one.
+    pub fn cpus(self) -> &'static str {
+        if self == Self::ManyCpus { "16" } else { "2" }
     }
 
     pub fn has_bpf_lsm(self) -> bool {
@@ -89,6 +97,7 @@ impl Boot {
     pub fn describe(self) -> String {
         let Series { version, flavour, .. } = self.series();
         let lsm = if self.has_bpf_lsm() { "" } else { " with the BPF LSM inactive" };
-        format!("Linux {version} for {flavour}{lsm}")
+        let cpus = if self == Self::ManyCpus { " with 16 CPUs" } else { "" };
+        format!("Linux {version} for {flavour}{lsm}{cpus}")
     }
 }

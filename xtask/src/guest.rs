@@ -54,13 +54,11 @@ pub struct Surroundings<'a> {
     pub time_limit: Duration,
     /// A plugin for the emulator, with its arguments.
     pub plugin: Option<&'a str>,
-    /// Unless instructions are counted.
-    pub cpus: u16,
 }
 
 impl Default for Surroundings<'_> {
     fn default() -> Self {
-        Self { shares: &[], result: None, time_limit: TIME_LIMIT, plugin: None, cpus: 2 }
+        Self { shares: &[], result: None, time_limit: TIME_LIMIT, plugin: None }
     }
 }
 
@@ -167,7 +165,7 @@ impl Job<'_> {
     }
 
     fn qemu(&self, kernel: &Kernel, folder: &Path, surroundings: &Surroundings) -> Result<Command> {
-        let &Surroundings { shares, plugin, cpus, .. } = surroundings;
+        let (&Surroundings { shares, plugin, .. }, cpus) = (surroundings, self.boot.cpus());
         let arch = self.boot.arch();
         let (machine, console, counted_cpu, emulated_cpu) = match arch {
             // Five levels of page tables, and copying byte by byte, are slow to emulate.
@@ -189,10 +187,10 @@ impl Job<'_> {
             let timer = if arch == Arch::Aarch64 { ",cntfrq=1000000000" } else { "" };
             qemu.args(["-cpu", &format!("{counted_cpu}{timer}"), "-smp", "1"]);
         } else if self.boot.has_kvm() {
-            qemu.args(["-accel", "kvm", "-cpu", "host", "-smp", &cpus.to_string()]);
+            qemu.args(["-accel", "kvm", "-cpu", "host", "-smp", cpus]);
         } else {
             let accelerator = format!("tcg,thread=multi,tb-size={CODE_CACHE_MIB}");
-            qemu.args(["-accel", &accelerator, "-cpu", emulated_cpu, "-smp", &cpus.to_string()]);
+            qemu.args(["-accel", &accelerator, "-cpu", emulated_cpu, "-smp", cpus]);
         }
         qemu.args(plugin.into_iter().flat_map(|plugin| ["-plugin", plugin]));
         qemu.args(["-nodefaults", "-nic", "none", "-display", "none", "-no-reboot"]);

@@ -1,8 +1,7 @@
 //! The read-only values that the agent sets before loading, and the kernel facts that it writes
 //! into the code.
 
-use agent_common::facts::{Fact, MISSING, MISSING_FACT_HELPER};
-use agent_common::hooks::Hook;
+use agent_common::facts::{FIELD_BIAS, Fact, MISSING, MISSING_FACT_HELPER};
 use agent_common::scope::Reach;
 use agent_common::selection::Enforcement;
 use agent_common::settings::Settings;
@@ -63,11 +62,6 @@ pub fn watches_host() -> bool {
     read(&SETTINGS.reach) == Reach::Host as u32
 }
 
-#[inline(always)]
-pub fn arg_position(hook: Hook, in_registers: bool, index: usize) -> u32 {
-    read(&SETTINGS.arg_positions[hook as usize][in_registers as usize][index]).into()
-}
-
 /// Whether the running kernel has a fact that a program can do without.
 #[inline(always)]
 pub fn has(fact: Fact) -> bool {
@@ -97,4 +91,73 @@ pub fn require<const FACT: u32>() -> usize {
         );
     }
     value
+}
+
+/// Like [`fact!`], for the offset of a member that is read there and then. It goes into the load
+/// itself, which saves each read two or three instructions.
+macro_rules! field {
+    ($name:ident) => {
+        $crate::bpf::settings::Field::<{ agent_common::facts::Fact::$name as u32 }>
+    };
+}
+pub(crate) use field;
+
+#[derive(Clone, Copy)]
+pub struct Field<const FACT: u32>;
+
+/// Where a member is in its struct.
+pub trait Offset: Copy {
+    fn bytes(self) -> usize;
+
+    /// The integer that far from `start`.
+    ///
+    /// # Safety
+    /// The verifier must know the struct at `start`.
+    #[inline(always)]
+    unsafe fn load<T: Copy>(self, start: *const u8) -> T {
+        // SAFETY: the verifier checks the load against the struct, and the kernel catches faults.
+        unsafe { start.wrapping_add(self.bytes()).cast::<T>().read_volatile() }
+    }
+}
+
+impl Offset for usize {
+    #[inline(always)]
+    fn bytes(self) -> usize {
+        self
+    }
+}
+
+impl<const FACT: u32> Offset for Field<FACT> {
+    #[inline(always)]
+    fn bytes(self) -> usize {
+        require::<FACT>()
+    }
+
+    #[inline(always)]
+    unsafe fn load<T: Copy>(self, start: *const u8) -> T {
+        let word: u64;
+        macro_rules! load {
+            ($type:literal) => {
+                core::arch::asm!(
+                    concat!("{word} = *(", $type, " *)({start} - {request})"),
+                    word = lateout(reg) word,
+                    start = in(reg) start,
+                    request = const FIELD_BIAS - FACT,
+                    options(readonly, nostack),
+                )
+            };
+        }
+        // SAFETY: the agent sets the offset, or makes the program fail to load. `T` is no larger
+        // than the word, the CPU is little-endian, and callers ask only for integers.
+        unsafe {
+            match size_of::<T>() {
+                1 => load!("u8"),
+                2 => load!("u16"),
+                4 => load!("u32"),
+                8 => load!("u64"),
+                _ => return self.bytes().load(start),
+            }
+            core::mem::transmute_copy(&word)
+        }
+    }
 }

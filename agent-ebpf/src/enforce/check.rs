@@ -47,27 +47,24 @@ impl AccessRequest {
         task: Task,
         describe: impl FnOnce(&mut Self) -> Option<Accesses>,
     ) -> Decision {
-        Self::check_unless(tag::<TYPED>(hook), task, |_| false, describe)
+        Self::check_tagged(tag::<TYPED>(hook), task, describe)
     }
 
     /// Like [`Self::check`], as the body of a global function, for a hook that checks in a loop.
     /// The results can be or-ed, and given to [`decision`].
     #[inline(always)]
     pub fn check_in_loop(tag: u32, describe: impl FnOnce(&mut Self) -> Option<Accesses>) -> u32 {
-        match Task::current().and_then(|task| Self::check_unless(tag, task, |_| false, describe)) {
+        match Task::current().and_then(|task| Self::check_tagged(tag, task, describe)) {
             Some(true) => DENIED,
             Some(false) => AUDITED,
             None => ALLOWED,
         }
     }
 
-    /// Checks what `describe` writes against the policies of `task`, unless it has only one, and
-    /// that one `surely_allows` the call.
     #[inline(always)]
-    pub fn check_unless(
+    fn check_tagged(
         tag: u32,
         task: Task,
-        surely_allows: impl FnOnce(u16) -> bool,
         describe: impl FnOnce(&mut Self) -> Option<Accesses>,
     ) -> Decision {
         let mut request = core::mem::MaybeUninit::<Self>::uninit();
@@ -75,7 +72,7 @@ impl AccessRequest {
         // The search borrows the request's room, and leaves the selection at its start.
         // SAFETY: it fits, as checked above.
         let selection = unsafe { Search::run_at(request.as_mut_ptr().cast(), task) };
-        if selection.is_empty() || selection.only().is_some_and(surely_allows) {
+        if selection.is_empty() {
             return None;
         }
         // SAFETY: the selection has been written.

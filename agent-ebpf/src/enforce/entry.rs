@@ -14,11 +14,9 @@ use crate::bpf::verifier::opaque;
 macro_rules! enforcing_programs {
     ($($hook:ident $name:literal => $logic:expr $(, skip_if: $skip:expr)? $(, invalid_if: $invalid:expr)?;)*) => {$(
         $crate::entry::call::programs!(@entry "lsm" "lsm" $hook $name |context, hook| {
-            $(if $skip($crate::entry::call::Call::<true> { hook, context, now: 0 }) {
-                return 0;
-            })?
+            let test = $crate::entry::call::programs!(@test true hook context $(#[inline(always)] |call| !$skip(call))?);
             let mut is_denied = false;
-            $crate::entry::timing::timed(hook, #[inline(always)] |now| {
+            $crate::entry::timing::timed(hook, test, #[inline(always)] |now| {
                 $logic($crate::entry::call::Call::<true> { hook, context, now }).map(|denies| is_denied = denies)
             });
             if $crate::bpf::verifier::opaque(is_denied.into()) != 0 {

@@ -9,7 +9,7 @@ use core::ops::ControlFlow::{self, Break, Continue};
 use agent_common::automaton::{AT_END, FINDING, Finding, Step, THEN};
 use agent_common::path_filter::SHORT_NAME;
 
-use crate::bpf::settings::fact;
+use crate::bpf::settings::{fact, field};
 use crate::bpf::verifier::{as_number, opaque};
 use crate::enforce::path_cursor::{initial_root, read_word};
 use crate::enforce::table::Table;
@@ -43,26 +43,26 @@ fn climb_by_casts(policy: u16, access: u64, mount: u64, dentry: u64, task: Task)
             let mut reader = Reader::start(policy, access)?;
             let mut mount = cast(mount, fact!(MountStruct));
             let mut dentry = cast(dentry, fact!(DentryStruct));
-            let mut root = mount.follow_untrusted(fact!(MountRoot));
+            let mut root = mount.follow_untrusted(field!(MountRoot));
             let mut steps = Steps::new();
             loop {
                 steps.take()?;
                 if dentry.address() != root.address() {
                     reader.read_name(&dentry)?;
-                    dentry = dentry.follow_untrusted(fact!(DentryParent));
+                    dentry = dentry.follow_untrusted(field!(DentryParent));
                     continue;
                 }
-                let parent = mount.follow_untrusted(fact!(MountParent));
+                let parent = mount.follow_untrusted(field!(MountParent));
                 if parent.address() == mount.address() {
                     if initial_root(task) == as_number(root.address()) {
                         return reader.read_end();
                     }
                     // This may be the file that overlayfs opens beneath another, which no policy
                     // restricts.
-                    return Break(mount.get::<u64>(fact!(MountOwner)) >= FIRST_ERROR);
+                    return Break(mount.get::<u64>(field!(MountOwner)) >= FIRST_ERROR);
                 }
-                dentry = mount.follow_untrusted(fact!(MountPoint));
-                (mount, root) = (parent, parent.follow_untrusted(fact!(MountRoot)));
+                dentry = mount.follow_untrusted(field!(MountPoint));
+                (mount, root) = (parent, parent.follow_untrusted(field!(MountRoot)));
             }
         },
     )
@@ -76,12 +76,12 @@ fn climb_without_casts(policy: u16, access: u64, path: Typed, task: Task) -> boo
         || {
             let mut reader = Reader::start(policy, access)?;
             let location = known(Location::of_path(path))?;
-            let root = as_number(known(path.follow(fact!(PathMount)))?.get(fact!(VfsRoot)));
+            let root = as_number(known(path.follow(field!(PathMount)))?.get(field!(VfsRoot)));
             let (mut dentry, mut steps) = (location.dentry, Steps::new());
             while as_number(dentry.address()) != root {
                 steps.take()?;
                 reader.read_name(&dentry)?;
-                dentry = known(dentry.follow(fact!(DentryParent)))?;
+                dentry = known(dentry.follow(field!(DentryParent)))?;
             }
 
             let (mut mount, mut dentry, mut steps) = (location.whole_mount(), root, Steps::new());
@@ -90,13 +90,13 @@ fn climb_without_casts(policy: u16, access: u64, path: Typed, task: Task) -> boo
             of_mount.fill(mount);
             loop {
                 steps.take()?;
-                if dentry != of_mount.member(fact!(MountRoot)) {
+                if dentry != of_mount.member(field!(MountRoot)) {
                     of_dentry.fill(dentry);
                     reader.read_name(&of_dentry)?;
-                    dentry = of_dentry.member(fact!(DentryParent));
+                    dentry = of_dentry.member(field!(DentryParent));
                     continue;
                 }
-                let parent = of_mount.member(fact!(MountParent));
+                let parent = of_mount.member(field!(MountParent));
                 if parent == mount {
                     return if initial_root(task) == dentry {
                         reader.read_end()
@@ -104,7 +104,7 @@ fn climb_without_casts(policy: u16, access: u64, path: Typed, task: Task) -> boo
                         Break(false)
                     };
                 }
-                (mount, dentry) = (parent, of_mount.member(fact!(MountPoint)));
+                (mount, dentry) = (parent, of_mount.member(field!(MountPoint)));
                 of_mount.fill(mount);
             }
         },
@@ -162,10 +162,10 @@ impl Reader {
 
     #[inline(always)]
     fn read_name(&mut self, dentry: &impl Members) -> Reading {
-        if dentry.member::<u32>(fact!(DentryNameLength)) > SHORT_NAME {
+        if dentry.member::<u32>(field!(DentryNameLength)) > SHORT_NAME {
             return Break(false);
         }
-        self.step = read_word(self.table, self.step, dentry.member(fact!(DentryShortName)));
+        self.step = read_word(self.table, self.step, dentry.member(field!(DentryShortName)));
         if !self.step.ends_name() {
             self.step = read_word(self.table, self.step, dentry.member(fact!(DentryShortName) + 8));
             if !self.step.ends_name() {

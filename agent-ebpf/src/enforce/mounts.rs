@@ -1,7 +1,7 @@
 //! Finds the mounts that show a dentry, for the hooks that are given no path.
 
 use crate::bpf::repeat::{CONTINUE, STOP, repeat};
-use crate::bpf::settings::fact;
+use crate::bpf::settings::{fact, field};
 use crate::bpf::verifier::{as_number, global_argument};
 use crate::kernel::ptr::word_at;
 use crate::kernel::task::Task;
@@ -63,8 +63,10 @@ extern "C" fn walk_on(walk: *mut Walk) -> u64 {
     let Some(mut walk) = global_argument(walk) else { return 0 };
     if walk.mount == 0 {
         let root = || {
-            let namespace = Task::current()?.follow(fact!(TaskNamespaces))?;
-            Some(as_number(namespace.follow(fact!(MountNamespace))?.get(fact!(NamespaceRootMount))))
+            let namespace = Task::current()?.follow(field!(TaskNamespaces))?;
+            Some(as_number(
+                namespace.follow(field!(MountNamespace))?.get(field!(NamespaceRootMount)),
+            ))
         };
         walk.mount = root().unwrap_or(0);
         try_mount(walk);

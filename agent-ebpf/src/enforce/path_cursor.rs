@@ -2,7 +2,7 @@
 
 use agent_common::automaton::{Found, Step};
 
-use crate::bpf::settings::fact;
+use crate::bpf::settings::{fact, field};
 use crate::bpf::verifier::as_number;
 use crate::enforce::table::Table;
 use crate::kernel::location::Location;
@@ -78,7 +78,7 @@ impl PathCursor {
         let scratch = &mut Scratch::starting_at(0);
         if self.dentry == root_of(self.mount, scratch) {
             let (parent, point): (u64, u64) = with_members!(self.mount, MountStruct from MountParent in scratch,
-                |it| (it.member(fact!(MountParent)), it.member(fact!(MountPoint))));
+                |it| (it.member(field!(MountParent)), it.member(field!(MountPoint))));
             if parent == self.mount {
                 return Progress::AtTop;
             }
@@ -109,25 +109,25 @@ impl PathCursor {
     pub fn is_whole(&self, task: Task) -> bool {
         initial_root(task) == self.dentry
             || Untyped::new(self.mount)
-                .is_some_and(|it| it.get::<u64>(fact!(MountOwner)) >= FIRST_ERROR)
+                .is_some_and(|it| it.get::<u64>(field!(MountOwner)) >= FIRST_ERROR)
     }
 }
 
 #[inline(always)]
 fn root_of(mount: u64, scratch: &mut Scratch) -> u64 {
-    with_members!(mount, MountStruct from MountRoot in scratch, |it| it.member(fact!(MountRoot)))
+    with_members!(mount, MountStruct from MountRoot in scratch, |it| it.member(field!(MountRoot)))
 }
 
 /// A dentry's parent, and eight bytes of its name. A name is terminated, and aligned.
 #[inline(always)]
 fn parent_and_name(dentry: u64, offset: u64, scratch: &mut Scratch) -> (u64, u64) {
     let (parent, name): (u64, u64) = with_members!(dentry, DentryStruct from DentryParent in scratch,
-        |it| (it.member(fact!(DentryParent)), it.member(fact!(DentryName))));
+        |it| (it.member(field!(DentryParent)), it.member(field!(DentryName))));
     let place = name.wrapping_add(offset);
     let word = if can_cast() {
         cast(place, fact!(WordStruct)).get(0)
     } else if place == dentry.wrapping_add(fact!(DentryShortName) as u64) {
-        scratch.member(fact!(DentryShortName))
+        scratch.member(field!(DentryShortName))
     } else {
         Untyped::new(place).map_or(0, Untyped::copied)
     };
@@ -154,8 +154,8 @@ pub fn read_word(table: Table, mut step: Step, word: u64) -> Step {
 #[inline(always)]
 pub fn initial_root(task: Task) -> u64 {
     let find = || {
-        let namespace = task.follow(fact!(TaskNamespaces))?.follow(fact!(MountNamespace))?;
-        Some(as_number(namespace.follow(fact!(NamespaceRootMount))?.get(fact!(MountRoot))))
+        let namespace = task.follow(field!(TaskNamespaces))?.follow(field!(MountNamespace))?;
+        Some(as_number(namespace.follow(field!(NamespaceRootMount))?.get(field!(MountRoot))))
     };
     find().unwrap_or(0)
 }

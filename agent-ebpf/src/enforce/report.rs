@@ -11,7 +11,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 
 use crate::bpf::atomic::{self, load, swap};
-use crate::bpf::settings::{self, fact};
+use crate::bpf::settings::{self, field};
 use crate::bpf::verifier::{as_number, global_argument};
 use crate::enforce::counters::counters;
 use crate::enforce::request::{ALLOWED, AUDITED, AccessRequest, Accesses, DENIED, flag};
@@ -36,13 +36,14 @@ static POLICY_SEEN: Array<u64> = Array::with_max_entries(SET_BY_AGENT, 0);
 fn is_agent_binary(dentry: u64) -> bool {
     let check = || {
         let directory =
-            Untyped::new(dentry)?.follow(fact!(DentryParent))?.follow(fact!(DentryInode))?;
-        let device = directory.follow(fact!(InodeSuperblock))?.get::<u32>(fact!(SuperblockDevice));
+            Untyped::new(dentry)?.follow(field!(DentryParent))?.follow(field!(DentryInode))?;
+        let device =
+            directory.follow(field!(InodeSuperblock))?.get::<u32>(field!(SuperblockDevice));
         let mut name = [0; 2];
         runtime::write_name(dentry, &mut name);
         Some(
             u64::from(device) == settings::enforcement(|it| &it.own_device)
-                && directory.get::<u64>(fact!(InodeNumber))
+                && directory.get::<u64>(field!(InodeNumber))
                     == settings::enforcement(|it| &it.own_folder)
                 && name[0] == settings::enforcement(|it| &it.own_name[0])
                 && name[1] == settings::enforcement(|it| &it.own_name[1]),
@@ -80,7 +81,7 @@ fn is_agent(task: Task, request: &AccessRequest) -> bool {
 #[inline(never)]
 fn is_new_action(task: Task, request: &AccessRequest, now: u64) -> bool {
     let name_hash =
-        Untyped::new(request.path.dentry).map_or(0, |it| it.get::<u32>(fact!(DentryNameHash)));
+        Untyped::new(request.path.dentry).map_or(0, |it| it.get::<u32>(field!(DentryNameHash)));
     let [first, second, third] = request.key.0;
     let what = (u64::from(request.policy) << 52) ^ u64::from(request.unlisted) << 20;
     let parts = [first, second, third, request.path.dentry, request.old_path.dentry, request.text];

@@ -9,7 +9,7 @@ use core::mem::MaybeUninit;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::LruHashMap;
 
-use crate::bpf::settings::{self, fact};
+use crate::bpf::settings::{self, fact, field};
 use crate::bpf::verifier::{as_number, global_argument};
 use crate::enforce::request::{AccessRequest, flag};
 use crate::enforce::selection::{Search, Selection};
@@ -48,7 +48,7 @@ struct Exemption {
 pub fn write_name(dentry: u64, name: &mut [u64; 2]) {
     let Some(dentry) = Untyped::new(dentry) else { return };
     let (length, text): (u32, u64) =
-        (dentry.get(fact!(DentryNameLength)), dentry.get(fact!(DentryName)));
+        (dentry.get(field!(DentryNameLength)), dentry.get(field!(DentryName)));
     let Some(text) = Untyped::new(text) else { return };
     let mask = |bytes: u32| if bytes < 8 { (1u64 << (bytes * 8)) - 1 } else { u64::MAX };
     name[0] = text.get::<u64>(0) & mask(length);
@@ -121,7 +121,7 @@ pub fn note_fork(forker: Task, child: Task) -> Option<()> {
             exec_count,
             mount_namespace: forker.mount_namespace(),
             made_ns: now(),
-            cgroup: cgroup_serial(forker.follow(fact!(TaskCgroups))?),
+            cgroup: cgroup_serial(forker.follow(field!(TaskCgroups))?),
             generation: settings::enforcement(|it| &it.generation),
             selection,
         }
@@ -150,7 +150,7 @@ pub extern "C" fn pass_set_up(request: *mut AccessRequest) -> u32 {
         request.flags |= flag::IS_STRICT;
         let task = Task::current()?;
         let exemption = exemption_of(task)?;
-        if exemption.cgroup == cgroup_serial(task.follow(fact!(TaskCgroups))?) {
+        if exemption.cgroup == cgroup_serial(task.follow(field!(TaskCgroups))?) {
             return None;
         }
         // Another generation numbers its policies differently.

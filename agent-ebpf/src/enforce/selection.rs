@@ -13,13 +13,13 @@ use aya_ebpf::maps::{Array, HashMap};
 
 use crate::bpf::atomic::{self, load, store};
 use crate::bpf::repeat::{CONTINUE, STOP, repeat};
-use crate::bpf::settings::{self, fact};
+use crate::bpf::settings::{self, fact, field};
 use crate::bpf::verifier::{as_number, global_argument, opaque, zero_words};
 use crate::enforce::counters::counters;
 use crate::filters::scope;
 use crate::kernel::ptr::Untyped;
 use crate::kernel::task::{Task, cgroup_serial};
-use crate::maps::global::{SET_BY_AGENT, element};
+use crate::maps::global::{Global, SET_BY_AGENT, element};
 
 /// The policies that the agent has bound to each key of a cgroup.
 #[map]
@@ -27,8 +27,9 @@ static POLICY_BINDINGS: HashMap<u64, Bound> =
     HashMap::with_max_entries(SET_BY_AGENT, BPF_F_NO_PREALLOC);
 
 /// The agent raises this number after each change of the bindings, which invalidates the cache.
-#[map]
-static POLICY_EPOCH: Array<u64> = Array::with_max_entries(1, 0);
+#[unsafe(no_mangle)]
+#[unsafe(link_section = ".bss.POLICY_EPOCH")]
+static POLICY_EPOCH: Global<u64> = Global::zeroed();
 
 /// A two-way cache of selections. A miss costs only time.
 #[map]
@@ -60,12 +61,6 @@ impl Selection {
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.0[0] == 0
-    }
-
-    /// Its policy, if it has no more than one.
-    #[inline(always)]
-    pub fn only(&self) -> Option<u16> {
-        self.0[0].try_into().ok()
     }
 
     #[inline(always)]
@@ -147,18 +142,14 @@ impl Search {
             zero_words!(room, 0 1 2 3);
             &(*room).selection
         };
-        let Some(set) = task.follow(fact!(TaskCgroups)).filter(|_| task.kernel_thread_flag() == 0)
+        let Some(set) = task.follow(field!(TaskCgroups)).filter(|_| task.kernel_thread_flag() == 0)
         else {
             return none();
         };
         let key = cgroup_serial(set).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let index = key >> (u64::BITS - CACHE_BITS);
-        let (Some(epoch), Some([first, second])) =
-            (element(&POLICY_EPOCH, 0), element(&POLICY_CACHE, index as u32))
-        else {
-            return none();
-        };
-        let key = key ^ load(epoch).wrapping_mul(0xc2b2_ae3d_27d4_eb4f);
+        let Some([first, second]) = element(&POLICY_CACHE, index as u32) else { return none() };
+        let key = key ^ load(POLICY_EPOCH.get()).wrapping_mul(0xc2b2_ae3d_27d4_eb4f);
         if let Some(words) = first.read(key).or_else(|| second.read(key)) {
             // SAFETY: as above.
             return unsafe {
@@ -188,9 +179,9 @@ extern "C" fn search_and_remember(search: *mut Search, set: u64, key: u64, index
         add_bound(&raw mut search.selection, OUT_OF_SCOPE);
     } else {
         search.selection = Selection::host_wide();
-        search.cgroup = set.get(fact!(CssSetUnified));
+        search.cgroup = set.get(field!(CssSetUnified));
         descend(search);
-        if let Some((_, legacy)) = Task::legacy_cgroup(set) {
+        if let Some(legacy) = Task::legacy_cgroup(set) {
             search.cgroup = legacy.address();
             descend(search);
         }
@@ -214,7 +205,7 @@ extern "C" fn descend(search: *mut Search) -> u32 {
     let Some(mut search) = global_argument(search) else { return 0 };
     let Some(cgroup) = Untyped::new(search.cgroup) else { return 0 };
     (search.path, search.level) = (PathKey::ROOT, 0);
-    repeat(cgroup.get::<u32>(fact!(CgroupLevel)).min(MAX_DEPTH), next_level, &mut search);
+    repeat(cgroup.get::<u32>(field!(CgroupLevel)).min(MAX_DEPTH), next_level, &mut search);
     add_bound(&raw mut search.selection, search.path.exactly());
     0
 }
@@ -226,8 +217,8 @@ extern "C" fn next_level(_: u64, search: &mut &mut Search) -> i64 {
         let place = fact!(CgroupAncestors) + search.level as usize * 8;
         Untyped::new(search.cgroup)?
             .follow(place)?
-            .follow(fact!(CgroupNode))?
-            .follow(fact!(NodeName))
+            .follow(field!(CgroupNode))?
+            .follow(field!(NodeName))
     };
     let Some(name) = name() else { return STOP };
     search.name_address = name.address();
@@ -296,11 +287,20 @@ extern "C" fn add_one(position: u64, (selection, bound): &mut (&mut Selection, &
     STOP
 }
 
-/// Whether any policy selects the task. It isn't inlined, so that its stack is free again for a
-/// request.
+pub const NO_POLICY: u16 = 0;
+pub const SEVERAL_POLICIES: u16 = u16::MAX;
+
+/// The one policy that selects the task, or one of those two. It isn't inlined, so that its stack
+/// is free again for a request.
 #[inline(never)]
+pub fn only_policy(task: Task) -> u16 {
+    Search::run(&mut MaybeUninit::uninit(), task).0[0].try_into().unwrap_or(SEVERAL_POLICIES)
+}
+
+/// Whether any policy selects the task.
+#[inline(always)]
 pub fn has_policies(task: Task) -> bool {
-    !Search::run(&mut MaybeUninit::uninit(), task).is_empty()
+    only_policy(task) != NO_POLICY
 }
 
 /// A task's policies, and room for finding those of the cgroup that it would move to.
@@ -315,15 +315,15 @@ pub struct Migration {
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn keep_left_behind(migration: *mut Migration, destination: u64) -> u32 {
-    let set = Task::current().and_then(|task| task.follow(fact!(TaskCgroups)));
+    let set = Task::current().and_then(|task| task.follow(field!(TaskCgroups)));
     let Some((mut migration, set)) = global_argument(migration).zip(set) else { return 0 };
     // SAFETY: these are the words of the search.
     unsafe { zero_words!(&raw mut migration.after, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14) };
     migration.after.selection = Selection::host_wide();
     if destination != 0 {
-        migration.after.cgroup = after_move(as_number(set.get(fact!(CssSetUnified))), destination);
+        migration.after.cgroup = after_move(as_number(set.get(field!(CssSetUnified))), destination);
         descend(&raw mut migration.after);
-        if let Some((_, legacy)) = Task::legacy_cgroup(set) {
+        if let Some(legacy) = Task::legacy_cgroup(set) {
             migration.after.cgroup = after_move(as_number(legacy.address()), destination);
             descend(&raw mut migration.after);
         }
@@ -336,7 +336,7 @@ pub extern "C" fn keep_left_behind(migration: *mut Migration, destination: u64) 
 /// hierarchy.
 #[inline(never)]
 fn after_move(cgroup: u64, destination: u64) -> u64 {
-    let hierarchy = |it| Untyped::new(it).map_or(0, |it| it.get::<u64>(fact!(CgroupRoot)));
+    let hierarchy = |it| Untyped::new(it).map_or(0, |it| it.get::<u64>(field!(CgroupRoot)));
     if hierarchy(cgroup) == hierarchy(destination) { destination } else { cgroup }
 }
 

@@ -9,11 +9,10 @@ use agent_common::hooks::Hook;
 use agent_common::kind::Kind;
 use aya_ebpf::helpers::generated::bpf_get_func_ret;
 
-use crate::bpf::settings;
 use crate::bpf::verifier::as_number;
 use crate::entry::event::Event;
 use crate::kernel::arch::RETURN_REGISTER;
-use crate::kernel::context::{argument, context_word};
+use crate::kernel::context::{argument, argument_offset, context_word};
 use crate::kernel::ptr::{Ptr, Untyped};
 use crate::kernel::task::Task;
 use crate::records::awaited;
@@ -23,7 +22,7 @@ use crate::records::awaited;
 pub struct Call<const TYPED: bool> {
     pub hook: Hook,
     pub context: *mut c_void,
-    /// `CLOCK_MONOTONIC` at the hook's entry.
+    /// `CLOCK_MONOTONIC` at the start of the hook's logic.
     pub now: u64,
 }
 
@@ -31,7 +30,7 @@ impl<const TYPED: bool> Call<TYPED> {
     /// The argument at `index` in the `args` of the hook's row in the table of hooks.
     #[inline(always)]
     pub fn arg(self, index: usize) -> u64 {
-        argument::<TYPED>(self.context, settings::arg_position(self.hook, !TYPED, index) as usize)
+        argument(self.context, index)
     }
 
     /// The same for a `const void *`, which the verifier lets no typed program load.
@@ -40,7 +39,7 @@ impl<const TYPED: bool> Call<TYPED> {
         if !TYPED {
             return self.arg(index);
         }
-        let offset = settings::arg_position(self.hook, false, index) as u64 * 8;
+        let offset = argument_offset(index);
         Untyped::new(as_number(self.context as u64) + offset).map_or(0, Untyped::copied)
     }
 
@@ -125,14 +124,20 @@ macro_rules! programs {
     };
     (@one $section:literal $prefix:literal $typed:literal $hook:ident $name:literal $logic:expr $(, $test:expr)?) => {
         $crate::entry::call::programs!(@entry $section $prefix $hook $name |context, hook| {
-            $(if !$test($crate::entry::call::Call::<$typed> { hook, context, now: 0 }) {
-                return 0;
-            })?
-            $crate::entry::timing::timed(hook, #[inline(always)] |now| {
+            let test = $crate::entry::call::programs!(@test $typed hook context $($test)?);
+            $crate::entry::timing::timed(hook, test, #[inline(always)] |now| {
                 $logic($crate::entry::call::Call::<$typed> { hook, context, now })
             });
             0
         });
+    };
+    (@test $typed:literal $hook:ident $context:ident) => {
+        $crate::entry::timing::NO_TEST
+    };
+    (@test $typed:literal $hook:ident $context:ident $test:expr) => {
+        Some(#[inline(always)] || {
+            $test($crate::entry::call::Call::<$typed> { hook: $hook, context: $context, now: 0 })
+        })
     };
     (@entry $section:literal $prefix:literal $hook:ident $name:literal |$context:ident, $which:ident| $body:expr) => {
         const _: () = {

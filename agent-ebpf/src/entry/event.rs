@@ -31,14 +31,11 @@ pub struct Event {
     cgroup: u64,
 }
 
+/// Writes the ids of the task's working directory and of its cgroup.
 #[inline(never)]
-fn directory_id(task: Task, now: u64, of: Class) -> u64 {
-    task.working_directory().map_or(0, |location| announce::place(location, now, of))
-}
-
-#[inline(never)]
-fn cgroup_id(task: Task, now: u64, of: Class) -> u64 {
-    announce::cgroup(task, now, of).unwrap_or(0)
+fn announce_places(task: Task, now: u64, of: Class, [directory, cgroup]: &mut [u64; 2]) {
+    *directory = task.working_directory().map_or(0, |location| announce::place(location, now, of));
+    *cgroup = announce::cgroup(task, now, of).unwrap_or(0);
 }
 
 #[inline(never)]
@@ -54,17 +51,10 @@ impl Event {
     /// the agent needs in order to track processes.
     #[inline(always)]
     pub fn tracking(kind: Kind, task: Task, now: u64) -> Self {
-        let class = Class::of(kind);
-        let directory = directory_id(task, now, class);
-        Self {
-            kind,
-            flags: 0,
-            awaiting: None,
-            task,
-            now,
-            directory,
-            cgroup: cgroup_id(task, now, class),
-        }
+        let mut places = [0; 2];
+        announce_places(task, now, Class::of(kind), &mut places);
+        let [directory, cgroup] = places;
+        Self { kind, flags: 0, awaiting: None, task, now, directory, cgroup }
     }
 
     /// Starts an event, unless the task is allowlisted or over its rate.

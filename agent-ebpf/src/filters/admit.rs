@@ -7,21 +7,22 @@ use agent_common::settings::{ALLOW_COMMAND, ALLOW_EXECUTABLE, AllowKey, MAX_ALLO
 use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::lpm_trie::Key;
-use aya_ebpf::maps::{Array, LpmTrie, LruHashMap};
+use aya_ebpf::maps::{LpmTrie, LruHashMap};
 
 use crate::bpf::verifier::as_number;
 use crate::bpf::{atomic, settings};
 use crate::kernel::ptr::Untyped;
 use crate::kernel::task::Task;
-use crate::maps::global::element;
+use crate::maps::global::Global;
 use crate::maps::ring_share::Class;
 use crate::paths::provenance;
 use crate::records::draft::{Draft, LARGE};
 use crate::ring::{self, Loss};
 
 /// How many entries the allowlists have. While there are none, they cost one load.
-#[map]
-static ALLOWED_COUNT: Array<u64> = Array::with_max_entries(1, 0);
+#[unsafe(no_mangle)]
+#[unsafe(link_section = ".bss.ALLOWED_COUNT")]
+static ALLOWED_COUNT: Global<u64> = Global::zeroed();
 
 /// The allowlists' executables and commands, which the agent writes.
 #[map]
@@ -43,12 +44,12 @@ struct Rate {
     events: u64,
 }
 
-#[map]
-static RATES: Array<Rate> = Array::with_max_entries(RATE_ENTRIES, 0);
+#[unsafe(no_mangle)]
+static RATES: Global<[Rate; RATE_ENTRIES as usize]> = Global::zeroed();
 
 #[inline(always)]
 fn has_allowlists() -> bool {
-    element(&ALLOWED_COUNT, 0).is_some_and(|count| *count != 0)
+    atomic::load(ALLOWED_COUNT.get()) != 0
 }
 
 #[inline(never)]
@@ -121,7 +122,7 @@ pub fn apply_allowlists(draft: &mut Draft<LARGE>, path: u64, args: u64, environm
 /// Counts an event, and returns how many the process has had in this second.
 #[inline(always)]
 fn rate_of(pid: u32, now: u64) -> u64 {
-    let Some(rate) = element(&RATES, pid % RATE_ENTRIES) else { return 0 };
+    let rate = RATES.of(pid);
     let owner = u64::from(pid) << 40 | (now / 1_000_000_000);
     if rate.owner != owner {
         *rate = Rate { owner, events: 0 };

@@ -2,22 +2,21 @@
 //! the agent checks the whole path again.
 
 use agent_common::path_filter::PathFilter;
-use aya_ebpf::macros::map;
-use aya_ebpf::maps::Array;
 
-use crate::bpf::settings::fact;
+use crate::bpf::settings::{fact, field};
 use crate::bpf::verifier::{as_number, opaque};
 use crate::kernel::location::Location;
 use crate::kernel::mount::top_mount;
 use crate::kernel::ptr::{Members, Ptr, Window, can_cast, cast};
-use crate::maps::global::element;
+use crate::maps::global::Global;
 
 const MAX_FIRST_MOUNT_STEPS: usize = 24;
 /// The most names and mounts that a walk takes, before it lets the file through.
 const MAX_STEPS: usize = 40;
 
-#[map]
-static PATH_FILTER: Array<PathFilter> = Array::with_max_entries(1, 0);
+#[unsafe(no_mangle)]
+#[unsafe(link_section = ".bss.PATH_FILTER")]
+static PATH_FILTER: Global<PathFilter> = Global::zeroed();
 
 /// Whether the `struct path` may match a pattern. `start` picks the patterns.
 #[inline(always)]
@@ -28,21 +27,28 @@ pub fn may_match<const TYPED: bool>(
     may_match_on(path, Location::of_path(path)?, start)
 }
 
-/// The same for a location on the mount of the `struct path`.
+/// Whether every unlink is reported, so that none needs the walk.
+#[inline(always)]
+pub fn watches_all_removals() -> bool {
+    let filter = PATH_FILTER.get();
+    filter.removals & filter.certain != 0
+}
+
+/// Like [`may_match`], for a location on the mount of the `struct path`.
 #[inline(always)]
 pub fn may_match_on<const TYPED: bool>(
     path: Ptr<TYPED>,
     location: Location<TYPED>,
     start: impl FnOnce(&PathFilter) -> u64,
 ) -> Option<bool> {
-    let filter = element(&PATH_FILTER, 0)?;
+    let filter = &*PATH_FILTER.get();
     let mut state = start(filter);
     let (mount, mut dentry) = (location.whole_mount(), location.dentry);
     if can_cast() {
-        return Some(climb_typed(filter, state, dentry.address(), mount));
+        return Some(climb_typed(state, dentry.address(), mount) != 0);
     }
     if TYPED {
-        let root = as_number(path.follow(fact!(PathMount))?.get(fact!(VfsRoot)));
+        let root = as_number(path.follow(field!(PathMount))?.get(field!(VfsRoot)));
         for _ in 0..opaque(MAX_FIRST_MOUNT_STEPS) {
             if as_number(dentry.address()) == root {
                 break;
@@ -51,7 +57,7 @@ pub fn may_match_on<const TYPED: bool>(
             if let Some(verdict) = filter.decided(state) {
                 return Some(verdict);
             }
-            dentry = dentry.follow(fact!(DentryParent))?;
+            dentry = dentry.follow(field!(DentryParent))?;
         }
         let top = top_mount();
         if mount == top && as_number(dentry.address()) == root {
@@ -64,51 +70,55 @@ pub fn may_match_on<const TYPED: bool>(
 
 #[inline(always)]
 fn step(filter: &PathFilter, state: u64, dentry: &impl Members) -> u64 {
-    filter.step(state, dentry.member(fact!(DentryNameLength)), || {
-        dentry.member(fact!(DentryShortName))
+    filter.step(state, dentry.member(field!(DentryNameLength)), || {
+        dentry.member(field!(DentryShortName))
     })
 }
 
 /// Walks up to the root by plain loads. Every open runs this, so it is tuned for names that match
-/// nothing: the state after any number of those is the same, `resting`.
-#[inline(never)]
-fn climb_typed(filter: &PathFilter, mut state: u64, dentry: u64, mount: u64) -> bool {
+/// nothing: the state after any number of those is the same, `resting`. Returns zero if the path
+/// is ruled out.
+#[inline(always)]
+fn climb_typed(mut state: u64, dentry: u64, mount: u64) -> u64 {
+    let filter = &*PATH_FILTER.get();
     let mut mount = cast(mount, fact!(MountStruct));
     let mut dentry = cast(dentry, fact!(DentryStruct));
-    let mut root = mount.follow_untrusted(fact!(MountRoot));
+    let mut root = mount.follow_untrusted(field!(MountRoot));
     let mut resting = filter.advance(state, 0);
     let mut steps_left = opaque(MAX_STEPS);
     loop {
-        if dentry.address() == root.address() {
-            let parent = mount.follow_untrusted(fact!(MountParent));
-            if parent.address() == mount.address() {
-                return filter.accepts(state);
-            }
-            dentry = mount.follow_untrusted(fact!(MountPoint));
-            (mount, root) = (parent, parent.follow_untrusted(fact!(MountRoot)));
-        } else {
-            let matched = filter.matched(state, dentry.get(fact!(DentryNameLength)), || {
-                dentry.get(fact!(DentryShortName))
-            });
-            if matched == 0 {
-                state = resting;
-                if state == 0 {
-                    return false;
-                }
-            } else {
-                state = filter.advance(state, matched);
-                if let Some(verdict) = filter.decided(state) {
-                    return verdict;
-                }
-                resting = filter.advance(state, 0);
-            }
-            dentry = dentry.follow_untrusted(fact!(DentryParent));
-        }
-        steps_left -= 1;
+        // Without `opaque` the compiler may negate the count, and the verifier loses track of it.
+        steps_left = opaque(steps_left - 1);
         if steps_left == 0 {
-            return true;
+            break;
         }
+        if dentry.address() == root.address() {
+            let parent = mount.follow_untrusted(field!(MountParent));
+            if parent.address() == mount.address() {
+                return state & filter.ends;
+            }
+            dentry = mount.follow_untrusted(field!(MountPoint));
+            (mount, root) = (parent, parent.follow_untrusted(field!(MountRoot)));
+            continue;
+        }
+        let matched = filter.matched(state, dentry.get(field!(DentryNameLength)), || {
+            dentry.get(field!(DentryShortName))
+        });
+        if matched == 0 {
+            state = resting;
+        } else {
+            state = filter.advance(state, matched);
+            if state & filter.certain != 0 {
+                break;
+            }
+            resting = filter.advance(state, 0);
+        }
+        if state == 0 {
+            break;
+        }
+        dentry = dentry.follow_untrusted(field!(DentryParent));
     }
+    state
 }
 
 /// Walks up to the mount `top`, with one helper call for each name and each mount.
@@ -124,12 +134,12 @@ fn climb_untyped(
     let mut of_dentry = Window::<5>::starting_at(fact!(DentryParent));
     of_mount.fill(mount);
     for _ in 0..opaque(MAX_STEPS) {
-        if dentry == of_mount.member(fact!(MountRoot)) {
-            let parent = of_mount.member(fact!(MountParent));
+        if dentry == of_mount.member(field!(MountRoot)) {
+            let parent = of_mount.member(field!(MountParent));
             if mount == top || mount == parent {
                 return filter.accepts(state);
             }
-            (mount, dentry) = (parent, of_mount.member(fact!(MountPoint)));
+            (mount, dentry) = (parent, of_mount.member(field!(MountPoint)));
             of_mount.fill(mount);
             continue;
         }
@@ -138,7 +148,7 @@ fn climb_untyped(
         if let Some(verdict) = filter.decided(state) {
             return verdict;
         }
-        dentry = of_dentry.member(fact!(DentryParent));
+        dentry = of_dentry.member(field!(DentryParent));
     }
     true
 }

@@ -9,7 +9,7 @@ use aya_ebpf::maps::Array;
 
 use crate::bpf::atomic::{load, store};
 use crate::bpf::repeat::{CONTINUE, STOP, repeat};
-use crate::bpf::settings::{self, fact};
+use crate::bpf::settings::{self, fact, field};
 use crate::bpf::verifier::as_number;
 use crate::kernel::ptr::Untyped;
 use crate::kernel::task::{Task, cgroup_serial};
@@ -57,7 +57,7 @@ pub fn holds(task: Task) -> bool {
 
 #[inline(always)]
 fn is_in_cgroup(task: Task) -> Option<bool> {
-    let set = task.follow(fact!(TaskCgroups))?;
+    let set = task.follow(field!(TaskCgroups))?;
     let serial = cgroup_serial(set);
     let entry = element(&SCOPE_CACHE, (serial ^ serial >> 32) as u32 % CACHE_ENTRIES)?;
     let known = load(entry);
@@ -84,17 +84,17 @@ pub fn contains(set: u64) -> bool {
     let check = || {
         let (scope, set) = (element(&SCOPE, 0)?, Untyped::new(set)?);
         let cgroup = match Task::legacy_cgroup(set) {
-            Some((_, legacy)) => legacy,
-            None => set.follow(fact!(CssSetUnified))?,
+            Some(legacy) => legacy,
+            None => set.follow(field!(CssSetUnified))?,
         };
-        if cgroup.get::<u32>(fact!(CgroupLevel)) < scope.level {
+        if cgroup.get::<u32>(field!(CgroupLevel)) < scope.level {
             return None;
         }
         let ancestor = cgroup.follow(fact!(CgroupAncestors) + scope.level as usize * 8)?;
-        let node = ancestor.follow(fact!(CgroupNode))?;
+        let node = ancestor.follow(field!(CgroupNode))?;
         let mut hashing = Hashing {
             node: node.address(),
-            text: node.get(fact!(NodeName)),
+            text: node.get(field!(NodeName)),
             hash: Subtree::FIRST_HASH,
         };
         repeat(MAX_PATH_BYTES, next_byte, &mut hashing);
@@ -110,11 +110,11 @@ extern "C" fn next_byte(_: u64, hashing: &mut Hashing) -> i64 {
     if byte != 0 {
         return CONTINUE;
     }
-    let parent = Untyped::new(hashing.node).and_then(|node| node.follow(fact!(NodeParent)));
+    let parent = Untyped::new(hashing.node).and_then(|node| node.follow(field!(NodeParent)));
     // The root's name is no part of a path.
-    let Some(parent) = parent.filter(|it| it.get::<u64>(fact!(NodeParent)) != 0) else {
+    let Some(parent) = parent.filter(|it| it.get::<u64>(field!(NodeParent)) != 0) else {
         return STOP;
     };
-    (hashing.node, hashing.text) = (parent.address(), parent.get(fact!(NodeName)));
+    (hashing.node, hashing.text) = (parent.address(), parent.get(field!(NodeName)));
     CONTINUE
 }

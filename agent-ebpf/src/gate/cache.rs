@@ -11,7 +11,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, RingBuf};
 
 use crate::bpf::atomic::{self, load, store, swap};
-use crate::bpf::settings::fact;
+use crate::bpf::settings::field;
 use crate::kernel::inode::OVERLAYFS_MAGIC;
 use crate::kernel::ptr::Untyped;
 use crate::kernel::task::Task;
@@ -79,7 +79,7 @@ pub fn note_writer(inode: u64, can_read: bool) -> Option<()> {
         store(slot, 0);
         return Some(());
     }
-    let is_alone = || node.get::<u32>(fact!(InodeWriters)) <= 1;
+    let is_alone = || node.get::<u32>(field!(InodeWriters)) <= 1;
     if is_alone() {
         swap(slot, inode);
         // Another writer may have come in between.
@@ -88,7 +88,7 @@ pub fn note_writer(inode: u64, can_read: bool) -> Option<()> {
         }
     }
     let task = Task::current()?;
-    let threads = task.group().map_or(0, |group| group.get::<u32>(fact!(SignalLive)));
+    let threads = task.group().map_or(0, |group| group.get::<u32>(field!(SignalLive)));
     store(slot, if threads == 1 { inode ^ writer_tag(task.pid()) } else { 0 });
     Some(())
 }
@@ -121,12 +121,12 @@ pub fn remove(inode: u64) -> Option<()> {
 
 #[inline(always)]
 pub fn magic_of(inode: Untyped) -> u64 {
-    inode.follow(fact!(InodeSuperblock)).map_or(0, |block| block.get(fact!(SuperblockMagic)))
+    inode.follow(field!(InodeSuperblock)).map_or(0, |block| block.get(field!(SuperblockMagic)))
 }
 
 #[inline(always)]
 pub fn has_writers(inode: Untyped) -> bool {
-    inode.get::<u32>(fact!(InodeWriters)) as i32 > 0
+    inode.get::<u32>(field!(InodeWriters)) as i32 > 0
 }
 
 /// The inode that a mapping of this file shows, or zero.
@@ -136,17 +136,17 @@ pub fn has_writers(inode: Untyped) -> bool {
 #[inline(never)]
 pub fn content_of(file: u64) -> u64 {
     let is_file = |file: &Untyped| {
-        let host = file.follow(fact!(FileMapping)).and_then(|it| it.follow(fact!(MappingHost)));
-        host.is_some_and(|host| host.address() == file.get(fact!(FileInode)))
+        let host = file.follow(field!(FileMapping)).and_then(|it| it.follow(field!(MappingHost)));
+        host.is_some_and(|host| host.address() == file.get(field!(FileInode)))
     };
     let search = || {
         let mut file = Untyped::new(file)?;
         for _ in 0..=MAX_OVERLAYS {
-            let inode = file.follow(fact!(FileInode))?;
+            let inode = file.follow(field!(FileInode))?;
             if magic_of(inode) != OVERLAYFS_MAGIC {
                 return Some(inode.address());
             }
-            let private = file.follow(fact!(FilePrivate))?;
+            let private = file.follow(field!(FilePrivate))?;
             file = Some(private).filter(is_file).or_else(|| private.follow(0).filter(is_file))?;
         }
         None

@@ -15,7 +15,7 @@ use super::cache::{
     read_number, remove, state_of,
 };
 use crate::bpf::atomic::{self, load};
-use crate::bpf::settings::{self, fact};
+use crate::bpf::settings::{self, fact, field};
 use crate::bpf::verifier::as_number;
 use crate::kernel::constants::FUSE_MAGIC;
 use crate::kernel::context::context_word;
@@ -48,8 +48,8 @@ extern "C" fn gate_ask(context: *mut c_void) -> u32 {
 /// A hash of a file's size and time of modification.
 #[inline(always)]
 fn stamp_of(inode: Untyped) -> u64 {
-    let seconds = mix(inode.get(fact!(InodeSize)), inode.get(fact!(InodeModifiedSeconds)));
-    mix(seconds, inode.get::<u32>(fact!(InodeModifiedNanoseconds)).into())
+    let seconds = mix(inode.get(field!(InodeSize)), inode.get(field!(InodeModifiedSeconds)));
+    mix(seconds, inode.get::<u32>(field!(InodeModifiedNanoseconds)).into())
 }
 
 /// Sets `flags` in the inode's entry, which is first created with the state `new` if there is none.
@@ -67,7 +67,7 @@ fn claim(inode: u64, new: u64, flags: u64) -> Option<()> {
 #[inline(always)]
 fn describe_file(what: u64, descriptor: u32, new: u64) -> Option<()> {
     let file = descriptors::file(Task::current()?, descriptor)?;
-    let visible = file.follow(fact!(FileInode))?;
+    let visible = file.follow(field!(FileInode))?;
     let inode = content_of(file.address());
     let content = Untyped::new(inode).unwrap_or(visible);
     if what & command::RECHECK_STAMP != 0
@@ -96,17 +96,17 @@ fn describe_file(what: u64, descriptor: u32, new: u64) -> Option<()> {
     info.writer = last_writer(info.visible).map_or(0, |slot| load(slot)) ^ info.visible;
     let has_only_writers = is_written
         && settings::has(Fact::InodeReaders)
-        && visible.get::<u32>(fact!(InodeReaders)) == 1;
+        && visible.get::<u32>(field!(InodeReaders)) == 1;
     let flag_if = |flag, is_set| if is_set { flag } else { 0 };
     info.flags = flag_if(file_flag::HAS_WRITERS, is_written)
         | flag_if(file_flag::HAS_ONLY_WRITERS, has_only_writers)
         | flag_if(file_flag::IS_ON_FUSE, magic_of(content) == FUSE_MAGIC);
-    info.size = content.get(fact!(InodeSize));
-    info.changed = content.get(fact!(InodeChangedSeconds));
+    info.size = content.get(field!(InodeSize));
+    info.changed = content.get(field!(InodeChangedSeconds));
     info.device =
-        visible.follow(fact!(InodeSuperblock))?.get::<u32>(fact!(SuperblockDevice)).into();
+        visible.follow(field!(InodeSuperblock))?.get::<u32>(field!(SuperblockDevice)).into();
     info.files = read_number(number::FILES);
     let mount = as_number(file.get(fact!(FilePath) + fact!(PathMount)));
-    info.mount_id = Untyped::new(mount.wrapping_sub(fact!(MountVfs) as u64))?.get(fact!(MountId));
+    info.mount_id = Untyped::new(mount.wrapping_sub(fact!(MountVfs) as u64))?.get(field!(MountId));
     Some(())
 }

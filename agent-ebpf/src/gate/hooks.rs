@@ -4,7 +4,7 @@
 use agent_common::gate::Notification;
 
 use super::cache::{invalidate, note_writer, notify, remove};
-use crate::bpf::settings::fact;
+use crate::bpf::settings::field;
 use crate::bpf::verifier::as_number;
 use crate::entry::call::{Call, programs};
 use crate::entry::timing::timed_anywhere;
@@ -29,8 +29,8 @@ const ATTR_SIZE: u32 = 1 << 3;
 #[inline(always)]
 fn open<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     let file = call.pointer(0)?;
-    let mode = Some(file.get::<u32>(fact!(FileMode))).filter(|mode| mode & FMODE_WRITE != 0)?;
-    let inode = as_number(file.get(fact!(FileInode)));
+    let mode = Some(file.get::<u32>(field!(FileMode))).filter(|mode| mode & FMODE_WRITE != 0)?;
+    let inode = as_number(file.get(field!(FileInode)));
     timed_anywhere(call.hook, || {
         note_writer(inode, mode & FMODE_READ != 0);
         invalidate(inode)
@@ -40,7 +40,7 @@ fn open<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
 /// `inode_setattr(struct dentry *dentry, struct iattr *attr)`, which an overlay calls for its layer too
 #[inline(always)]
 fn truncate<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
-    let changes: u32 = call.pointer(1)?.get(fact!(AttributesValid));
+    let changes: u32 = call.pointer(1)?.get(field!(AttributesValid));
     change(call, call.pointer(0).filter(|_| changes & ATTR_SIZE != 0)?)
 }
 
@@ -48,14 +48,14 @@ fn truncate<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
 /// the overlay's inode stands for another file.
 #[inline(always)]
 fn change<const TYPED: bool>(call: Call<TYPED>, dentry: Ptr<TYPED>) -> Option<()> {
-    timed_anywhere(call.hook, || invalidate(as_number(dentry.get(fact!(DentryInode)))))
+    timed_anywhere(call.hook, || invalidate(as_number(dentry.get(field!(DentryInode)))))
 }
 
 /// `inode_free_security(struct inode *inode)`
 #[inline(always)]
 fn free<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     let is_regular =
-        |it: &Ptr<TYPED>| it.get::<u16>(fact!(InodeMode)) & inode::TYPE_BITS == inode::REGULAR;
+        |it: &Ptr<TYPED>| it.get::<u16>(field!(InodeMode)) & inode::TYPE_BITS == inode::REGULAR;
     let inode = as_number(call.pointer(0).filter(is_regular)?.address());
     timed_anywhere(call.hook, || remove(inode))
 }
@@ -64,7 +64,7 @@ fn free<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
 #[inline(always)]
 fn unmounted<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     timed_anywhere(call.hook, || {
-        notify(Notification::FilesystemGone(call.pointer(0)?.get(fact!(SuperblockDevice))));
+        notify(Notification::FilesystemGone(call.pointer(0)?.get(field!(SuperblockDevice))));
         Some(())
     })
 }

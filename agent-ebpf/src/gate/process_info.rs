@@ -8,7 +8,7 @@ use agent_common::gate::ProcessInfo;
 use agent_common::kind::Kind;
 use aya_ebpf::helpers::generated::bpf_seq_write;
 
-use crate::bpf::settings::{self, fact};
+use crate::bpf::settings::{self, field};
 use crate::bpf::verifier::as_number;
 use crate::entry::event::Event;
 use crate::entry::timing::now;
@@ -27,7 +27,7 @@ extern "C" fn gate_witness(context: *mut c_void) -> i32 {
 
 #[inline(always)]
 fn program_of(task: Task) -> u64 {
-    task.executable().map_or(0, |file| as_number(file.get(fact!(FileInode))))
+    task.executable().map_or(0, |file| as_number(file.get(field!(FileInode))))
 }
 
 #[inline(always)]
@@ -35,7 +35,7 @@ fn describe(context: *mut c_void) -> Option<()> {
     // An exit is reported after the memory has gone, and before the working directory does. So if
     // the process has no `fs` any more, the agent already has its exit record.
     let task = iterator_task(context)?;
-    task.follow(fact!(TaskFs))?;
+    task.follow(field!(TaskFs))?;
     let mut room = MaybeUninit::<ProcessInfo>::uninit();
     let info = room.as_mut_ptr();
     let is_agent = task.is_root() && program_of(task) == program_of(Task::current()?);

@@ -5,7 +5,7 @@ use agent_common::payloads::{Attribute, FileCall, Times, attribute};
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
 
 use super::file::device_of;
-use crate::bpf::settings::fact;
+use crate::bpf::settings::field;
 use crate::bpf::verifier::{as_number, opaque};
 use crate::entry::call::{Call, plain_result, programs};
 use crate::kernel::inode;
@@ -36,14 +36,14 @@ const VALUE_BYTES_KEPT: usize = 256;
 #[inline(always)]
 fn times<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     let location = Location::of_path(call.pointer(0)?)?;
-    let (node, given) = (location.dentry.follow(fact!(DentryInode))?, as_number(call.arg(1)));
+    let (node, given) = (location.dentry.follow(field!(DentryInode))?, as_number(call.arg(1)));
     call.event(Kind::FileTimes)?.awaiting(NOTHING).send_with(
         #[inline(always)]
         |payload: &mut Times| {
             payload.call = FileCall {
                 device: device_of(location),
                 identity: inode::identity(node),
-                mode: node.get::<u16>(fact!(InodeMode)).into(),
+                mode: node.get::<u16>(field!(InodeMode)).into(),
                 ..FileCall::default()
             };
             match Untyped::new(given) {
@@ -67,7 +67,7 @@ fn send<const TYPED: bool>(
         return None;
     }
     let dentry = Untyped::new(as_number(call.arg(0)))?;
-    let node = dentry.follow(fact!(DentryInode))?;
+    let node = dentry.follow(field!(DentryInode))?;
     // These hooks are given no mount.
     let mount = match mount_of_descriptor(dentry.address()) {
         0 => attached_mount(dentry.address(), own_namespace()),
@@ -77,10 +77,10 @@ fn send<const TYPED: bool>(
     call.event(Kind::FileAttribute)?.awaiting(NOTHING).send_with(
         #[inline(always)]
         |payload: &mut Attribute| {
-            let mode = node.get::<u16>(fact!(InodeMode)).into();
+            let mode = node.get::<u16>(field!(InodeMode)).into();
             payload.call = FileCall { device: device_of(location), mode, ..FileCall::default() };
             (payload.operation, payload.flags) = (operation, flags);
-            payload.inode_flags = node.get(fact!(InodeFlags));
+            payload.inode_flags = node.get(field!(InodeFlags));
         },
         #[inline(always)]
         |draft| {
@@ -133,7 +133,7 @@ fn by_name<const TYPED: bool>(call: Call<TYPED>, operation: u64) -> Option<()> {
 fn flags<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     send(
         call,
-        (attribute::FLAGS, call.pointer(1)?.get(fact!(AttributeFlags))),
+        (attribute::FLAGS, call.pointer(1)?.get(field!(AttributeFlags))),
         #[inline(always)]
         |draft| {
             draft.empty_text();

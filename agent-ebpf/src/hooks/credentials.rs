@@ -5,10 +5,10 @@ use agent_common::kind::Kind;
 use agent_common::payloads::{Credentials, Ids};
 use agent_common::records::flag;
 
-use crate::bpf::settings::fact;
+use crate::bpf::settings::field;
 use crate::entry::call::{Call, programs};
 use crate::entry::event::Event;
-use crate::entry::timing::timed;
+use crate::entry::timing::{NO_TEST, timed};
 use crate::kernel::arch::SystemCall;
 use crate::kernel::ptr::Ptr;
 use crate::kernel::task::Task;
@@ -22,16 +22,16 @@ programs! {
 fn ids<const TYPED: bool>(cred: Ptr<TYPED>) -> Ids {
     Ids {
         users: [
-            cred.get(fact!(CredUid)),
-            cred.get(fact!(CredEuid)),
-            cred.get(fact!(CredSuid)),
-            cred.get(fact!(CredFsuid)),
+            cred.get(field!(CredUid)),
+            cred.get(field!(CredEuid)),
+            cred.get(field!(CredSuid)),
+            cred.get(field!(CredFsuid)),
         ],
         groups: [
-            cred.get(fact!(CredGid)),
-            cred.get(fact!(CredEgid)),
-            cred.get(fact!(CredSgid)),
-            cred.get(fact!(CredFsgid)),
+            cred.get(field!(CredGid)),
+            cred.get(field!(CredEgid)),
+            cred.get(field!(CredSgid)),
+            cred.get(field!(CredFsgid)),
         ],
     }
 }
@@ -64,9 +64,9 @@ fn change<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
 #[inline(always)]
 fn can_be_root(task: Task) -> bool {
     task.credentials().is_some_and(|cred| {
-        cred.get::<u32>(fact!(CredEuid)) == 0
-            || cred.get::<u32>(fact!(CredUid)) == 0
-            || cred.get::<u32>(fact!(CredSuid)) == 0
+        cred.get::<u32>(field!(CredEuid)) == 0
+            || cred.get::<u32>(field!(CredUid)) == 0
+            || cred.get::<u32>(field!(CredSuid)) == 0
     })
 }
 
@@ -77,6 +77,7 @@ pub fn check_escalation(task: Task) {
     if let Some(ancestor) = unprivileged_ancestor(task) {
         timed(
             Hook::PrivilegeEscalation,
+            NO_TEST,
             #[inline(always)]
             |now| report_escalation(task, ancestor, now),
         );

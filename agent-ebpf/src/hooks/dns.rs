@@ -9,19 +9,19 @@ use agent_common::payloads::{AF_INET6, SocketEnds};
 use agent_common::records::flag;
 
 use super::recvmsg;
-use crate::bpf::settings::fact;
+use crate::bpf::settings::{fact, field};
 use crate::bpf::verifier::as_number;
 use crate::entry::call::{Call, programs};
 use crate::kernel::ptr::Untyped;
 use crate::kernel::socket::{self, UDP};
-use crate::records::awaited;
+use crate::records::awaited::{self, Kept};
 use crate::ring::{self, Loss};
 
 programs! {
-    entering DnsReceive "dns_receive" => receive;
-    returning Dns "dns" => received;
-    entering Dns6Receive "dns6_receive" => receive;
-    returning Dns6 "dns6" => received;
+    returning Dns "dns" => received, only_if: may_have_answer;
+    entering DnsReceive "dns_receive" => keep_arguments, only_if: is_dns_socket;
+    returning Dns6 "dns6" => received, only_if: may_have_answer;
+    entering Dns6Receive "dns6_receive" => keep_arguments, only_if: is_dns_socket;
 }
 
 const MSG_PEEK: u64 = 2;
@@ -37,23 +37,39 @@ fn is_dns_port(port: u16) -> bool {
 
 /// `inet_recvmsg(struct socket *sock, struct msghdr *msg, size_t size, int flags)`
 #[inline(always)]
-fn receive<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
-    let sock = call.pointer(0)?.follow(fact!(SocketSock))?;
-    let (port, protocol): (u16, u16) =
-        (sock.get(fact!(SockRemotePort)), sock.get(fact!(SockProtocol)));
-    let may_be_dns = if port == 0 { protocol == UDP } else { is_dns_port(port) };
-    if !may_be_dns || call.arg(2) & MSG_ERRQUEUE != 0 {
-        return None;
+fn is_dns_socket<const TYPED: bool>(call: Call<TYPED>) -> bool {
+    let Some(sock) = call.pointer(0).and_then(|it| it.follow(field!(SocketSock))) else {
+        return false;
+    };
+    match sock.get(field!(SockRemotePort)) {
+        0 => sock.get::<u16>(field!(SockProtocol)) == UDP,
+        port => is_dns_port(port),
     }
-    let message = call.pointer(1)?.untyped();
-    let kind = message.get::<u8>(fact!(MessageKind)) as usize;
+}
+
+#[inline(always)]
+fn may_have_answer<const TYPED: bool>(call: Call<TYPED>) -> bool {
+    if TYPED { is_dns_socket(call) } else { awaited::may_await(Kind::Dns) }
+}
+
+/// The sock, the message and its room, if the call reads into a process's buffers.
+#[inline(always)]
+fn arguments<const TYPED: bool>(call: Call<TYPED>) -> Option<Kept> {
+    let sock = call.pointer(0)?.follow(field!(SocketSock))?;
+    let message = call.pointer(1).filter(|_| call.arg(2) & MSG_ERRQUEUE == 0)?.untyped();
+    let kind = message.get::<u8>(field!(MessageKind)) as usize;
     // Any other buffer is the kernel's own.
     if kind != fact!(KindBuffer) && kind != fact!(KindVector) && kind != fact!(KindPages) {
         return None;
     }
     let peek = if call.arg(2) & MSG_PEEK != 0 { IS_PEEK } else { 0 };
-    let room = message.get::<u64>(fact!(MessageCount)) | peek;
-    if !awaited::arm(Kind::Dns, [as_number(sock.address()), as_number(message.address()), room]) {
+    Some([as_number(sock.address()), as_number(message.address()), call.arg(3) | peek])
+}
+
+/// For a kretprobe, which has none.
+#[inline(always)]
+fn keep_arguments<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
+    if !awaited::arm(Kind::Dns, arguments(call)?) {
         ring::count_produced(Kind::Dns);
         ring::count_lost(Kind::Dns, Loss::NoSpace);
     }
@@ -63,17 +79,18 @@ fn receive<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
 /// `int inet_recvmsg(...)`
 #[inline(always)]
 fn received<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
-    let [sock, message, room] = awaited::take(awaited::current_tid(), Kind::Dns)?;
+    let [sock, message, room] =
+        if TYPED { arguments(call) } else { awaited::take(awaited::current_tid(), Kind::Dns) }?;
     let message = Untyped::new(message).filter(|_| call.result() > 0)?;
     let sock = Untyped::new(sock)?;
-    let is_connected = sock.get::<u16>(fact!(SockRemotePort)) != 0;
-    let sender = if is_connected { None } else { message.follow(fact!(MessageName)) };
+    let is_connected = sock.get::<u16>(field!(SockRemotePort)) != 0;
+    let sender = if is_connected { None } else { message.follow(field!(MessageName)) };
     if sender.is_some_and(|sender| !is_dns_port(sender.get(2))) {
         return None;
     }
     // The call's result can't be used, since with `MSG_TRUNC` it exceeds what was copied.
-    let copied = (room & !IS_PEEK).saturating_sub(message.get(fact!(MessageCount)));
-    let is_datagram = sock.get::<u16>(fact!(SockProtocol)) == UDP;
+    let copied = (room & !IS_PEEK).saturating_sub(message.get(field!(MessageCount)));
+    let is_datagram = sock.get::<u16>(field!(SockProtocol)) == UDP;
     if copied < if is_datagram { HEADER_BYTES } else { 1 } {
         return None;
     }

@@ -8,7 +8,7 @@ use agent_common::records::{MAX_ARGS_BYTES, MAX_ENVIRONMENT_BYTES, MAX_PATH, Scr
 
 use super::credentials::check_escalation;
 use super::open_files::write_open_files;
-use crate::bpf::settings::{self, fact};
+use crate::bpf::settings::{self, fact, field};
 use crate::entry::call::{Call, programs};
 use crate::entry::event::Event;
 use crate::filters::admit;
@@ -39,8 +39,8 @@ programs! {
 #[inline(always)]
 fn script<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     let program = call.pointer(0)?;
-    let file = program.follow(fact!(BinprmFile))?;
-    let node = file.follow(fact!(FileInode))?;
+    let file = program.follow(field!(BinprmFile))?;
+    let node = file.follow(field!(FileInode))?;
     if is_interpreted(program) {
         let [traits, flags, _] = awaited::take(awaited::current_tid(), Kind::Script)?;
         let own = inode::traits(node, Location::of_file(file)?.dentry);
@@ -49,7 +49,7 @@ fn script<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     }
     awaited::disarm();
     // binfmt_misc can claim any file, so an unlinked one is always followed, even if it is ELF.
-    if is_plain_elf(program) && node.get::<u32>(fact!(InodeLinks)) != 0 {
+    if is_plain_elf(program) && node.get::<u32>(field!(InodeLinks)) != 0 {
         return None;
     }
     let (location, task) = (Location::of_file(file)?, Task::current()?);
@@ -71,7 +71,7 @@ fn script<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
 /// Whether the file of a `linux_binprm` has been swapped for an interpreter.
 #[inline(always)]
 fn is_interpreted<const TYPED: bool>(program: Ptr<TYPED>) -> bool {
-    program.get::<u64>(fact!(BinprmFilename)) != program.get(fact!(BinprmInterpreter))
+    program.get::<u64>(field!(BinprmFilename)) != program.get(field!(BinprmInterpreter))
 }
 
 /// False for the ELF files that binfmt_misc is used for: another machine's, and those with a mark in
@@ -103,8 +103,8 @@ fn exec(call: Call<true>) -> Option<()> {
 fn report_exec(call: Call<true>, task: Task) -> Option<()> {
     let program = call.pointer(1)?;
     let memory = task.memory()?;
-    let file = program.follow(fact!(BinprmFile))?;
-    let (executable, node) = (Location::of_file(file)?, file.follow(fact!(FileInode))?);
+    let file = program.follow(field!(BinprmFile))?;
+    let (executable, node) = (Location::of_file(file)?, file.follow(field!(FileInode))?);
     // A thread that execs takes over its leader's id, so the script was sent under the old one.
     let [script_traits, script_flags, _] =
         awaited::take(call.arg(0) as u32, Kind::Script).unwrap_or(awaited::NOTHING);
@@ -122,7 +122,7 @@ fn report_exec(call: Call<true>, task: Task) -> Option<()> {
         |exec: &mut Exec| {
             task.write_origin(task.likely_forker(), &mut exec.origin);
             (exec.args_count, exec.args_bytes) =
-                (program.get(fact!(BinprmArgc)), args_bytes as u32);
+                (program.get(field!(BinprmArgc)), args_bytes as u32);
             inode::write_id(node, &mut exec.file);
             exec.identity = inode::identity(node);
             let start = program.at(fact!(BinprmBuffer));
@@ -141,7 +141,7 @@ fn report_exec(call: Call<true>, task: Task) -> Option<()> {
     let args_at = draft.end();
     // No other thread is left to change these, and the new program hasn't run yet.
     draft.user_bytes::<MAX_ARGS_BYTES>(args, args_bytes);
-    draft.string::<MAX_PATH>(Memory::Kernel, program.get(fact!(BinprmFilename)));
+    draft.string::<MAX_PATH>(Memory::Kernel, program.get(field!(BinprmFilename)));
     // Copying it is cheaper than searching it here. The agent keeps two variables.
     let (environment, environment_bytes) = span(fact!(MmEnvStart), fact!(MmEnvEnd));
     let environment_at = draft.end();

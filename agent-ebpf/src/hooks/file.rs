@@ -4,10 +4,10 @@ use agent_common::kind::Kind;
 use agent_common::payloads::FileCall;
 use agent_common::records::MAX_PATH;
 
-use crate::bpf::settings::fact;
+use crate::bpf::settings::{fact, field};
 use crate::entry::call::{Call, plain_result, programs};
 use crate::entry::event::Event;
-use crate::filters::path_filter::{may_match, may_match_on};
+use crate::filters::path_filter::{may_match, may_match_on, watches_all_removals};
 use crate::kernel::arch::{CallName, SystemCall};
 use crate::kernel::constants::RENAME_EXCHANGE;
 use crate::kernel::inode::{SYMLINK, TYPE_BITS, mode_at};
@@ -18,7 +18,7 @@ use crate::records::awaited::{NOTHING, may_await};
 use crate::records::draft::{Draft, Memory, SMALL};
 
 programs! {
-    security Mknod "mknod" => mknod;
+    security Mknod "mknod" => mknod, only_if: is_mknod;
     returning MknodResult "mknod_result" => |call| plain_result(call, Kind::FileCreate);
     security FileUnlink "file_unlink" => |call| removal(call, Kind::FileUnlink), only_if: is_watched_name;
     returning UnlinkResult "unlink_result" => |call| plain_result(call, Kind::FileUnlink), only_if: |_| may_await(Kind::FileUnlink);
@@ -36,13 +36,13 @@ programs! {
     returning ChownResult "chown_result" => |call| plain_result(call, Kind::FileChown);
     security FileTruncate "file_truncate" => path_truncate;
     security Ftruncate "ftruncate" => file_truncate;
-    returning TruncateResult "truncate_result" => |call| plain_result(call, Kind::FileTruncate);
+    returning TruncateResult "truncate_result" => |call| plain_result(call, Kind::FileTruncate), only_if: |_| may_await(Kind::FileTruncate);
 }
 
 /// The filesystem's name for its device.
 #[inline(always)]
 pub fn device_of<const TYPED: bool>(location: Location<TYPED>) -> [u64; 2] {
-    let block = location.dentry.follow(fact!(DentrySuperblock));
+    let block = location.dentry.follow(field!(DentrySuperblock));
     block.map_or([0; 2], |block| block.short_text(fact!(SuperblockId)))
 }
 
@@ -88,26 +88,29 @@ fn named<const TYPED: bool>(call: Call<TYPED>, index: usize) -> Option<Location<
     Some(Location::in_directory(call.pointer(index)?, call.pointer(index + 1)?))
 }
 
+/// Opens pass through `path_mknod` too, and `file_create` reports those.
+#[inline(always)]
+fn is_mknod<const TYPED: bool>(_: Call<TYPED>) -> bool {
+    Task::current().and_then(SystemCall::of).is_some_and(|it| it.is(CallName::Mknod))
+}
+
 /// `path_mknod(const struct path *dir, struct dentry *dentry, umode_t mode, unsigned int dev)`
 #[inline(always)]
 fn mknod<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
-    // Opens pass through here too, and `file_create` reports those.
-    if !SystemCall::of(Task::current()?)?.is(CallName::Mknod) {
-        return None;
-    }
     attempt(call, Kind::FileCreate, named(call, 0)?, with_mode(call.arg(2)))
 }
 
 /// Whether the name that is to be unlinked may be a watched one.
 #[inline(always)]
 fn is_watched_name<const TYPED: bool>(call: Call<TYPED>) -> bool {
-    call.pointer(0).zip(call.pointer(1)).is_some_and(
-        #[inline(always)]
-        |(directory, dentry)| {
-            let location = Location::in_directory(directory, dentry);
-            may_match_on(directory, location, |filter| filter.removals) == Some(true)
-        },
-    )
+    watches_all_removals()
+        || call.pointer(0).zip(call.pointer(1)).is_some_and(
+            #[inline(always)]
+            |(directory, dentry)| {
+                let location = Location::in_directory(directory, dentry);
+                may_match_on(directory, location, |filter| filter.removals) == Some(true)
+            },
+        )
 }
 
 /// `path_unlink(const struct path *dir, struct dentry *dentry)`, and `path_rmdir`

@@ -7,7 +7,7 @@ use agent_common::payloads::{Chroot, Mount, NamespaceChange, Returned, mount_cal
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::LruHashMap;
 
-use crate::bpf::settings::fact;
+use crate::bpf::settings::{fact, field};
 use crate::bpf::verifier::as_number;
 use crate::entry::call::{Call, plain_result, programs};
 use crate::entry::event::Record;
@@ -71,16 +71,16 @@ impl Tree {
     #[inline(always)]
     fn at(mount: u64) -> Option<Self> {
         let mount = Untyped::new(mount)?;
-        Some(Self { mount, root: mount.follow(fact!(MountRoot))? })
+        Some(Self { mount, root: mount.follow(field!(MountRoot))? })
     }
 
     /// The mount that was made together with the namespace behind a `struct file`. It is the only
     /// child of that namespace's empty root.
     #[inline(always)]
     fn of_namespace(file: Untyped) -> Option<Self> {
-        let common: u64 = file.follow(fact!(FileInode))?.get(fact!(InodePrivate));
+        let common: u64 = file.follow(field!(FileInode))?.get(field!(InodePrivate));
         let namespace = Untyped::new(common.wrapping_sub(fact!(MountNamespaceCommon) as u64))?;
-        let child: u64 = namespace.follow(fact!(NamespaceRootMount))?.get(fact!(MountFirstChild));
+        let child: u64 = namespace.follow(field!(NamespaceRootMount))?.get(field!(MountFirstChild));
         Self::at(child.wrapping_sub(fact!(MountSibling) as u64))
     }
 
@@ -95,7 +95,7 @@ impl Tree {
     fn origin(self) -> Origin {
         // SAFETY: the entry is all integers, and is only read.
         unsafe { DETACHED_MOUNTS.get(self.key()) }.copied().unwrap_or_else(|| {
-            let is_part = self.root.get::<u64>(fact!(DentryParent)) != self.root.address();
+            let is_part = self.root.get::<u64>(field!(DentryParent)) != self.root.address();
             Origin { flags: if is_part { MS_BIND.into() } else { 0 }, namespace: own_namespace() }
         })
     }
@@ -118,14 +118,14 @@ impl Tree {
     #[inline(always)]
     fn describe(self, source: u64, draft: &mut Draft<SMALL>) {
         if source == 0 {
-            draft.string::<MAX_SOURCE>(Memory::Kernel, self.mount.get(fact!(MountSource)));
+            draft.string::<MAX_SOURCE>(Memory::Kernel, self.mount.get(field!(MountSource)));
         } else {
             draft.fixed::<Record<Mount>>().payload.traits |= HAS_SOURCE_PATH;
             draft.path(Location::on(source, self.root));
         }
-        let block = self.root.follow(fact!(DentrySuperblock));
-        let kind = block.and_then(|block| block.follow(fact!(SuperblockType)));
-        let name = kind.map_or(0, |kind| kind.get(fact!(FilesystemName)));
+        let block = self.root.follow(field!(DentrySuperblock));
+        let kind = block.and_then(|block| block.follow(field!(SuperblockType)));
+        let name = kind.map_or(0, |kind| kind.get(field!(FilesystemName)));
         draft.string::<MAX_TYPE>(Memory::Kernel, name);
     }
 }
@@ -142,7 +142,7 @@ fn send_attempt<const TYPED: bool>(
         #[inline(always)]
         |payload| {
             let parent = Untyped::new(point.whole_mount());
-            let is_shared = parent.is_some_and(|it| it.get::<u32>(fact!(MountPeerGroup)) != 0);
+            let is_shared = parent.is_some_and(|it| it.get::<u32>(field!(MountPeerGroup)) != 0);
             let traits = if is_shared { PROPAGATES } else { 0 };
             *payload =
                 Mount { flags, value: 0, mode: inode::mode_at(point.dentry), call: by, traits }
@@ -251,7 +251,7 @@ fn mount_setattr<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     let system_call = SystemCall::of(task)?;
     let (directory, name, attributes) =
         (system_call.arg(0), system_call.arg(1), system_call.arg(3));
-    let own = Untyped::new(as_number(task.follow(fact!(TaskFs))?.address()))?;
+    let own = Untyped::new(as_number(task.follow(field!(TaskFs))?.address()))?;
     let start = Location::of_path(match directory as i32 {
         _ if read_user::<u8>(name) == b'/' => own.at(fact!(FsRoot)),
         AT_FDCWD => own.at(fact!(FsWorkingDirectory)),
@@ -297,9 +297,9 @@ fn namespace_change<const TYPED: bool>(call: Call<TYPED>, is_setns: bool) -> Opt
 #[inline(always)]
 fn chroot<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     let root = Location::of_path(call.pointer(0)?)?;
-    let of_mount: u64 = Untyped::new(root.whole_mount())?.get(fact!(MountRoot));
+    let of_mount: u64 = Untyped::new(root.whole_mount())?.get(field!(MountRoot));
     let is_mount_point = (of_mount == as_number(root.dentry.address())).into();
-    let own = Location::of_path(Task::current()?.follow(fact!(TaskFs))?.at(fact!(FsRoot)))?;
+    let own = Location::of_path(Task::current()?.follow(field!(TaskFs))?.at(fact!(FsRoot)))?;
     let is_own_root = (own.mount == root.mount
         && as_number(own.dentry.address()) == as_number(root.dentry.address()))
     .into();

@@ -5,7 +5,7 @@ use agent_common::kind::Kind;
 use agent_common::payloads::{BpfLoad, Helper, ModuleLoad, Usb};
 use agent_common::records::{MAX_PATH, ModuleName};
 
-use crate::bpf::settings::{self, fact};
+use crate::bpf::settings::{self, fact, field};
 use crate::entry::call::{Call, plain_result, programs};
 use crate::kernel::constants::BPF_PROG_LOAD;
 use crate::kernel::inode;
@@ -37,7 +37,7 @@ fn module_file<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
         return None;
     }
     let file = call.pointer(0)?;
-    let (location, node) = (Location::of_file(file)?, file.follow(fact!(FileInode))?);
+    let (location, node) = (Location::of_file(file)?, file.follow(field!(FileInode))?);
     call.event(Kind::ModuleLoad)?.awaiting(NOTHING).send_with(
         #[inline(always)]
         |payload: &mut ModuleLoad| {
@@ -88,7 +88,7 @@ fn bpf_load<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
 fn usermode_helper<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     let helper = call.pointer(0)?;
     let (path, list) =
-        (helper.get(fact!(HelperPath)), Untyped::new(helper.get(fact!(HelperArgs)))?);
+        (helper.get(field!(HelperPath)), Untyped::new(helper.get(field!(HelperArgs)))?);
     let wait = (call.arg(1) as u32).into();
     call.event(Kind::UsermodeHelper)?.send_with(
         |payload| *payload = Helper { wait },
@@ -108,11 +108,11 @@ const MAX_DEVICE_NAME: usize = 64;
 #[inline(always)]
 fn usb<const TYPED: bool>(call: Call<TYPED>, is_added: bool) -> Option<()> {
     let device = call.pointer(0)?;
-    let type_name = Untyped::new(device.follow(fact!(DeviceType))?.get(fact!(DeviceTypeName)))?;
+    let type_name = Untyped::new(device.follow(field!(DeviceType))?.get(field!(DeviceTypeName)))?;
     if type_name.get::<u64>(0) != u64::from_ne_bytes(*b"usb_devi") {
         return None;
     }
-    let name = device.get(fact!(DeviceName));
+    let name = device.get(field!(DeviceName));
     call.event(Kind::Usb)?.send_with(
         |payload| *payload = Usb { is_added: is_added.into() },
         |draft| draft.string::<MAX_DEVICE_NAME>(Memory::Kernel, name),

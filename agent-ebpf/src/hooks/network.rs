@@ -6,7 +6,7 @@ use agent_common::payloads::{AF_INET, AF_INET6, AF_UNIX, Accepted, SocketCall};
 use agent_common::records::LocalEnd;
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
 
-use crate::bpf::settings::{self, fact};
+use crate::bpf::settings::{self, fact, field};
 use crate::bpf::verifier::{as_number, opaque};
 use crate::entry::call::{Call, programs};
 use crate::kernel::arch::{CallName, SystemCall};
@@ -50,11 +50,11 @@ fn socket_call<const TYPED: bool>(call: Call<TYPED>, kind: Kind) -> Option<()> {
 fn report_socket_call<const TYPED: bool>(call: Call<TYPED>, kind: Kind) -> Option<()> {
     let socket = call.pointer(0)?;
     // io_uring and some programs call connect again, only to learn how the first call has fared.
-    if kind == Kind::Connect && socket.get::<u32>(fact!(SocketState)) == SS_CONNECTING {
+    if kind == Kind::Connect && socket.get::<u32>(field!(SocketState)) == SS_CONNECTING {
         return None;
     }
-    let sock = socket.follow(fact!(SocketSock))?;
-    let socket_family: u16 = sock.get(fact!(SockFamily));
+    let sock = socket.follow(field!(SocketSock))?;
+    let socket_family: u16 = sock.get(field!(SockFamily));
     if socket_family != AF_INET && socket_family != AF_INET6 {
         return if kind == Kind::Connect && socket_family == AF_UNIX {
             unix_connect(call)
@@ -80,7 +80,7 @@ fn report_socket_call<const TYPED: bool>(call: Call<TYPED>, kind: Kind) -> Optio
     ) {
         return None;
     }
-    let protocol = sock.get::<u16>(fact!(SockProtocol)).into();
+    let protocol = sock.get::<u16>(field!(SockProtocol)).into();
     // The return probe reads the local end, unless the caller gave all of it.
     let is_given = kind == Kind::Bind && (address[0] >> 16) as u16 != 0;
     let kept = [if is_given { 0 } else { as_number(sock.address()) }, family.into(), 0];
@@ -123,7 +123,7 @@ fn unix_connect<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
 #[inline(always)]
 fn listen<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     awaited::disarm();
-    let sock = call.pointer(0)?.follow(fact!(SocketSock))?;
+    let sock = call.pointer(0)?.follow(field!(SocketSock))?;
     socket::ip_family(sock)?;
     let sock = Untyped::new(as_number(sock.address()))?;
     // A socket that isn't bound gets its port after this hook.
@@ -187,10 +187,10 @@ fn connect_result<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
             // Had another thread closed the socket by now, these reads would be wrong but harmless.
             let Some(sock) = Untyped::new(sock) else { return };
             read_port(sock, local);
-            local.ip4 = sock.get(fact!(SockLocalIp4));
+            local.ip4 = sock.get(field!(SockLocalIp4));
             if local.ip4 == 0 && settings::has(Fact::SockRouteIp4) {
                 // A refused connect has given its address back, but the route still has it.
-                local.ip4 = sock.get(fact!(SockRouteIp4));
+                local.ip4 = sock.get(field!(SockRouteIp4));
             }
             if family == AF_INET6.into() && settings::has(Fact::SockLocalIp6) {
                 sock.at(fact!(SockLocalIp6)).copy_to(&raw mut local.ip6);
@@ -217,5 +217,5 @@ fn port_result<const TYPED: bool>(call: Call<TYPED>, kind: Kind) -> Option<()> {
 
 #[inline(always)]
 fn read_port(sock: Untyped, local: &mut LocalEnd) {
-    local.port = sock.get::<u16>(fact!(SockLocalPort)).into();
+    local.port = sock.get::<u16>(field!(SockLocalPort)).into();
 }

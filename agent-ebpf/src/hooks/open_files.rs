@@ -4,7 +4,7 @@
 use agent_common::kind::Kind;
 use agent_common::payloads::{Exec, Stream};
 
-use crate::bpf::settings::fact;
+use crate::bpf::settings::{fact, field};
 use crate::kernel::descriptors::{files_of, table};
 use crate::kernel::location::Location;
 use crate::kernel::ptr::{Ptr, Untyped, can_cast, cast};
@@ -41,17 +41,17 @@ fn write_stream(file: u64, now: u64, stream: &mut Stream) {
 
 #[inline(always)]
 fn describe_stream<const TYPED: bool>(file: Ptr<TYPED>, now: u64, stream: &mut Stream) {
-    let Some(node) = file.follow(fact!(FileInode)) else { return };
-    let mode: u16 = node.get(fact!(InodeMode));
+    let Some(node) = file.follow(field!(FileInode)) else { return };
+    let mode: u16 = node.get(field!(InodeMode));
     stream.mode = mode.into();
     let Some(location) = Location::of_file(file) else { return };
     let has_no_path = match mode & inode::TYPE_BITS {
         inode::SOCKET => true,
-        inode::FIFO => location.dentry.get::<u32>(fact!(DentryNameLength)) == 0,
+        inode::FIFO => location.dentry.get::<u32>(field!(DentryNameLength)) == 0,
         _ => false,
     };
     if has_no_path {
-        stream.inode = node.get(fact!(InodeNumber));
+        stream.inode = node.get(field!(InodeNumber));
     } else {
         stream.inode = inode::identity(node);
         stream.place = announce::place(location, now, Class::of(Kind::Exec));

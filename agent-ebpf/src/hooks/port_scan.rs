@@ -8,7 +8,7 @@ use agent_common::records::Head;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::LruHashMap;
 
-use crate::bpf::settings::{self, fact};
+use crate::bpf::settings::{self, fact, field};
 use crate::bpf::verifier::opaque;
 use crate::entry::call::{Call, programs};
 use crate::entry::event::Record;
@@ -71,9 +71,9 @@ fn dropped(call: Call<true>) -> Option<()> {
         return None;
     }
     let packet = call.pointer(0)?;
-    let start = Untyped::new(packet.get(fact!(PacketHead)))?;
-    let ip = start.at(packet.get::<u16>(fact!(PacketNetwork)).into());
-    let transport = start.at(packet.get::<u16>(fact!(PacketTransport)).into());
+    let start = Untyped::new(packet.get(field!(PacketHead)))?;
+    let ip = start.at(packet.get::<u16>(field!(PacketNetwork)).into());
+    let transport = start.at(packet.get::<u16>(field!(PacketTransport)).into());
     let [remote_port, local_port]: [u16; 2] = transport.get(0);
     let (family, protocol, remote, local) = match ip.get::<u8>(0) >> 4 {
         4 => {
@@ -86,7 +86,7 @@ fn dropped(call: Call<true>) -> Option<()> {
         if u16::from(protocol) == TCP { transport.get::<u8>(TCP_FLAGS_OFFSET) } else { 0 };
     // Late packets of closed connections have ACK or RST set, and would look like a scan.
     const RST_OR_ACK: u8 = 0x14;
-    let is_local = packet.get::<u32>(fact!(PacketInterface)) == LOOPBACK_INTERFACE;
+    let is_local = packet.get::<u32>(field!(PacketInterface)) == LOOPBACK_INTERFACE;
     let table = if is_local { &LOCAL_ATTEMPTS } else { &ATTEMPTS };
     if tcp_flags & RST_OR_ACK != 0 || !completes_scan(table, &remote, local_port, call.now) {
         return None;

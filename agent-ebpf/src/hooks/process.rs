@@ -8,7 +8,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 
 use crate::bpf::atomic;
-use crate::bpf::settings::{self, fact};
+use crate::bpf::settings::{self, field};
 use crate::entry::call::{Call, plain_result, programs};
 use crate::entry::event::Event;
 use crate::filters::admit;
@@ -28,8 +28,8 @@ programs! {
     tracepoint ProcessRename "process_rename" => rename;
     returning MemfdCreate "memfd_create" => memfd_create;
     returning MemfdCreate32 "memfd_create32" => memfd_create;
-    security Mprotect "mprotect" => mprotect;
-    returning MprotectResult "mprotect_result" => |call| plain_result(call, Kind::Mprotect);
+    security Mprotect "mprotect" => mprotect, only_if: |call: Call<_>| call.arg(1) as u32 & PROT_EXEC != 0;
+    returning MprotectResult "mprotect_result" => |call| plain_result(call, Kind::Mprotect), only_if: |_| awaited::may_await(Kind::Mprotect);
     entering Nanosleep "nanosleep" => nanosleep;
 }
 
@@ -85,7 +85,7 @@ fn exit(call: Call<true>) -> Option<()> {
         // The entry exists, or this hook would have been out of scope.
         let _ = FOLLOWED.remove(key.pid);
     }
-    let status: u32 = task.group()?.get(fact!(SignalExitCode));
+    let status: u32 = task.group()?.get(field!(SignalExitCode));
     Event::tracking(Kind::Exit, task, call.now)
         .with_flag(flag::KERNEL_THREAD, task.kernel_thread_flag() != 0)
         .with_flag(flag::ALLOWLISTED, admit::is_muted(task))
@@ -157,17 +157,14 @@ const PROT_EXEC: u32 = 4;
 #[inline(always)]
 fn mprotect<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     let protection = call.arg(1) as u32;
-    if protection & PROT_EXEC == 0 {
-        return None;
-    }
     let area = call.pointer(0)?;
-    let file = || area.follow(fact!(AreaFile)).and_then(Location::of_file);
+    let file = || area.follow(field!(AreaFile)).and_then(Location::of_file);
     call.event(Kind::Mprotect)?.awaiting(NOTHING).send_with(
         #[inline(always)]
         |payload| {
             *payload = Protection {
-                start: area.get(fact!(AreaStart)),
-                end: area.get(fact!(AreaEnd)),
+                start: area.get(field!(AreaStart)),
+                end: area.get(field!(AreaEnd)),
                 protection: protection.into(),
             }
         },

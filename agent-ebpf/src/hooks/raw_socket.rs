@@ -3,7 +3,7 @@
 use agent_common::kind::Kind;
 use agent_common::payloads::RawSocket;
 
-use crate::bpf::settings::fact;
+use crate::bpf::settings::field;
 use crate::entry::call::{Call, programs};
 use crate::kernel::arch::{CallName, SystemCall};
 use crate::kernel::task::Task;
@@ -20,7 +20,7 @@ const SOCK_RAW: u16 = 3;
 /// `packet_create(struct net *net, struct socket *sock, int protocol, int kern)`
 #[inline(always)]
 fn packet<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
-    let kind = call.pointer(0)?.get(fact!(SocketType));
+    let kind = call.pointer(0)?.get(field!(SocketType));
     let protocol = u16::from_be(call.arg(1) as u16).into();
     call.event(Kind::RawSocket)?
         .send(|payload| *payload = RawSocket { family: AF_PACKET, kind, protocol })
@@ -35,7 +35,7 @@ fn raw<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     }
     let sock = call.pointer(0)?;
     let (family, protocol): (u16, u16) =
-        (sock.get(fact!(SockFamily)), sock.get(fact!(SockProtocol)));
+        (sock.get(field!(SockFamily)), sock.get(field!(SockProtocol)));
     call.event(Kind::RawSocket)?
         .send(|payload| *payload = RawSocket { family, kind: SOCK_RAW, protocol: protocol.into() })
 }

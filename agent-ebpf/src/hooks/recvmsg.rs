@@ -7,7 +7,7 @@ use aya_ebpf::helpers::generated::bpf_probe_read_user;
 
 use crate::bpf::atomic::{load, store};
 use crate::bpf::repeat::{CONTINUE, STOP, repeat};
-use crate::bpf::settings::{self, fact};
+use crate::bpf::settings::{self, fact, field};
 use crate::bpf::verifier::opaque;
 use crate::kernel::ptr::{Untyped, untagged, word_at};
 use crate::records::draft::{PREFIX, SMALL, Slot};
@@ -33,12 +33,12 @@ impl Rewind {
     /// Takes a `struct msghdr`. Buffers that can't be found read as zeros.
     #[inline(always)]
     fn of(message: Untyped, copied: u64) -> Self {
-        let kind = message.get::<u8>(fact!(MessageKind)) as usize;
-        let filled = message.get(fact!(MessageOffset));
+        let kind = message.get::<u8>(field!(MessageKind)) as usize;
+        let filled = message.get(field!(MessageOffset));
         // Read for every kind, since the verifier would follow a constant through each round.
-        let vector = message.get(fact!(MessageVector));
+        let vector = message.get(field!(MessageVector));
         if kind == fact!(KindBuffer) {
-            return Self { vector, base: message.get(fact!(MessageBuffer)), filled, left: copied };
+            return Self { vector, base: message.get(field!(MessageBuffer)), filled, left: copied };
         }
         if kind == fact!(KindVector) {
             return Self { vector, base: word_at(vector, 0), filled, left: copied };
@@ -46,8 +46,8 @@ impl Rewind {
         // Of a buffer that is registered with io_uring, only the request knows the address.
         let mut base = 0;
         if settings::has(Fact::MessageRequest) && settings::has(Fact::RequestAddress) {
-            let request = message.follow(fact!(MessageRequest));
-            base = request.map_or(0, |request| request.get(fact!(RequestAddress)));
+            let request = message.follow(field!(MessageRequest));
+            base = request.map_or(0, |request| request.get(field!(RequestAddress)));
         }
         Self { vector, base, filled: copied, left: copied }
     }

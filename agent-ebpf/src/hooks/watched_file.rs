@@ -6,7 +6,7 @@ use agent_common::path_filter::PathFilter;
 use agent_common::payloads::{FileCall, OPEN_CREATED};
 
 use super::file::send;
-use crate::bpf::settings::{self, fact};
+use crate::bpf::settings::{self, fact, field};
 use crate::entry::call::{Call, plain_result, programs};
 use crate::entry::event::Event;
 use crate::filters::path_filter::may_match;
@@ -17,14 +17,19 @@ use crate::kernel::location::Location;
 use crate::records::awaited::NOTHING;
 
 programs! {
-    security FileCreate "file_create" => create;
-    security FileOpen "file_open" => open;
-    security FileWrite "file_write" => write;
+    security FileCreate "file_create" => create, only_if: is_created;
+    security FileOpen "file_open" => open, only_if: may_concern;
+    security FileWrite "file_write" => write, only_if: is_watched_write;
     entering Sysctl "sysctl" => sysctl;
     returning SysctlResult "sysctl_result" => |call| plain_result(call, Kind::Sysctl);
 }
 
 const WRITTEN_BYTES_KEPT: usize = 256;
+
+#[inline(always)]
+fn is_created<const TYPED: bool>(call: Call<TYPED>) -> bool {
+    call.pointer(0).is_some_and(|file| file.get::<u32>(field!(FileMode)) & FMODE_CREATED != 0)
+}
 
 /// `file_open(struct file *file)`
 ///
@@ -33,66 +38,75 @@ const WRITTEN_BYTES_KEPT: usize = 256;
 #[inline(always)]
 fn create<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     let file = call.pointer(0)?;
-    if file.get::<u32>(fact!(FileMode)) & FMODE_CREATED == 0 {
-        return None;
-    }
-    let (node, location) = (file.follow(fact!(FileInode))?, Location::of_file(file)?);
+    let (node, location) = (file.follow(field!(FileInode))?, Location::of_file(file)?);
     let values = FileCall {
-        mode: node.get::<u16>(fact!(InodeMode)).into(),
+        mode: node.get::<u16>(field!(InodeMode)).into(),
         identity: inode::identity(node),
         ..FileCall::default()
     };
     send(call.event(Kind::FileCreate)?, location, values, |_| {})
 }
 
+#[inline(always)]
+fn is_watched_open<const TYPED: bool>(call: Call<TYPED>) -> bool {
+    let Some(file) = call.pointer(0) else { return false };
+    let is_for_writing = file.get::<u32>(field!(FileMode)) & FMODE_WRITE != 0;
+    let start =
+        |filter: &PathFilter| if is_for_writing { filter.write_opens } else { filter.opens };
+    may_match(file.at(fact!(FilePath)), start) == Some(true)
+}
+
+#[inline(always)]
+fn may_concern<const TYPED: bool>(call: Call<TYPED>) -> bool {
+    (settings::opens_report_creates() && is_created(call)) || is_watched_open(call)
+}
+
 /// `file_open(struct file *file)`
 #[inline(always)]
 fn open<const TYPED: bool>(call: Call<TYPED>) -> Option<Hook> {
-    let created = if settings::opens_report_creates() { create(call) } else { None };
-    let opened = report_open(call);
-    opened.map(|()| Hook::FileOpen).or(created.map(|()| Hook::FileCreate))
+    let mut created = None;
+    if settings::opens_report_creates() && is_created(call) {
+        created = create(call).map(|()| Hook::FileCreate);
+        if !is_watched_open(call) {
+            return created;
+        }
+    }
+    report_open(call).map(|()| Hook::FileOpen).or(created)
 }
 
 #[inline(always)]
 fn report_open<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     let file = call.pointer(0)?;
-    let is_for_writing = file.get::<u32>(fact!(FileMode)) & FMODE_WRITE != 0;
-    let start =
-        |filter: &PathFilter| if is_for_writing { filter.write_opens } else { filter.opens };
-    if !may_match(file.at(fact!(FilePath)), start)? {
-        return None;
-    }
     let location = Location::of_visible_file(file)?;
-    let is_created = file.get::<u32>(fact!(FileMode)) & FMODE_CREATED != 0;
+    let created = if is_created(call) { OPEN_CREATED } else { 0 };
     let values = FileCall {
         mode: mode_of(file)?.into(),
-        amount: file.get::<u32>(fact!(FileFlags)) | if is_created { OPEN_CREATED } else { 0 },
+        amount: file.get::<u32>(field!(FileFlags)) | created,
         ..FileCall::default()
     };
     send(call.event(Kind::FileOpen)?, location, values, |_| {})
 }
 
+#[inline(always)]
+fn is_watched_write<const TYPED: bool>(call: Call<TYPED>) -> bool {
+    let Some(file) = call.pointer(0).filter(|_| call.arg(1) & MAY_WRITE != 0) else { return false };
+    // Writes to terminals and pipes are left out, or printing an event would cause another.
+    let kind = mode_of(file).unwrap_or(0) & inode::TYPE_BITS;
+    matches!(kind, inode::REGULAR | inode::BLOCK_DEVICE)
+        && may_match(file.at(fact!(FilePath)), |filter| filter.writes) == Some(true)
+}
+
 /// `file_permission(struct file *file, int mask)`
 #[inline(always)]
 fn write<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
-    if call.arg(1) & MAY_WRITE == 0 {
-        return None;
-    }
-    let file = call.pointer(0)?;
-    // Writes to terminals and pipes are left out, or printing an event would cause another.
-    let is_stored =
-        matches!(mode_of(file)? & inode::TYPE_BITS, inode::REGULAR | inode::BLOCK_DEVICE);
-    if !is_stored || !may_match(file.at(fact!(FilePath)), |filter| filter.writes)? {
-        return None;
-    }
-    let location = Location::of_visible_file(file)?;
+    let location = Location::of_visible_file(call.pointer(0)?)?;
     send_write(call.event(Kind::FileWrite)?, location)
 }
 
 /// `proc_sys_write(struct kiocb *iocb, struct iov_iter *iter)`
 #[inline(always)]
 fn sysctl<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
-    let location = Location::of_file(call.pointer(0)?.follow(fact!(KiocbFile))?)?;
+    let location = Location::of_file(call.pointer(0)?.follow(field!(KiocbFile))?)?;
     send_write(call.event(Kind::Sysctl)?.awaiting(NOTHING), location)
 }
 

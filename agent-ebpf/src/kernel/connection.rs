@@ -2,7 +2,7 @@
 
 use agent_common::payloads::HeldSocket;
 
-use crate::bpf::settings::fact;
+use crate::bpf::settings::{fact, field};
 use crate::bpf::verifier::{as_number, opaque};
 use crate::kernel::descriptors::{files_of, table};
 use crate::kernel::ptr::{Typed, Untyped, can_cast, cast};
@@ -38,7 +38,7 @@ fn write_nearest_socket(
         if let Some((descriptor, sock)) = search(table) {
             (held.pid, held.descriptor) = (task.pid(), descriptor as u16);
             // An accepted socket is a copy of its listener, and keeps that one's backlog.
-            held.is_inbound = sock.get::<u32>(fact!(SockMaxBacklog)).min(1) as u16;
+            held.is_inbound = sock.get::<u32>(field!(SockMaxBacklog)).min(1) as u16;
             return socket::write_ends(sock, &mut held.ends);
         }
         // Stop below init, which holds the sockets of every socket-activated service.
@@ -68,8 +68,8 @@ fn write_socket_untyped(task: Task, held: &mut HeldSocket) {
 #[inline(always)]
 fn search_typed(table: Typed) -> Option<Found> {
     // Only a struct can be cast to, so the array is taken for the one that ends a `files_struct`.
-    let around = table.get::<u64>(fact!(TableFiles)).wrapping_sub(fact!(FilesArray) as u64);
-    let open: u64 = cast(table.get(fact!(TableOpen)), fact!(WordStruct)).get(0);
+    let around = table.get::<u64>(field!(TableFiles)).wrapping_sub(fact!(FilesArray) as u64);
+    let open: u64 = cast(table.get(field!(TableOpen)), fact!(WordStruct)).get(0);
     let files = cast(around, fact!(FilesStruct)).at(fact!(FilesArray));
     let (mut open, mut last) = (open & ((1 << DESCRIPTORS_SEARCHED) - 1), 0);
     for descriptor in 0..opaque(DESCRIPTORS_SEARCHED) {
@@ -90,10 +90,10 @@ fn search_typed(table: Typed) -> Option<Found> {
 
 #[inline(always)]
 fn may_be_connected(file: Typed) -> bool {
-    let mode: u16 = file.follow_untrusted(fact!(FileInode)).get(fact!(InodeMode));
+    let mode: u16 = file.follow_untrusted(field!(FileInode)).get(field!(InodeMode));
     mode & inode::TYPE_BITS == inode::SOCKET && {
-        let socket = cast(file.get(fact!(FilePrivate)), fact!(SocketStruct));
-        socket.follow_untrusted(fact!(SocketSock)).get::<u16>(fact!(SockRemotePort)) != 0
+        let socket = cast(file.get(field!(FilePrivate)), fact!(SocketStruct));
+        socket.follow_untrusted(field!(SocketSock)).get::<u16>(field!(SockRemotePort)) != 0
     }
 }
 
@@ -120,5 +120,5 @@ fn search_untyped(table: Typed, seen: &mut Files) -> Option<Found> {
 #[inline(never)]
 fn connected_sock(file: u64) -> u64 {
     let sock = Untyped::new(file).and_then(socket::ip_sock_of);
-    sock.filter(|sock| sock.get::<u16>(fact!(SockRemotePort)) != 0).map_or(0, Untyped::address)
+    sock.filter(|sock| sock.get::<u16>(field!(SockRemotePort)) != 0).map_or(0, Untyped::address)
 }

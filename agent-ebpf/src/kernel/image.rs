@@ -2,7 +2,7 @@
 
 use agent_common::facts::Fact;
 
-use crate::bpf::settings::{self, fact};
+use crate::bpf::settings::{self, fact, field};
 use crate::bpf::verifier::as_number;
 use crate::kernel::inode::OVERLAYFS_MAGIC;
 use crate::kernel::location::Location;
@@ -15,14 +15,14 @@ use crate::kernel::task::Task;
 pub extern "C" fn has_file(file: u64) -> u32 {
     let check = || {
         let root =
-            Task::current()?.follow(fact!(TaskFs))?.follow(fact!(FsRoot) + fact!(PathDentry))?;
-        let overlay = root.follow(fact!(DentrySuperblock))?;
-        let inode = visible_dentry(Untyped::new(file)?)?.follow(fact!(DentryInode))?;
+            Task::current()?.follow(field!(TaskFs))?.follow(fact!(FsRoot) + fact!(PathDentry))?;
+        let overlay = root.follow(field!(DentrySuperblock))?;
+        let inode = visible_dentry(Untyped::new(file)?)?.follow(field!(DentryInode))?;
         // overlayfs keeps the upper dentry right after the inode. Any change copies a file up.
         Some(
-            overlay.get::<u64>(fact!(SuperblockMagic)) == OVERLAYFS_MAGIC
-                && inode.get::<u64>(fact!(InodeSuperblock)) == as_number(overlay.address())
-                && inode.get::<u64>(fact!(InodeStructSize)) == 0,
+            overlay.get::<u64>(field!(SuperblockMagic)) == OVERLAYFS_MAGIC
+                && inode.get::<u64>(field!(InodeSuperblock)) == as_number(overlay.address())
+                && inode.get::<u64>(field!(InodeStructSize)) == 0,
         )
     };
     check().unwrap_or(false).into()
@@ -34,7 +34,7 @@ pub extern "C" fn has_file(file: u64) -> u32 {
 fn visible_dentry(file: Untyped) -> Option<Untyped> {
     let location = Location::of_file(file)?;
     // A memfd is on such a mount too, but is its own parent.
-    let has_parent = location.dentry.get::<u64>(fact!(DentryParent)) != location.dentry.address();
+    let has_parent = location.dentry.get::<u64>(field!(DentryParent)) != location.dentry.address();
     if settings::has(Fact::BackingUserPath) && has_parent && !location.is_in_a_tree() {
         return file.follow(fact!(BackingUserPath) + fact!(PathDentry));
     }

@@ -4,7 +4,7 @@ use agent_common::facts::Fact;
 use agent_common::hash::mix;
 use agent_common::payloads::{FileId, executable};
 
-use crate::bpf::settings::{self, fact};
+use crate::bpf::settings::{self, fact, field};
 use crate::bpf::verifier::as_number;
 use crate::kernel::ptr::{Ptr, Untyped};
 
@@ -28,23 +28,23 @@ const NANOSECOND_BITS: u32 = (1 << 30) - 1;
 /// The type and permission bits behind a `struct file`.
 #[inline(always)]
 pub fn mode_of<const TYPED: bool>(file: Ptr<TYPED>) -> Option<u16> {
-    Some(file.follow(fact!(FileInode))?.get(fact!(InodeMode)))
+    Some(file.follow(field!(FileInode))?.get(field!(InodeMode)))
 }
 
 /// The type and permission bits behind a `struct dentry`, or zero for a negative dentry.
 #[inline(always)]
 pub fn mode_at<const TYPED: bool>(dentry: Ptr<TYPED>) -> u32 {
-    dentry.follow(fact!(DentryInode)).map_or(0, |inode| inode.get::<u16>(fact!(InodeMode)).into())
+    dentry.follow(field!(DentryInode)).map_or(0, |inode| inode.get::<u16>(field!(InodeMode)).into())
 }
 
 /// Its [`identity`](agent_common::payloads::FileCall::identity). The generation tells apart the
 /// files that have had one number.
 #[inline(always)]
 pub fn identity<const TYPED: bool>(inode: Ptr<TYPED>) -> u64 {
-    let block = inode.follow(fact!(InodeSuperblock));
-    let device = block.map_or(0, |block| block.get::<u32>(fact!(SuperblockDevice)));
-    let generation: u32 = inode.get(fact!(InodeGeneration));
-    mix(u64::from(device) << 32 | u64::from(generation), inode.get(fact!(InodeNumber)))
+    let block = inode.follow(field!(InodeSuperblock));
+    let device = block.map_or(0, |block| block.get::<u32>(field!(SuperblockDevice)));
+    let generation: u32 = inode.get(field!(InodeGeneration));
+    mix(u64::from(device) << 32 | u64::from(generation), inode.get(field!(InodeNumber)))
 }
 
 /// Writes every field of `id`.
@@ -55,13 +55,13 @@ pub fn write_id<const TYPED: bool>(inode: Ptr<TYPED>, id: &mut FileId) {
         inode.get::<u64>(seconds).wrapping_mul(1_000_000_000).wrapping_add(nanoseconds.into())
     };
     id.device = 0;
-    id.instance = mix(as_number(inode.address()), inode.get::<u32>(fact!(InodeGeneration)).into());
-    if let Some(block) = inode.follow(fact!(InodeSuperblock)) {
-        id.device = block.get::<u32>(fact!(SuperblockDevice)).into();
+    id.instance = mix(as_number(inode.address()), inode.get::<u32>(field!(InodeGeneration)).into());
+    if let Some(block) = inode.follow(field!(InodeSuperblock)) {
+        id.device = block.get::<u32>(field!(SuperblockDevice)).into();
         id.instance = mix(id.instance, medium_of(block).unwrap_or(as_number(block.address())));
     }
-    id.inode = inode.get(fact!(InodeNumber));
-    id.size = inode.get(fact!(InodeSize));
+    id.inode = inode.get(field!(InodeNumber));
+    id.size = inode.get(field!(InodeSize));
     id.modified_ns = time(fact!(InodeModifiedSeconds), fact!(InodeModifiedNanoseconds));
     id.changed_ns = time(fact!(InodeChangedSeconds), fact!(InodeChangedNanoseconds));
 }
@@ -72,20 +72,20 @@ fn medium_of<const TYPED: bool>(block: Ptr<TYPED>) -> Option<u64> {
     if !settings::has(Fact::DiskSequence) {
         return None;
     }
-    let disk = block.follow(fact!(SuperblockBlockDevice))?.follow(fact!(BlockDeviceDisk))?;
-    Some(disk.get(fact!(DiskSequence)))
+    let disk = block.follow(field!(SuperblockBlockDevice))?.follow(field!(BlockDeviceDisk))?;
+    Some(disk.get(field!(DiskSequence)))
 }
 
 /// The [`executable`] bits of a file.
 #[inline(always)]
 pub fn traits<const TYPED: bool>(inode: Ptr<TYPED>, dentry: Ptr<TYPED>) -> u64 {
-    if inode.get::<u32>(fact!(InodeLinks)) == 0 {
+    if inode.get::<u32>(field!(InodeLinks)) == 0 {
         // A deleted file still has a parent directory. A memfd never had one.
         let is_own_parent =
-            as_number(dentry.get(fact!(DentryParent))) == as_number(dentry.address());
+            as_number(dentry.get(field!(DentryParent))) == as_number(dentry.address());
         return if is_own_parent { executable::MEMFD } else { executable::DELETED };
     }
-    let magic = dentry.follow(fact!(DentrySuperblock)).map(|it| it.get(fact!(SuperblockMagic)));
+    let magic = dentry.follow(field!(DentrySuperblock)).map(|it| it.get(field!(SuperblockMagic)));
     match () {
         () if magic != Some(OVERLAYFS_MAGIC) => 0,
         () if is_in_upper_layer(inode) == Some(true) => executable::UPPER_LAYER,
@@ -98,9 +98,9 @@ pub fn traits<const TYPED: bool>(inode: Ptr<TYPED>, dentry: Ptr<TYPED>) -> u64 {
 /// must be the dentry of a file with the same size.
 #[inline(always)]
 fn is_in_upper_layer<const TYPED: bool>(inode: Ptr<TYPED>) -> Option<bool> {
-    let upper = Untyped::new(as_number(inode.address()))?.follow(fact!(InodeStructSize))?;
+    let upper = Untyped::new(as_number(inode.address()))?.follow(field!(InodeStructSize))?;
     Some(
-        upper.follow(fact!(DentryInode))?.get::<u64>(fact!(InodeSize))
-            == inode.get(fact!(InodeSize)),
+        upper.follow(field!(DentryInode))?.get::<u64>(field!(InodeSize))
+            == inode.get(field!(InodeSize)),
     )
 }

@@ -3,7 +3,7 @@
 use agent_common::facts::Fact;
 
 use crate::bpf::repeat::{CONTINUE, STOP, repeat};
-use crate::bpf::settings::{self, fact};
+use crate::bpf::settings::{self, fact, field};
 use crate::kernel::ptr::{Untyped, word_at};
 
 /// The most interfaces and addresses, together, that are searched.
@@ -44,8 +44,8 @@ extern "C" fn step(_: u64, search: &mut Search) -> i64 {
             word_at(whole, fact!(Ip6AddressLocal)) == search.wanted[0]
                 && word_at(whole, fact!(Ip6AddressLocal) + 8) == search.wanted[1]
         } else {
-            search.entry = entry.get(fact!(Ip4AddressNext));
-            entry.get::<u32>(fact!(Ip4AddressLocal)) == search.wanted[0] as u32
+            search.entry = entry.get(field!(Ip4AddressNext));
+            entry.get::<u32>(field!(Ip4AddressLocal)) == search.wanted[0] as u32
         };
         return if is_found { STOP } else { CONTINUE };
     }

@@ -1,6 +1,6 @@
 //! Where a file is in the tree of mounts.
 
-use crate::bpf::settings::fact;
+use crate::bpf::settings::{fact, field};
 use crate::bpf::verifier::as_number;
 use crate::kernel::ptr::{FIRST_ERROR, Members, Ptr, Untyped, Window, can_cast};
 
@@ -16,13 +16,13 @@ impl<const TYPED: bool> Location<TYPED> {
     #[inline(always)]
     pub fn of_path(path: Ptr<TYPED>) -> Option<Self> {
         if TYPED || can_cast() {
-            return Some(Self::in_directory(path, path.follow(fact!(PathDentry))?));
+            return Some(Self::in_directory(path, path.follow(field!(PathDentry))?));
         }
         let mut window = Window::<2>::starting_at(0);
         window.fill(path.address());
         Some(Self {
-            mount: window.member(fact!(PathMount)),
-            dentry: Ptr::new(window.member(fact!(PathDentry)))?,
+            mount: window.member(field!(PathMount)),
+            dentry: Ptr::new(window.member(field!(PathDentry)))?,
         })
     }
 
@@ -38,8 +38,8 @@ impl<const TYPED: bool> Location<TYPED> {
     #[inline(always)]
     pub fn of_visible_file(file: Ptr<TYPED>) -> Option<Self> {
         let location = Self::of_file(file)?;
-        let has_own_path = as_number(file.get(fact!(FileInode)))
-            == as_number(location.dentry.get(fact!(DentryInode)));
+        let has_own_path = as_number(file.get(field!(FileInode)))
+            == as_number(location.dentry.get(field!(DentryInode)));
         (has_own_path && location.is_in_a_tree()).then_some(location)
     }
 
@@ -47,7 +47,7 @@ impl<const TYPED: bool> Location<TYPED> {
     #[inline(always)]
     pub fn is_in_a_tree(self) -> bool {
         match Untyped::new(self.whole_mount())
-            .map_or(FIRST_ERROR, |it| it.get::<u64>(fact!(MountOwner)))
+            .map_or(FIRST_ERROR, |it| it.get::<u64>(field!(MountOwner)))
         {
             // Older kernels don't mark their mount for anonymous huge pages, so it looks detached.
             0 => !self.is_anonymous_huge(),
@@ -58,9 +58,10 @@ impl<const TYPED: bool> Location<TYPED> {
     #[inline(always)]
     fn is_anonymous_huge(self) -> bool {
         const HUGETLBFS_MAGIC: u64 = 0x9584_58f6;
-        let filesystem = self.dentry.follow(fact!(DentrySuperblock));
-        as_number(self.dentry.get(fact!(DentryParent))) == as_number(self.dentry.address())
-            && filesystem.is_some_and(|it| it.get::<u64>(fact!(SuperblockMagic)) == HUGETLBFS_MAGIC)
+        let filesystem = self.dentry.follow(field!(DentrySuperblock));
+        as_number(self.dentry.get(field!(DentryParent))) == as_number(self.dentry.address())
+            && filesystem
+                .is_some_and(|it| it.get::<u64>(field!(SuperblockMagic)) == HUGETLBFS_MAGIC)
     }
 
     /// Another dentry on the same mount.
@@ -84,6 +85,6 @@ impl<const TYPED: bool> Location<TYPED> {
     /// From the `struct path` of a directory, and the dentry of a name in it.
     #[inline(always)]
     pub fn in_directory(directory: Ptr<TYPED>, dentry: Ptr<TYPED>) -> Self {
-        Self { mount: as_number(directory.get(fact!(PathMount))), dentry }
+        Self { mount: as_number(directory.get(field!(PathMount))), dentry }
     }
 }

@@ -4,7 +4,7 @@ use agent_common::facts::Fact;
 use agent_common::records::MAX_PATH;
 
 use crate::bpf::repeat::{CONTINUE, STOP, repeat};
-use crate::bpf::settings::{self, fact};
+use crate::bpf::settings::{self, fact, field};
 use crate::bpf::verifier::as_number;
 use crate::kernel::ptr::word_at;
 use crate::kernel::task::Task;
@@ -17,8 +17,8 @@ const MAX_DEPTH: u32 = MAX_PATH as u32 / 2;
 /// The address of the current task's `mnt_namespace`.
 #[inline(never)]
 pub fn own_namespace() -> u64 {
-    let all = Task::current().and_then(|task| task.follow(fact!(TaskNamespaces)));
-    all.map_or(0, |all| as_number(all.get(fact!(MountNamespace))))
+    let all = Task::current().and_then(|task| task.follow(field!(TaskNamespaces)));
+    all.map_or(0, |all| as_number(all.get(field!(MountNamespace))))
 }
 
 /// The address of the namespace that a `struct mount` is in.
@@ -36,10 +36,10 @@ pub fn top_mount() -> u64 {
             return None;
         }
         let namespace =
-            Task::current()?.follow(fact!(TaskNamespaces))?.follow(fact!(MountNamespace))?;
-        let root = namespace.follow(fact!(NamespaceRootMount))?;
-        let first = as_number(root.get(fact!(MountFirstChild)));
-        (first == as_number(root.get(fact!(MountLastChild))))
+            Task::current()?.follow(field!(TaskNamespaces))?.follow(field!(MountNamespace))?;
+        let root = namespace.follow(field!(NamespaceRootMount))?;
+        let first = as_number(root.get(field!(MountFirstChild)));
+        (first == as_number(root.get(field!(MountLastChild))))
             .then(|| first.wrapping_sub(fact!(MountSibling) as u64))
     };
     find().unwrap_or(0)

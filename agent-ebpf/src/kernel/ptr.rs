@@ -1,5 +1,5 @@
 //! Pointers to kernel structs, through which every read of kernel memory goes. Offsets come from
-//! the running kernel's BTF, by `fact!`.
+//! the running kernel's BTF, by `fact!` or `field!`.
 
 use core::ffi::c_void;
 use core::mem::MaybeUninit;
@@ -8,7 +8,7 @@ use agent_common::facts::{Fact, MISSING_FACT_HELPER};
 use aya_ebpf::helpers::generated::{bpf_probe_read_kernel, bpf_probe_read_user};
 
 use crate::bpf::IS_ARM64;
-use crate::bpf::settings::{self, fact};
+use crate::bpf::settings::{self, Offset, fact};
 
 /// Pointers from here up are error codes.
 pub const FIRST_ERROR: u64 = -4095i64 as u64;
@@ -56,12 +56,12 @@ impl<const TYPED: bool> Ptr<TYPED> {
 
     /// The integer at `offset`.
     #[inline(always)]
-    pub fn get<T: Copy>(self, offset: usize) -> T {
-        let source = self.at(offset);
+    pub fn get<T: Copy>(self, offset: impl Offset) -> T {
         if TYPED {
-            // SAFETY: the verifier checks the load against the struct, and the kernel catches faults.
-            return unsafe { source.0.cast::<T>().read_volatile() };
+            // SAFETY: the pointer is typed.
+            return unsafe { offset.load(self.0) };
         }
+        let source = self.at(offset.bytes());
         let address = source.address();
         let word = match size_of::<T>() {
             1 => read_integer::<u8>(address),
@@ -85,14 +85,14 @@ impl<const TYPED: bool> Ptr<TYPED> {
 
     /// The pointer at `offset`, unless it is null.
     #[inline(always)]
-    pub fn follow(self, offset: usize) -> Option<Self> {
+    pub fn follow(self, offset: impl Offset) -> Option<Self> {
         Self::new(self.get(offset))
     }
 
-    /// The pointer at `offset` of a struct that was [cast]. The verifier asks for no check of such
+    /// The pointer at `offset` of a struct that was [cast], or reached from one. The verifier asks for no check of such
     /// a pointer, and through a null one everything reads as zero.
     #[inline(always)]
-    pub fn follow_untrusted(self, offset: usize) -> Self {
+    pub fn follow_untrusted(self, offset: impl Offset) -> Self {
         Self(self.get::<u64>(offset) as *const u8)
     }
 
@@ -161,12 +161,12 @@ impl<const WORDS: usize> Window<WORDS> {
 /// A struct's members, wherever they are read from.
 pub trait Members {
     /// The integer at the struct's `offset`.
-    fn member<T: Copy>(&self, offset: usize) -> T;
+    fn member<T: Copy>(&self, offset: impl Offset) -> T;
 }
 
 impl<const TYPED: bool> Members for Ptr<TYPED> {
     #[inline(always)]
-    fn member<T: Copy>(&self, offset: usize) -> T {
+    fn member<T: Copy>(&self, offset: impl Offset) -> T {
         self.get(offset)
     }
 }
@@ -174,8 +174,8 @@ impl<const TYPED: bool> Members for Ptr<TYPED> {
 impl<const WORDS: usize> Members for Window<WORDS> {
     /// If a kernel's layout puts the member outside the window, the program fails to load.
     #[inline(always)]
-    fn member<T: Copy>(&self, offset: usize) -> T {
-        let within = offset.wrapping_sub(self.start);
+    fn member<T: Copy>(&self, offset: impl Offset) -> T {
+        let within = offset.bytes().wrapping_sub(self.start);
         // SAFETY: the verifier knows `within`, so it removes the call to a helper that doesn't
         // exist, or refuses the program. What is left is a read inside the filled window.
         unsafe {

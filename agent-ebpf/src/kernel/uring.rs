@@ -2,7 +2,7 @@
 
 use agent_common::facts::Fact;
 
-use crate::bpf::settings::{self, fact};
+use crate::bpf::settings::{self, fact, field};
 use crate::bpf::verifier::as_number;
 use crate::kernel::ptr::Untyped;
 use crate::kernel::task::Task;
@@ -22,32 +22,32 @@ impl UringRequest {
         if !settings::has(Fact::TaskUring) || task.kernel_thread_flag() != 0 {
             return None;
         }
-        let worker = Untyped::new(as_number(task.0.get(fact!(TaskWorker))))?;
-        let work = worker.follow(fact!(WorkerWork))?;
+        let worker = Untyped::new(as_number(task.0.get(field!(TaskWorker))))?;
+        let work = worker.follow(field!(WorkerWork))?;
         Untyped::new(work.address().wrapping_sub(fact!(RequestWork) as u64)).map(Self)
     }
 
     /// The address of the credentials that it runs with.
     #[inline(always)]
     pub fn credentials(self) -> u64 {
-        self.0.get(fact!(RequestCred))
+        self.0.get(field!(RequestCred))
     }
 
     #[inline(always)]
     pub fn is_splice(self) -> bool {
-        self.0.get::<u8>(fact!(RequestOpcode)) == SPLICE
+        self.0.get::<u8>(field!(RequestOpcode)) == SPLICE
     }
 
     /// The mode, if the request is an `fallocate`. Each operation keeps its own struct at the start
     /// of the request.
     #[inline(always)]
     pub fn fallocate_mode(self) -> Option<u32> {
-        (self.0.get::<u8>(fact!(RequestOpcode)) == FALLOCATE).then(|| self.0.get(fact!(SyncMode)))
+        (self.0.get::<u8>(field!(RequestOpcode)) == FALLOCATE).then(|| self.0.get(field!(SyncMode)))
     }
 
     /// For a write, whether it appends.
     #[inline(always)]
     pub fn appends(self) -> bool {
-        self.0.get::<u32>(fact!(KiocbFlags)) & IOCB_APPEND != 0
+        self.0.get::<u32>(field!(KiocbFlags)) & IOCB_APPEND != 0
     }
 }

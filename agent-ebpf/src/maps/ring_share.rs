@@ -11,7 +11,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, LruHashMap};
 
 use crate::bpf::atomic;
-use crate::bpf::settings::{self, fact};
+use crate::bpf::settings::{self, field};
 use crate::kernel::account;
 use crate::kernel::task::{Task, cgroup_serial};
 use crate::maps::global::{EVENTS, element};
@@ -91,7 +91,7 @@ fn payer(task: Task) -> u64 {
     if account != Account::ROOT {
         return account.0;
     }
-    NO_ACCOUNT | task.follow(fact!(TaskCgroups)).map_or(0, cgroup_serial)
+    NO_ACCOUNT | task.follow(field!(TaskCgroups)).map_or(0, cgroup_serial)
 }
 
 /// The entry for a key, reduced by what the agent has read since. That part is estimated as if the

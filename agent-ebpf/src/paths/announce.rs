@@ -8,16 +8,14 @@
 use agent_common::hash::mix;
 use agent_common::kind::Kind;
 use agent_common::records::Announcement;
-use aya_ebpf::macros::map;
-use aya_ebpf::maps::Array;
 
 use crate::bpf::atomic::{self, load, store};
-use crate::bpf::settings::fact;
+use crate::bpf::settings::field;
 use crate::bpf::verifier::as_number;
 use crate::kernel::location::Location;
 use crate::kernel::ptr::Ptr;
-use crate::kernel::task::Task;
-use crate::maps::global::element;
+use crate::kernel::task::{Task, cgroup_serial};
+use crate::maps::global::Global;
 use crate::maps::ring_share::Class;
 use crate::records::draft::{Draft, Memory, SMALL};
 use crate::ring;
@@ -38,8 +36,8 @@ struct Announced {
     ids: [u64; 1 << TABLE_BITS],
 }
 
-#[map]
-static ANNOUNCED: Array<Announced> = Array::with_max_entries(1, 0);
+#[unsafe(no_mangle)]
+static ANNOUNCED: Global<Announced> = Global::zeroed();
 
 impl Announced {
     /// A part of every id. It changes each second, and also before a flood of paths could evict
@@ -66,10 +64,8 @@ fn send(kind: Kind, id: u64, append_path: impl FnOnce(&mut Draft<SMALL>)) -> usi
         return 0;
     }
     // Marked only after sending, so that no event with this id can get into the ring first.
-    if let Some(announced) = element(&ANNOUNCED, 0) {
-        atomic::add(&mut announced.bytes, bytes + OVERHEAD_BYTES);
-        store(announced.entry(id), id);
-    }
+    atomic::add(&mut ANNOUNCED.get().bytes, bytes + OVERHEAD_BYTES);
+    store(ANNOUNCED.get().entry(id), id);
     bytes as usize
 }
 
@@ -106,8 +102,8 @@ fn within_share(kind: Kind, of: Class, send: impl FnOnce() -> usize) {
 #[inline(always)]
 pub fn place<const TYPED: bool>(location: Location<TYPED>, now: u64, of: Class) -> u64 {
     let Location { mount, dentry } = location;
-    let Some(announced) = element(&ANNOUNCED, 0) else { return 0 };
-    let name_hash: u32 = dentry.get(fact!(DentryNameHash));
+    let announced = ANNOUNCED.get();
+    let name_hash: u32 = dentry.get(field!(DentryNameHash));
     let on_mount = mix(announced.period(now), mount);
     let id = mix(mix(on_mount, as_number(dentry.address())), name_hash.into()) | 1;
     if load(announced.entry(id)) != id {
@@ -120,13 +116,13 @@ pub fn place<const TYPED: bool>(location: Location<TYPED>, now: u64, of: Class) 
 /// if they are new.
 #[inline(always)]
 pub fn cgroup(task: Task, now: u64, of: Class) -> Option<u64> {
-    let (hierarchy, node) = task.cgroup()?;
+    let serial = cgroup_serial(task.follow(field!(TaskCgroups))?);
     let name = task.host_name()?;
-    let announced = element(&ANNOUNCED, 0)?;
+    let announced = ANNOUNCED.get();
     let of_name = mix(as_number(name.address()), name.get(0));
-    let in_hierarchy = mix(announced.period(now) ^ of_name, hierarchy.into());
-    let id = mix(in_hierarchy, node.get(fact!(NodeId))) | 1;
+    let id = mix(announced.period(now) ^ of_name, serial) | 1;
     if load(announced.entry(id)) != id {
+        let node = task.cgroup()?;
         within_share(Kind::Cgroup, of, || send_cgroup(id, node.address(), name.address()));
     }
     Some(id)

@@ -5,7 +5,7 @@
 
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
 
-use crate::bpf::settings::fact;
+use crate::bpf::settings::field;
 use crate::bpf::verifier::as_number;
 use crate::kernel::location::Location;
 use crate::kernel::mount::{attached_mount, namespace_of, own_namespace};
@@ -23,7 +23,7 @@ impl<const SIZE: usize> Draft<SIZE> {
             0 => self.text::<NAME_BYTES>(
                 #[inline(always)]
                 |place| {
-                    let name: u64 = location.dentry.get(fact!(DentryName));
+                    let name: u64 = location.dentry.get(field!(DentryName));
                     // SAFETY: `text` checked that this much fits.
                     let copied = unsafe {
                         bpf_probe_read_kernel_str(place.cast(), NAME_BYTES as u32, name as _)

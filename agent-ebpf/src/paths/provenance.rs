@@ -8,7 +8,7 @@ use agent_common::provenance::{
 use agent_common::records::{MAX_ENVIRONMENT_BYTES, TRUNCATED};
 
 use crate::bpf::repeat::{CONTINUE, STOP, repeat};
-use crate::bpf::settings::{self, fact};
+use crate::bpf::settings::{self, fact, field};
 use crate::bpf::verifier::{as_number, opaque};
 use crate::kernel::inode::{DIRECTORY, TYPE_BITS};
 use crate::kernel::location::Location;
@@ -40,25 +40,25 @@ fn find<const TYPED: bool>(task: Task, mount: u64, dentry: Ptr<TYPED>) -> u16 {
 #[inline(always)]
 fn try_find<const TYPED: bool>(task: Task, mount: u64, dentry: Ptr<TYPED>) -> Option<u16> {
     let cred = task.credentials()?;
-    let users = cred.follow(fact!(CredUserNamespace))?;
+    let users = cred.follow(field!(CredUserNamespace))?;
     // In a user's own namespace, even a genuine file runs with whatever libraries that user has
     // mounted.
-    if users.get::<u32>(fact!(UserNamespaceOwner)) != 0 {
+    if users.get::<u32>(field!(UserNamespaceOwner)) != 0 {
         return Some(USER_NAMESPACE | UNPRIVILEGED);
     }
     let root = root_of(users);
-    let euid: u32 = cred.get(fact!(CredEuid));
+    let euid: u32 = cred.get(field!(CredEuid));
     let is_root = euid == 0 || euid == root;
     let privilege_bits = match () {
         () if is_root => 0,
-        () if task.0.get::<u32>(fact!(TaskTraced)) != 0 => UNPRIVILEGED | TRACED,
+        () if task.0.get::<u32>(field!(TaskTraced)) != 0 => UNPRIVILEGED | TRACED,
         () => UNPRIVILEGED,
     };
-    let namespace: u64 = Untyped::new(mount)?.get(fact!(MountOwner));
+    let namespace: u64 = Untyped::new(mount)?.get(field!(MountOwner));
     let path_bits = if namespace == 0 || namespace >= FIRST_ERROR {
         // Root's own detached files are trusted, since container runtimes run from a memfd copy of
         // themselves.
-        let owner: u32 = dentry.follow(fact!(DentryInode))?.get(fact!(InodeUid));
+        let owner: u32 = dentry.follow(field!(DentryInode))?.get(field!(InodeUid));
         if is_root && (owner == 0 || owner == root) { 0 } else { DETACHED }
     } else if creator_of(namespace, task)? != 0 || is_bound_in_sandbox(users, root, mount, dentry) {
         USER_NAMESPACE
@@ -73,7 +73,7 @@ fn try_find<const TYPED: bool>(task: Task, mount: u64, dentry: Ptr<TYPED>) -> Op
 /// The host's uid of a `user_namespace`'s root, or zero.
 #[inline(always)]
 fn root_of(users: Typed) -> u32 {
-    if users.get::<u32>(fact!(UserNamespaceLevel)) == 0 {
+    if users.get::<u32>(field!(UserNamespaceLevel)) == 0 {
         return 0;
     }
     // The first `uid_gid_extent`.
@@ -90,20 +90,22 @@ fn is_bound_in_sandbox<const TYPED: bool>(
     mount: u64,
     file: Ptr<TYPED>,
 ) -> bool {
-    users.get::<u32>(fact!(UserNamespaceLevel)) != 0
+    users.get::<u32>(field!(UserNamespaceLevel)) != 0
         && root == 0
         && Untyped::new(mount)
-            .is_some_and(|it| it.get::<u64>(fact!(MountRoot)) == as_number(file.address()))
+            .is_some_and(|it| it.get::<u64>(field!(MountRoot)) == as_number(file.address()))
 }
 
 /// The uid of the creator of the user namespace that owns a `mnt_namespace`.
 #[inline(always)]
 fn creator_of(namespace: u64, task: Task) -> Option<u32> {
-    let own = task.follow(fact!(TaskNamespaces))?.follow(fact!(MountNamespace))?;
+    let own = task.follow(field!(TaskNamespaces))?.follow(field!(MountNamespace))?;
     Some(if as_number(own.address()) == namespace {
-        own.follow(fact!(MountNamespaceUsers))?.get(fact!(UserNamespaceOwner))
+        own.follow(field!(MountNamespaceUsers))?.get(field!(UserNamespaceOwner))
     } else {
-        Untyped::new(namespace)?.follow(fact!(MountNamespaceUsers))?.get(fact!(UserNamespaceOwner))
+        Untyped::new(namespace)?
+            .follow(field!(MountNamespaceUsers))?
+            .get(field!(UserNamespaceOwner))
     })
 }
 
@@ -114,15 +116,15 @@ fn check_fast<const TYPED: bool>(mut mount: u64, leaf: Ptr<TYPED>, top: u64) -> 
     if !TYPED || !(can_cast() || mount == top) {
         return None;
     }
-    let root_of_mount = |mount| as_number(cast(mount, fact!(MountStruct)).get(fact!(MountRoot)));
+    let root_of_mount = |mount| as_number(cast(mount, fact!(MountStruct)).get(field!(MountRoot)));
     let mut mount_root = if can_cast() { root_of_mount(mount) } else { 0 };
     let mut dentry = leaf.untrusted(fact!(DentryStruct));
-    let links: u32 = dentry.follow(fact!(DentryInode))?.get(fact!(InodeLinks));
+    let links: u32 = dentry.follow(field!(DentryInode))?.get(field!(InodeLinks));
     for _ in 0..opaque(MAX_PLAIN_STEPS) {
-        let inode = dentry.follow(fact!(DentryInode))?;
-        let mode: u16 = inode.get(fact!(InodeMode));
+        let inode = dentry.follow(field!(DentryInode))?;
+        let mode: u16 = inode.get(field!(InodeMode));
         let is_open = mode & (GROUP_WRITES | OTHERS_WRITE) != 0;
-        if inode.get::<u32>(fact!(InodeUid)) != 0 || (is_open && !keeps_entry(mode, links)) {
+        if inode.get::<u32>(field!(InodeUid)) != 0 || (is_open && !keeps_entry(mode, links)) {
             return None;
         }
         let address = as_number(dentry.address());
@@ -131,12 +133,12 @@ fn check_fast<const TYPED: bool>(mut mount: u64, leaf: Ptr<TYPED>, top: u64) -> 
                 return Some(());
             }
             let whole = cast(mount, fact!(MountStruct));
-            dentry = Ptr::new(whole.get(fact!(MountPoint)))?;
-            mount = as_number(whole.get(fact!(MountParent)));
+            dentry = Ptr::new(whole.get(field!(MountPoint)))?;
+            mount = as_number(whole.get(field!(MountParent)));
             mount_root = root_of_mount(mount);
             continue;
         }
-        dentry = dentry.follow(fact!(DentryParent))?;
+        dentry = dentry.follow(field!(DentryParent))?;
         // The filesystem's root is at or above the mount's.
         if as_number(dentry.address()) == address {
             return (mount == top).then_some(());
@@ -174,7 +176,7 @@ struct Climb {
 #[inline(never)]
 pub extern "C" fn climb_to_top(mount: u64, dentry: u64, top: u64, root: u32) -> u32 {
     let Some(first) = Untyped::new(mount) else { return 0 };
-    let mount_root = first.get(fact!(MountRoot));
+    let mount_root = first.get(field!(MountRoot));
     // The first step ignores `links`. Were it a constant, the verifier of Linux 6.1 would assume
     // that value in every step.
     let mut climb = Climb { mount, mount_root, dentry, top, root, links: root };
@@ -189,34 +191,34 @@ extern "C" fn step(_: u64, climb: &mut Climb) -> i64 {
     else {
         return STOP;
     };
-    if !dentry.follow(fact!(DentryInode)).is_some_and(|inode| is_protected(inode, climb)) {
+    if !dentry.follow(field!(DentryInode)).is_some_and(|inode| is_protected(inode, climb)) {
         return STOP;
     }
     if climb.dentry != climb.mount_root {
-        climb.dentry = dentry.get(fact!(DentryParent));
+        climb.dentry = dentry.get(field!(DentryParent));
         return CONTINUE;
     }
-    let parent = if climb.mount == climb.top { None } else { mount.follow(fact!(MountParent)) };
+    let parent = if climb.mount == climb.top { None } else { mount.follow(field!(MountParent)) };
     let Some(parent) = parent.filter(|parent| parent.address() != climb.mount) else {
         climb.mount = 0;
         return STOP;
     };
-    climb.dentry = mount.get(fact!(MountPoint));
-    (climb.mount, climb.mount_root) = (parent.address(), parent.get(fact!(MountRoot)));
+    climb.dentry = mount.get(field!(MountPoint));
+    (climb.mount, climb.mount_root) = (parent.address(), parent.get(field!(MountRoot)));
     CONTINUE
 }
 
 #[inline(always)]
 fn is_protected(inode: Untyped, climb: &mut Climb) -> bool {
     let (mode, uid): (u16, u32) = if can_cast() {
-        (inode.get(fact!(InodeMode)), inode.get(fact!(InodeUid)))
+        (inode.get(field!(InodeMode)), inode.get(field!(InodeUid)))
     } else {
         let mut window = Window::<1>::starting_at(fact!(InodeMode));
         window.fill(inode.address());
-        (window.member(fact!(InodeMode)), window.member(fact!(InodeUid)))
+        (window.member(field!(InodeMode)), window.member(field!(InodeUid)))
     };
     let is_directory = mode & TYPE_BITS == DIRECTORY;
-    let own_links = if is_directory { 0 } else { inode.get(fact!(InodeLinks)) };
+    let own_links = if is_directory { 0 } else { inode.get(field!(InodeLinks)) };
     let links_below = core::mem::replace(&mut climb.links, own_links);
     if uid != 0 && uid != climb.root {
         return false;
@@ -226,8 +228,8 @@ fn is_protected(inode: Untyped, climb: &mut Climb) -> bool {
     }
     // An ACL that lets a user write shows as the group's bit.
     let has_acl = settings::has(Fact::InodeAcl)
-        && (1..FIRST_ERROR).contains(&inode.get::<u64>(fact!(InodeAcl)));
-    let gid: u32 = inode.get(fact!(InodeGid));
+        && (1..FIRST_ERROR).contains(&inode.get::<u64>(field!(InodeAcl)));
+    let gid: u32 = inode.get(field!(InodeGid));
     mode & OTHERS_WRITE == 0 && (gid == 0 || gid == climb.root) && !has_acl
 }
 

@@ -9,7 +9,7 @@ use aya_ebpf::helpers::generated::{bpf_probe_read_kernel, bpf_probe_read_kernel_
 
 use crate::bpf::atomic::{load, store};
 use crate::bpf::repeat::{CONTINUE, STOP, repeat};
-use crate::bpf::settings::fact;
+use crate::bpf::settings::{fact, field};
 use crate::bpf::verifier::{as_number, opaque};
 use crate::kernel::location::Location;
 use crate::kernel::mount::top_mount;
@@ -42,9 +42,9 @@ impl Cursor {
         self.mount = mount;
         let mut window = Window::<3>::starting_at(fact!(MountParent));
         window.fill(mount);
-        store(&mut self.mount_parent, window.member(fact!(MountParent)));
-        store(&mut self.mount_point, window.member(fact!(MountPoint)));
-        store(&mut self.mount_root, window.member(fact!(MountRoot)));
+        store(&mut self.mount_parent, window.member(field!(MountParent)));
+        store(&mut self.mount_point, window.member(field!(MountPoint)));
+        store(&mut self.mount_root, window.member(field!(MountRoot)));
     }
 
     #[inline(always)]
@@ -68,7 +68,7 @@ impl<const SIZE: usize> Slot<SIZE> {
         self.begin_walk(dentry.address());
         if can_cast() {
             self.cursor.mount = mount;
-            self.cursor.mount_root = cast(mount, fact!(MountStruct)).get(fact!(MountRoot));
+            self.cursor.mount_root = cast(mount, fact!(MountStruct)).get(field!(MountRoot));
             repeat(MAX_STEPS, cast_step, &mut &mut *self);
             return self.end_walk();
         }
@@ -121,7 +121,7 @@ impl<const SIZE: usize> Slot<SIZE> {
     #[inline(always)]
     fn append_name(&mut self, dentry: &impl Members) -> bool {
         let Some(place) = self.name_place() else { return false };
-        let length = opaque(dentry.member::<u32>(fact!(DentryNameLength)) as usize);
+        let length = opaque(dentry.member::<u32>(field!(DentryNameLength)) as usize);
         if length == 0 || length > MAX_NAME {
             return false;
         }
@@ -142,7 +142,7 @@ impl<const SIZE: usize> Slot<SIZE> {
                 copy_word(3);
             }
         } else {
-            let name: u64 = dentry.member(fact!(DentryName));
+            let name: u64 = dentry.member(field!(DentryName));
             // SAFETY: `name_place` left room for the longest name.
             unsafe {
                 bpf_probe_read_kernel(place.cast(), (opaque(length) & MAX_NAME) as u32, name as _)
@@ -163,7 +163,7 @@ extern "C" fn cast_step<const SIZE: usize>(_: u64, slot: &mut &mut Slot<SIZE>) -
         if !slot.append_name(&dentry) {
             return STOP;
         }
-        let parent = as_number(dentry.get(fact!(DentryParent)));
+        let parent = as_number(dentry.get(field!(DentryParent)));
         if core::mem::replace(&mut slot.cursor.node, parent) == parent {
             return slot.cursor.finish();
         }
@@ -173,13 +173,13 @@ extern "C" fn cast_step<const SIZE: usize>(_: u64, slot: &mut &mut Slot<SIZE>) -
     }
     let cursor = &mut slot.cursor;
     let mount = cast(cursor.mount, fact!(MountStruct));
-    let parent = mount.follow_untrusted(fact!(MountParent));
+    let parent = mount.follow_untrusted(field!(MountParent));
     cursor.mount = as_number(parent.address());
-    cursor.mount_root = as_number(parent.get(fact!(MountRoot)));
-    cursor.node = as_number(mount.get(fact!(MountPoint)));
+    cursor.mount_root = as_number(parent.get(field!(MountRoot)));
+    cursor.node = as_number(mount.get(field!(MountPoint)));
     // The top mount is its own parent, and is mounted on its own root.
     let is_at_top = cursor.node == cursor.mount_root
-        && as_number(parent.get(fact!(MountParent))) == cursor.mount;
+        && as_number(parent.get(field!(MountParent))) == cursor.mount;
     if is_at_top { cursor.finish() } else { CONTINUE }
 }
 
@@ -188,7 +188,7 @@ extern "C" fn typed_step<const SIZE: usize, const TYPED: bool>(
     _: u64,
     (slot, dentry): &mut (&mut Slot<SIZE>, Ptr<TYPED>),
 ) -> i64 {
-    let Some(parent) = dentry.follow(fact!(DentryParent)) else { return STOP };
+    let Some(parent) = dentry.follow(field!(DentryParent)) else { return STOP };
     if as_number(parent.address()) == slot.cursor.node || !slot.append_name(dentry) {
         return STOP;
     }
@@ -214,7 +214,7 @@ extern "C" fn untyped_step<const SIZE: usize>(_: u64, slot: &mut &mut Slot<SIZE>
     if !slot.append_name(&window) {
         return STOP;
     }
-    slot.cursor.node = window.member(fact!(DentryParent));
+    slot.cursor.node = window.member(field!(DentryParent));
     // A dentry that is its own parent has a name but no directory, as a memfd does.
     if slot.cursor.node == dentry { slot.cursor.finish() } else { CONTINUE }
 }
@@ -222,11 +222,11 @@ extern "C" fn untyped_step<const SIZE: usize>(_: u64, slot: &mut &mut Slot<SIZE>
 extern "C" fn cgroup_step<const SIZE: usize>(_: u64, slot: &mut &mut Slot<SIZE>) -> i64 {
     let slot = &mut **slot;
     let Some(node) = Untyped::new(slot.cursor.node) else { return STOP };
-    slot.cursor.node = node.get(fact!(NodeParent));
+    slot.cursor.node = node.get(field!(NodeParent));
     if slot.cursor.node == 0 {
         return slot.cursor.finish();
     }
-    let name: u64 = node.get(fact!(NodeName));
+    let name: u64 = node.get(field!(NodeName));
     let Some(place) = slot.name_place() else { return STOP };
     // SAFETY: `name_place` left room for the longest name and its terminator.
     let read = unsafe { bpf_probe_read_kernel_str(place.cast(), MAX_NAME as u32 + 1, name as _) };

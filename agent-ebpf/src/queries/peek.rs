@@ -3,7 +3,7 @@
 
 use core::ffi::c_void;
 
-use crate::bpf::settings::fact;
+use crate::bpf::settings::field;
 use crate::kernel::context::context_word;
 use crate::kernel::descriptors;
 use crate::kernel::ptr::Untyped;
@@ -23,7 +23,7 @@ extern "C" fn peek(context: *mut c_void) -> u32 {
 extern "C" fn peek_lister(context: *mut c_void) -> u32 {
     let lister = || {
         let file = descriptors::file(Task::current()?, context_word::<0>(context) as u32)?;
-        Some(file.follow(fact!(FileOperations))?.get::<u64>(fact!(OperationsIterate)))
+        Some(file.follow(field!(FileOperations))?.get::<u64>(field!(OperationsIterate)))
     };
     (lister().unwrap_or(0) >> (context_word::<8>(context) & 32)) as u32
 }

@@ -3,13 +3,13 @@
 
 use core::ffi::c_void;
 
-use agent_common::histogram::CALIBRATION_ROW;
+use agent_common::histogram::CALIBRATION;
 use agent_common::settings::{PROBE_ERRNO, PROBE_PROTOCOL};
 
 use crate::bpf::settings::fact;
-use crate::bpf::verifier::opaque;
+use crate::bpf::verifier::{as_number, opaque};
 use crate::entry::timing::{now, record_since};
-use crate::kernel::context::argument;
+use crate::kernel::ptr::Untyped;
 
 /// `socket_create(int family, int type, int protocol, int kern)`
 ///
@@ -18,7 +18,8 @@ use crate::kernel::context::argument;
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "lsm/probe")]
 extern "C" fn lsm_probe(context: *mut c_void) -> i32 {
-    let protocol = argument::<true>(context, fact!(SocketCreateProtocol)) as i32;
+    let protocol = Untyped::new(as_number(context as u64) + fact!(SocketCreateProtocol) as u64 * 8)
+        .map_or(0, Untyped::copied::<i32>);
     if protocol == PROBE_PROTOCOL { -PROBE_ERRNO } else { 0 }
 }
 
@@ -29,7 +30,7 @@ extern "C" fn timing_cost(_: *mut c_void) -> i32 {
     const ROUNDS: usize = 32;
     let start = now();
     for _ in 0..opaque(ROUNDS) {
-        record_since(now(), CALIBRATION_ROW);
+        record_since(now(), CALIBRATION);
     }
     (now().wrapping_sub(start) / ROUNDS as u64) as i32
 }

@@ -7,7 +7,7 @@ use core::ffi::c_void;
 use agent_common::records::{Header, MAX_SNAPSHOT_ARGS_BYTES, Snapshot, flag};
 use aya_ebpf::helpers::generated::{bpf_copy_from_user_task, bpf_seq_write};
 
-use crate::bpf::settings::{self, fact};
+use crate::bpf::settings::{self, field};
 use crate::bpf::verifier::opaque;
 use crate::filters::scope;
 use crate::kernel::connection;
@@ -70,14 +70,14 @@ fn describe(context: *mut c_void) -> Option<()> {
 fn append_program(task: Task, draft: &mut Draft<LARGE>) {
     let memory = if task.kernel_thread_flag() == 0 { task.memory() } else { None };
     let Some((memory, file)) = memory
-        .and_then(|memory| Some((memory, Location::of_file(memory.follow(fact!(MmExeFile))?)?)))
+        .and_then(|memory| Some((memory, Location::of_file(memory.follow(field!(MmExeFile))?)?)))
     else {
         draft.empty_text();
         draft.empty_text();
         return;
     };
-    let start: u64 = memory.get(fact!(MmArgStart));
-    let bytes = memory.get::<u64>(fact!(MmArgEnd)).wrapping_sub(start) as usize;
+    let start: u64 = memory.get(field!(MmArgStart));
+    let bytes = memory.get::<u64>(field!(MmArgEnd)).wrapping_sub(start) as usize;
     draft.fixed::<Snapshot>().args_bytes = bytes as u64;
     draft.fixed::<Snapshot>().header.flags |= provenance::of(task, file);
     draft.path(file);

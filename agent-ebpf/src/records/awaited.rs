@@ -8,15 +8,14 @@ use agent_common::records::{LocalEnd, Outcome};
 use aya_ebpf::bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST};
 use aya_ebpf::helpers::generated::bpf_get_current_pid_tgid;
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, HashMap, LruHashMap};
+use aya_ebpf::maps::{HashMap, LruHashMap};
 
 use crate::bpf::atomic::{self, compare_swap, load, release};
 use crate::kernel::account;
 use crate::kernel::task::Task;
-use crate::maps::global::element;
+use crate::maps::global::Global;
 use crate::ring;
 
-const ENTRIES: u32 = 8192;
 const MAX_SPILLED: u32 = 16 * 1024;
 const MAX_SPILLED_OF_ACCOUNT: i64 = 2048;
 const MINUS_ONE: u64 = u64::MAX;
@@ -45,8 +44,8 @@ struct Spilled {
     account: u64,
 }
 
-#[map]
-static AWAITED: Array<Entry> = Array::with_max_entries(ENTRIES, 0);
+#[unsafe(no_mangle)]
+static AWAITED: Global<[Entry; 8192]> = Global::zeroed();
 
 /// The entries that found their place in [`AWAITED`] taken, by thread id.
 #[map]
@@ -84,16 +83,12 @@ fn spill(owner: u64, first: u64, second: u64, third: u64) -> bool {
     };
     // It fails if the count is there already.
     let _ = SPILL_COUNTS.insert(spilled.account, 0, BPF_NOEXIST.into());
-    let (Some(count), Some(entry)) =
-        (spill_count(spilled.account), element(&AWAITED, tid % ENTRIES))
-    else {
-        return false;
-    };
+    let Some(count) = spill_count(spilled.account) else { return false };
     if load(count) as i64 >= MAX_SPILLED_OF_ACCOUNT || SPILLED.insert(tid, &spilled, 0).is_err() {
         return false;
     }
     atomic::add(count, 1);
-    atomic::add(&mut entry.spilled, 1);
+    atomic::add(&mut AWAITED.of(tid).spilled, 1);
     true
 }
 
@@ -112,9 +107,7 @@ fn forget_spilled(tid: u32) {
     if let Some(count) = spill_count(account) {
         atomic::add(count, MINUS_ONE);
     }
-    if let Some(entry) = element(&AWAITED, tid % ENTRIES) {
-        atomic::add(&mut entry.spilled, MINUS_ONE);
-    }
+    atomic::add(&mut AWAITED.of(tid).spilled, MINUS_ONE);
 }
 
 /// Notes that the current thread awaits the result of a `kind` of event. Returns false if its
@@ -122,7 +115,7 @@ fn forget_spilled(tid: u32) {
 #[inline(always)]
 pub fn arm(kind: Kind, kept: Kept) -> bool {
     let tid = current_tid();
-    let Some(entry) = element(&AWAITED, tid % ENTRIES) else { return false };
+    let entry = AWAITED.of(tid);
     if load(&entry.spilled) != 0 {
         forget_spilled(tid);
     }
@@ -139,7 +132,7 @@ pub fn arm(kind: Kind, kept: Kept) -> bool {
 #[inline(always)]
 pub fn disarm() {
     let tid = current_tid();
-    let Some(entry) = element(&AWAITED, tid % ENTRIES) else { return };
+    let entry = AWAITED.of(tid);
     if load(&entry.wait.owner) >> 32 == u64::from(tid) {
         release(&mut entry.wait.owner, 0);
     } else if load(&entry.spilled) != 0 {
@@ -151,14 +144,14 @@ pub fn disarm() {
 #[inline(always)]
 pub fn may_await(kind: Kind) -> bool {
     let tid = current_tid();
-    element(&AWAITED, tid % ENTRIES)
-        .is_some_and(|it| load(&it.wait.owner) == owner(tid, kind) || load(&it.spilled) != 0)
+    let entry = AWAITED.of(tid);
+    load(&entry.wait.owner) == owner(tid, kind) || load(&entry.spilled) != 0
 }
 
 /// Ends a thread's wait for `kind`, and returns what was kept.
 #[inline(always)]
 pub fn take(tid: u32, kind: Kind) -> Option<Kept> {
-    let entry = element(&AWAITED, tid % ENTRIES)?;
+    let entry = AWAITED.of(tid);
     let owner = owner(tid, kind);
     if load(&entry.wait.owner) == owner {
         let kept = entry.wait.kept;

@@ -6,7 +6,9 @@
 
 use agent_common::kind::Kind;
 use agent_common::records::{MAX_ARGS_BYTES, MAX_ENVIRONMENT_BYTES, MAX_PATH, TRUNCATED};
-use agent_common::settings::{SLOTS_PER_CPU, SPARE_LARGE_SLOTS, SPARE_SMALL_SLOTS};
+use agent_common::settings::{
+    LARGE_SLOTS_PER_CPU, SMALL_SLOTS_PER_CPU, SPARE_LARGE_SLOTS, SPARE_SMALL_SLOTS,
+};
 use aya_ebpf::helpers::generated::{
     bpf_get_smp_processor_id, bpf_probe_read_kernel_str, bpf_probe_read_user,
     bpf_probe_read_user_str,
@@ -67,6 +69,7 @@ pub struct Slot<const SIZE: usize> {
 impl<const SIZE: usize> Slot<SIZE> {
     /// How many spare slots there are. They come first in the array, before those of each CPU.
     const SPARES: u32 = if SIZE == SMALL { SPARE_SMALL_SLOTS } else { SPARE_LARGE_SLOTS };
+    const PER_CPU: u32 = if SIZE == SMALL { SMALL_SLOTS_PER_CPU } else { LARGE_SLOTS_PER_CPU };
 
     /// `offset` as a pointer, if `room` bytes fit there.
     #[inline(always)]
@@ -164,13 +167,14 @@ fn try_own<const SIZE: usize>(slots: &'static Array<Slot<SIZE>>, index: u32) -> 
 /// every round of a plain loop, for each record of every program.
 #[inline(never)]
 fn claim_index<const SIZE: usize>(slots: &'static Array<Slot<SIZE>>) -> u32 {
-    const { assert!(SLOTS_PER_CPU == 2) };
+    const { assert!(Slot::<SIZE>::PER_CPU <= 2) };
     // SAFETY: the helper takes no arguments.
-    let first = Slot::<SIZE>::SPARES + unsafe { bpf_get_smp_processor_id() } * SLOTS_PER_CPU;
+    let first =
+        Slot::<SIZE>::SPARES + unsafe { bpf_get_smp_processor_id() } * Slot::<SIZE>::PER_CPU;
     if try_own(slots, first) {
         return first;
     }
-    if try_own(slots, first + 1) {
+    if Slot::<SIZE>::PER_CPU == 2 && try_own(slots, first + 1) {
         return first + 1;
     }
     let Some(task) = Task::current() else { return u32::MAX };

@@ -168,7 +168,8 @@ impl Options {
 
 /// A narrower scope has the events of one workload, however large the machine.
 fn usual_ring(scope: &Scope) -> RingSize {
+    // The online ones, since a small virtual machine may have room for hundreds more.
     // SAFETY: it takes no pointer. Unlike `available_parallelism`, it ignores the agent's own limits.
-    let cpus = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_CONF) };
+    let cpus = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
     RingSize::for_cpus(if *scope == Scope::Host { cpus.try_into().unwrap_or(1) } else { 1 })
 }

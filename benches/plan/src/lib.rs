@@ -21,6 +21,7 @@ pub enum Part {
     Rules,
     Pipeline,
     Load,
+    RealLoads,
     PolicyOperations,
     PolicyLoads,
     Signed,
@@ -30,8 +31,9 @@ pub enum Part {
 
 impl Part {
     /// The longest first, so that guests which run side by side end together.
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::PolicyLoads,
+        Self::RealLoads,
         Self::OnAccess,
         Self::Load,
         Self::Operations,
@@ -49,7 +51,8 @@ impl Part {
             Self::Latency => ["hooks", "latency"],
             Self::Operations => ["hooks", "operations"],
             Self::Rules | Self::Pipeline => ["hooks", "pipeline"],
-            Self::Load => ["load", "load"],
+            Self::Load => ["load", "floods"],
+            Self::RealLoads => ["load", "real-loads"],
             Self::PolicyOperations => ["policy", "policy-operations"],
             Self::PolicyLoads => ["policy", "policy-loads"],
             Self::Signed => ["signed", "signed"],

@@ -13,9 +13,9 @@ use crate::report::{Cell, Spread, Table, Unit};
 use crate::run::Run;
 use crate::workload::{OPERATIONS, Operation, Workload, chosen};
 
-const IDLE_BUDGET: f64 = 100_000.0;
-const ANONYMOUS_BUDGET: f64 = 12.0;
-const MAPS_BUDGET: f64 = 16.0;
+const IDLE_BUDGET: f64 = 20_000.0;
+const ANONYMOUS_BUDGET: f64 = 8.0;
+const MAPS_BUDGET: f64 = 12.0;
 const BINARY_BUDGET: f64 = 35.0;
 /// A peer costs so much more that fewer runs show it, and more would take long to emulate.
 const PEER_SHARE: u64 = 5;

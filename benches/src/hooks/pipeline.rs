@@ -12,8 +12,8 @@ use crate::report::{Spread, Table, Unit};
 use crate::run::Run;
 
 const EVENTS_A_SECOND_BUDGET: f64 = 500_000.0;
-/// Instructions that SigmaHQ's rules may add to an exec.
-const SIGMA_BUDGET: f64 = 20_000.0;
+/// Instructions that the built-in rules and SigmaHQ's may add to an exec.
+const SIGMA_BUDGET: f64 = 14_000.0;
 const COPIES: u8 = 10;
 
 struct Case {

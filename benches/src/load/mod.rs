@@ -1,5 +1,7 @@
 //! The load suite, after AgentSmith-HIDS's report: each load alone, and then both as a soak.
 
+mod project;
+pub mod real;
 mod tables;
 mod traffic;
 

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{BufReader, Read};
 use std::path::PathBuf;
-use std::process::Child;
+use std::process::{Child, Command};
 use std::thread;
 use std::time::Duration;
 
@@ -80,6 +80,25 @@ impl Served {
     }
 }
 
+/// wrk, which will end its output with what [`totals`] reads.
+pub fn wrk(run: &Run) -> Result<Command> {
+    let (script, mut wrk) = (run.folder.join("summary.lua"), run.tool("usr/bin/wrk")?);
+    fs::write(&script, SUMMARY_SCRIPT)?;
+    wrk.arg("-s").arg(script);
+    Ok(wrk)
+}
+
+/// All but the connects.
+pub fn totals(said: &str) -> Result<Served> {
+    let totals = said.lines().find_map(|line| line.strip_prefix("totals "));
+    let totals = totals.with_context(|| format!("wrk failed: {said}"))?.split(' ');
+    let totals = totals.map(str::parse).collect::<Result<Vec<f64>, _>>()?;
+    let [requests @ (1.0..), bytes, microseconds, 0.0] = totals[..] else {
+        bail!("wrk's requests failed, so the run doesn't count: {said}");
+    };
+    Ok(Served { requests, bytes, connects: 0.0, elapsed: microseconds * 1e3 })
+}
+
 pub struct Wrk {
     daemon: Daemon,
     /// Where the preloaded library records the connects.
@@ -89,13 +108,12 @@ pub struct Wrk {
 impl Wrk {
     /// Each request has a connection of its own.
     pub fn start(run: &Run, apache: &Apache) -> Result<Self> {
-        let (script, times) = (run.folder.join("summary.lua"), run.folder.join("connects"));
-        fs::write(&script, SUMMARY_SCRIPT)?;
+        let times = run.folder.join("connects");
         File::create(&times)?.set_len(MOST_CONNECTS * 4)?;
-        let mut wrk = run.tool("usr/bin/wrk")?;
+        let mut wrk = wrk(run)?;
         wrk.args(["-c20", "-t8", "-H", "Connection: close", "-d1h"]);
         wrk.env("LD_PRELOAD", run.prepared.join(CONNECT_TIMER)).env("CONNECT_TIMES", &times);
-        let daemon = Daemon::start(run, "wrk", wrk.arg("-s").arg(script).arg(apache.url()), None)?;
+        let daemon = Daemon::start(run, "wrk", wrk.arg(apache.url()), None)?;
         Ok(Self { daemon, times })
     }
 
@@ -119,23 +137,17 @@ impl Wrk {
     /// Waits for its end, and adds the time of each connect to `times`.
     pub fn finish(mut self, times: &mut Histogram<u64>) -> Result<Served> {
         self.daemon.wait()?;
-        let said = self.daemon.log();
-        let totals = said.lines().find_map(|line| line.strip_prefix("totals "));
-        let totals = totals.with_context(|| format!("wrk failed: {said}"))?.split(' ');
-        let totals = totals.map(str::parse).collect::<Result<Vec<f64>, _>>()?;
-        let [requests @ (1.0..), bytes, microseconds, 0.0] = totals[..] else {
-            bail!("wrk's requests failed, so the run doesn't count: {said}");
-        };
+        let served = totals(&self.daemon.log())?;
         let mut slots = BufReader::new(File::open(&self.times)?);
         let mut next = || {
             let mut slot = [0; 4];
             slots.read_exact(&mut slot).map(|()| u32::from_ne_bytes(slot))
         };
         let connects = u64::from(next()?);
-        ensure!(connects as f64 >= requests, "only {connects} of wrk's connects were timed");
+        ensure!(connects as f64 >= served.requests, "only {connects} of wrk's connects were timed");
         for _ in 0..connects.min(MOST_CONNECTS - 1) {
             times.record(next()?.into())?;
         }
-        Ok(Served { requests, bytes, connects: connects as f64, elapsed: microseconds * 1e3 })
+        Ok(Served { connects: connects as f64, ..served })
     }
 }

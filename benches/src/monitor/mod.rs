@@ -98,6 +98,11 @@ impl Watching<'_> {
         self.parts().1.forget()
     }
 
+    /// How many it has written since its output was last forgotten.
+    pub fn lines(&self) -> Result<u64> {
+        self.parts().1.count(&[])
+    }
+
     /// Why a peer's figure doesn't count, if so. The same of the agent is an error.
     pub fn shortfall(&self, run: &Run, expected: &Expected) -> Result<Option<String>> {
         let (daemon, output) = self.parts();

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
 use super::{CANARY, TEN_RULES, expect};
 use crate::cgroup::{Cgroup, write_policy};
@@ -16,7 +17,8 @@ use crate::workload::{OPERATIONS, Operation, Workload};
 /// Few hooks, so that the agent starts quickly. As by default, one of them sees every open.
 const FLAGS: [&str; 5] = ["--no-builtin-rules", "--events", "exit", "--watch-open", "/etc/shadow"];
 const MEASURED: [&str; 4] = ["open", "connect", "create", "exec"];
-const OPEN_BUDGET: f64 = 1200.0;
+const OPEN_BUDGET: f64 = 1000.0;
+const UNSELECTED_BUDGET: f64 = 300.0;
 /// With the custom rules, over the ten alone.
 const GROWTH_BUDGET: f64 = 1.2;
 const CUSTOM_RULES: usize = 1000;
@@ -69,6 +71,11 @@ pub fn measure(run: &Run) -> Result<Vec<Table>> {
     let last_rules_file = run.folder.join(format!("a/b/data-{}.old", CUSTOM_RULES - 1));
     fs::write(&last_rules_file, "")?;
 
+    // The first watch on a filesystem adds to each of its opens. The agent watches its policies, but
+    // on a host their filesystem has watches without it.
+    let watches = inotify::init(CreateFlags::CLOEXEC)?;
+    inotify::add_watch(&watches, &last_rules_file, WatchFlags::DELETE_SELF)?;
+
     let selected = |agent: &Agent, canary: &Path, is_denied| {
         cgroup.within(|| {
             let costs = pass(run, &workload, agent)?;
@@ -110,7 +117,8 @@ fn table(run: &Run, rounds: &[Round]) -> Table {
             run.unit().of(Spread::of(rounds, |round| round.without[at])).median(),
             figure(|round| &round.ten_rules).within(run.counted(OPEN_BUDGET).filter(|_| is_open)),
             figure(|round| &round.many_rules),
-            figure(|round| &round.unselected),
+            figure(|round| &round.unselected)
+                .within(run.counted(UNSELECTED_BUDGET).filter(|_| is_open)),
         ];
         let growth = is_open.then(|| Unit::Times.of(growth).within(run.counted(GROWTH_BUDGET)));
         table.push(operation.name, cells.into_iter().chain(growth));

@@ -23,6 +23,7 @@ fn title(part: Part) -> &'static str {
         Part::Rules => "Hooks: what rules add",
         Part::Pipeline => "Hooks: the pipeline's speed",
         Part::Load => "Load: uname loops and wrk",
+        Part::RealLoads => "Load: a parallel build, and nginx",
         Part::PolicyOperations => "Policy: what it adds to an operation",
         Part::PolicyLoads => "Policy: applications, beside AppArmor and seccomp",
         Part::Signed => "Signed execution",

@@ -20,11 +20,6 @@ pub const METRICS: [&str; 2] = ["--metrics", "127.0.0.1:0"];
 /// By the heading of its column.
 pub type Levels = Vec<(&'static str, u64)>;
 
-/// The number after `key` in a file of `/proc`.
-fn number_in(text: &str, key: &str) -> Option<u64> {
-    text.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse().ok())
-}
-
 pub fn of_process(pid: u32) -> Levels {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     vec![

@@ -68,6 +68,11 @@ pub fn digest(program: &str, file: &Path) -> String {
     String::from_utf8(output.stdout).unwrap().split(' ').next().unwrap().into()
 }
 
+/// The number after `key` in a file of `/proc`.
+pub fn number_in(text: &str, key: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse().ok())
+}
+
 pub fn text(path: &Path) -> &str {
     path.to_str().unwrap()
 }

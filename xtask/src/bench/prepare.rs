@@ -22,7 +22,7 @@ fn has(plan: &Plan, wanted: &[Part]) -> bool {
 
 /// They are only unpacked, since installing them would start their servers.
 pub fn packages(plan: &Plan, arch: Arch) -> Result<Vec<PathBuf>> {
-    use Part::{Load, OnAccess, OnDemand, Operations, PolicyLoads};
+    use Part::{Load, OnAccess, OnDemand, Operations, PolicyLoads, RealLoads};
     if arch != Arch::HOST {
         let (apt, name) = (Apt::Debian(DEBIAN_12, arch), format!("bench-tools{}", arch.suffix()));
         let auditd =
@@ -30,7 +30,12 @@ pub fn packages(plan: &Plan, arch: Arch) -> Result<Vec<PathBuf>> {
         return auditd.into_iter().collect();
     }
     let sets = [
-        ("bench-tools", TOOLS, has(plan, &[Operations, Load, PolicyLoads, OnAccess, OnDemand])),
+        (
+            "bench-tools",
+            TOOLS,
+            has(plan, &[Operations, Load, RealLoads, PolicyLoads, OnAccess, OnDemand]),
+        ),
+        ("bench-nginx", "nginx", has(plan, &[RealLoads])),
         ("bench-gimp", "gimp", plan.gimp && has(plan, &[PolicyLoads])),
         ("bench-ffmpeg", "ffmpeg", plan.has_extras() && has(plan, &[OnAccess])),
     ];
@@ -63,6 +68,9 @@ pub fn files(plan: &Plan, agent: &Path, static_program: &Path) -> Result<PathBuf
     let folder = setup::empty_folder(setup::cache().join("bench-files"))?;
     if has(plan, &[Part::Load]) {
         connect_timer(&folder)?;
+    }
+    if has(plan, &[Part::RealLoads]) {
+        setup::programs(&[("gcc-12", "gcc-12"), ("make", "make")])?;
     }
     if has(plan, &[Part::Signed]) {
         setup::programs(&[("less", "less"), ("kill", "procps")])?;

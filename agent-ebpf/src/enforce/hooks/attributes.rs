@@ -2,7 +2,7 @@
 
 use agent_common::access::AccessKind::{Write, WriteByOtherPath};
 
-use crate::bpf::settings::fact;
+use crate::bpf::settings::{fact, field};
 use crate::bpf::verifier::{as_number, opaque};
 use crate::enforce::check::{Decision, decision};
 use crate::enforce::entry::enforcing_programs;
@@ -39,7 +39,7 @@ const MAX_MOUNTS: usize = 16;
 /// `inode_setattr(struct dentry *dentry, struct iattr *attr)`
 #[inline(always)]
 fn keeps_times<const TYPED: bool>(call: Call<TYPED>) -> bool {
-    let changes = call.pointer(1).map_or(0, |it| it.get::<u32>(fact!(AttributesValid)));
+    let changes = call.pointer(1).map_or(0, |it| it.get::<u32>(field!(AttributesValid)));
     changes & (ATTR_TIMES_SET | ATTR_TOUCH) == 0
 }
 
@@ -100,8 +100,8 @@ extern "C" fn ask_of_path(tag: u32, mount: u64, dentry: u64, is_closest: u32) ->
             let dentry = Untyped::new(dentry)?;
             let location = Location { mount: mount.wrapping_add(fact!(MountVfs) as u64), dentry };
             let has_name = if mount == 0 {
-                let superblock = dentry.follow(fact!(DentrySuperblock))?;
-                superblock.get::<u64>(fact!(SuperblockFlags)) & SB_KERNMOUNT == 0
+                let superblock = dentry.follow(field!(DentrySuperblock))?;
+                superblock.get::<u64>(field!(SuperblockFlags)) & SB_KERNMOUNT == 0
             } else {
                 location.is_in_a_tree()
             };

@@ -2,7 +2,7 @@
 
 use agent_common::access::AccessKind::LeaveCgroup;
 
-use crate::bpf::settings::fact;
+use crate::bpf::settings::field;
 use crate::bpf::verifier::as_number;
 use crate::enforce::check::Decision;
 use crate::enforce::entry::enforcing_programs;
@@ -37,11 +37,17 @@ impl AccessRequest {
     }
 }
 
+/// Whether `file_open` opens a file of cgroupfs for writing, and a policy might mind.
+#[inline(always)]
+pub fn may_move<const TYPED: bool>(call: Call<TYPED>) -> bool {
+    let Some(file) = call.pointer(0).filter(|_| is_restricted(LeaveCgroup)) else { return false };
+    file.get::<u32>(field!(FileMode)) & FMODE_WRITE != 0 && is_on_cgroupfs(file)
+}
+
 /// The last part of `file_open`: checks an open for writing of a cgroup file that moves processes.
 #[inline(always)]
 pub fn open<const TYPED: bool>(call: Call<TYPED>) -> Decision {
-    let file = call.pointer(0).filter(|_| is_restricted(LeaveCgroup))?;
-    if file.get::<u32>(fact!(FileMode)) & FMODE_WRITE == 0 || !is_on_cgroupfs(file) {
+    if !may_move(call) {
         return None;
     }
     AccessRequest::check(
@@ -61,9 +67,10 @@ pub fn open<const TYPED: bool>(call: Call<TYPED>) -> Decision {
 
 #[inline(always)]
 fn is_on_cgroupfs<const TYPED: bool>(file: Ptr<TYPED>) -> bool {
-    let superblock = file.follow(fact!(FileInode)).and_then(|it| it.follow(fact!(InodeSuperblock)));
+    let superblock =
+        file.follow(field!(FileInode)).and_then(|it| it.follow(field!(InodeSuperblock)));
     superblock
-        .is_some_and(|it| matches!(it.get(fact!(SuperblockMagic)), CGROUP_MAGIC | CGROUP2_MAGIC))
+        .is_some_and(|it| matches!(it.get(field!(SuperblockMagic)), CGROUP_MAGIC | CGROUP2_MAGIC))
 }
 
 /// Takes a `struct file` of cgroupfs. Returns the cgroup that a write to it moves to, or zero.
@@ -76,8 +83,8 @@ extern "C" fn destination_of(file: u64) -> u64 {
     let find = || {
         let file =
             Untyped::new(file).filter(|&it| matches!(name_of(it), PROCESSES | THREADS | TASKS))?;
-        let node = file.follow(fact!(FileInode))?.follow(fact!(InodePrivate))?;
-        Some(node.follow(fact!(NodeParent))?.get(fact!(NodePrivate)))
+        let node = file.follow(field!(FileInode))?.follow(field!(InodePrivate))?;
+        Some(node.follow(field!(NodeParent))?.get(field!(NodePrivate)))
     };
     find().unwrap_or(0)
 }

@@ -7,7 +7,7 @@ use agent_common::access::AccessKind::{Splice, StopAppending};
 use agent_common::facts::Fact;
 
 use super::file::{O_APPEND, change};
-use crate::bpf::settings::{self, fact};
+use crate::bpf::settings::{self, fact, field};
 use crate::enforce::check::Decision;
 use crate::enforce::entry::enforcing_programs;
 use crate::enforce::path_cursor::RawLocation;
@@ -36,7 +36,7 @@ const RWF_NOAPPEND: u64 = 0x20;
 fn fcntl<const TYPED: bool>(call: Call<TYPED>) -> Decision {
     let is_setting = call.arg(1) as u32 == F_SETFL && call.arg(2) as u32 & O_APPEND == 0;
     let file = call.pointer(0).filter(|_| is_setting)?;
-    if file.get::<u32>(fact!(FileFlags)) & O_APPEND == 0 {
+    if file.get::<u32>(field!(FileFlags)) & O_APPEND == 0 {
         return None;
     }
     change(call, file.at(fact!(FilePath)), Accesses::one(StopAppending))
@@ -46,7 +46,7 @@ fn fcntl<const TYPED: bool>(call: Call<TYPED>) -> Decision {
 #[inline(always)]
 fn is_plain_write<const TYPED: bool>(call: Call<TYPED>) -> bool {
     call.arg(1) & MAY_WRITE == 0
-        || call.pointer(0).is_none_or(|file| file.get::<u32>(fact!(FileFlags)) & O_APPEND == 0)
+        || call.pointer(0).is_none_or(|file| file.get::<u32>(field!(FileFlags)) & O_APPEND == 0)
         || !Task::current().is_some_and(may_overwrite)
 }
 
@@ -70,7 +70,7 @@ fn may_overwrite(task: Task) -> bool {
     } else {
         // io_uring also issues requests on the way out of other calls.
         call.is(CallName::SubmitAio)
-            || (settings::has(Fact::TaskUring) && task.follow(fact!(TaskUring)).is_some())
+            || (settings::has(Fact::TaskUring) && task.follow(field!(TaskUring)).is_some())
     }
 }
 
@@ -112,7 +112,7 @@ fn splicing(task: Task) -> Splicing {
             return call.is(CallName::Splice).then_some(Splicing::Yes);
         }
         // Read this first: a table that isn't shared by now can't change during the call.
-        let is_shared = task.follow(fact!(TaskFiles))?.get::<u32>(fact!(FilesUsers)) > 1;
+        let is_shared = task.follow(field!(TaskFiles))?.get::<u32>(field!(FilesUsers)) > 1;
         let mode = descriptors::file(task, call.arg(0) as u32).and_then(inode::mode_of);
         if mode.is_some_and(|mode| mode & inode::TYPE_BITS == inode::FIFO) {
             return Some(Splicing::Yes);

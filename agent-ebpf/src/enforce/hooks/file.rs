@@ -6,23 +6,24 @@ use agent_common::access::AccessKind::{
 };
 
 use super::cgroup;
-use crate::bpf::settings::fact;
+use crate::bpf::settings::{fact, field};
 use crate::bpf::verifier::as_number;
 use crate::enforce::check::Decision;
 use crate::enforce::entry::{enforcing_programs, runs_at_function};
 use crate::enforce::fast_path;
 use crate::enforce::path_cursor::RawLocation;
-use crate::enforce::request::{AccessRequest, Accesses, flag, tag};
+use crate::enforce::request::{AccessRequest, Accesses, flag};
+use crate::enforce::selection::{NO_POLICY, SEVERAL_POLICIES, only_policy};
 use crate::entry::call::Call;
 use crate::kernel::arch::{CallName, SystemCall};
 use crate::kernel::constants::RENAME_EXCHANGE;
 use crate::kernel::inode::{self, FMODE_CREATED, FMODE_READ, FMODE_WRITE};
 use crate::kernel::location::Location;
-use crate::kernel::ptr::{Ptr, Typed, Untyped};
+use crate::kernel::ptr::{Ptr, Untyped};
 use crate::kernel::task::Task;
 
 enforcing_programs! {
-    EnforceOpen "enforce_open" => open;
+    EnforceOpen "enforce_open" => open, skip_if: is_plain_open;
     EnforceMknod "enforce_mknod" => |call| change_name(call, Create);
     EnforceMkdir "enforce_mkdir" => |call| change_name(call, Write);
     EnforceSymlink "enforce_symlink" => |call| change_name(call, Write);
@@ -50,17 +51,14 @@ const MAP_SHARED: u64 = 1;
 /// `file_open(struct file *file)`
 #[inline(always)]
 fn open<const TYPED: bool>(call: Call<TYPED>) -> Decision {
-    let task = Task::current()?;
-    let decision = AccessRequest::check_unless(
-        tag::<TYPED>(call.hook),
-        task,
-        #[inline(always)]
-        |policy| TYPED && is_plainly_allowed(call, task, policy).unwrap_or(false),
+    let decision = AccessRequest::check(
+        call,
         #[inline(always)]
         |request| {
             let file = call.pointer(0)?;
             request.path = RawLocation::of(Location::of_visible_file(file)?);
-            let (mode, flags): (u32, u32) = (file.get(fact!(FileMode)), file.get(fact!(FileFlags)));
+            let (mode, flags): (u32, u32) =
+                (file.get(field!(FileMode)), file.get(field!(FileFlags)));
             if flags & FOR_EXEC != 0 {
                 request.flags |= flag::IS_EXEC;
             }
@@ -86,7 +84,8 @@ fn receive<const TYPED: bool>(call: Call<TYPED>) -> Decision {
         |request| {
             let file = call.pointer(0)?;
             request.path = RawLocation::of(Location::of_visible_file(file)?);
-            let (mode, flags): (u32, u32) = (file.get(fact!(FileMode)), file.get(fact!(FileFlags)));
+            let (mode, flags): (u32, u32) =
+                (file.get(field!(FileMode)), file.get(field!(FileFlags)));
             let mut accesses = device_access(file)?;
             if mode & FMODE_WRITE != 0 {
                 accesses = accesses.and(if flags & O_APPEND != 0 { Append } else { Write }, true);
@@ -96,15 +95,22 @@ fn receive<const TYPED: bool>(call: Call<TYPED>) -> Decision {
     )
 }
 
-/// The fast path, for an open that only reads or only overwrites. The call must be typed.
+/// Whether no policy selects the task, or only one, which surely allows the open.
 #[inline(always)]
-fn is_plainly_allowed<const TYPED: bool>(
-    call: Call<TYPED>,
-    task: Task,
-    policy: u16,
-) -> Option<bool> {
+fn is_plain_open(call: Call<true>) -> bool {
+    let Some(task) = Task::current() else { return true };
+    match only_policy(task) {
+        NO_POLICY => true,
+        SEVERAL_POLICIES => false,
+        policy => is_plainly_allowed(call, task, policy) == Some(true) && !cgroup::may_move(call),
+    }
+}
+
+/// The fast path, for an open that only reads or only overwrites.
+#[inline(always)]
+fn is_plainly_allowed(call: Call<true>, task: Task, policy: u16) -> Option<bool> {
     let file = call.pointer(0)?;
-    let (mode, flags): (u32, u32) = (file.get(fact!(FileMode)), file.get(fact!(FileFlags)));
+    let (mode, flags): (u32, u32) = (file.get(field!(FileMode)), file.get(field!(FileFlags)));
     let access = match mode & (FMODE_READ | FMODE_WRITE) {
         FMODE_READ if flags & O_TRUNC == 0 => Read,
         FMODE_WRITE if flags & O_APPEND == 0 => Write,
@@ -113,7 +119,7 @@ fn is_plainly_allowed<const TYPED: bool>(
     if device_access(file)?.0 != 0 {
         return None;
     }
-    let path = Typed::new(file.address())?.at(fact!(FilePath));
+    let path = file.at(fact!(FilePath));
     Some(fast_path::surely_allows(policy, access as u64, path, task))
 }
 
@@ -150,9 +156,9 @@ fn rename<const TYPED: bool>(call: Call<TYPED>, is_exchange: bool) -> Decision {
             let old = new.beside(call.pointer(2)?);
             (request.path, request.old_path) = (RawLocation::of(new), RawLocation::of(old));
             let is_directory = |location: Location<TYPED>| {
-                let inode = location.dentry.follow(fact!(DentryInode));
+                let inode = location.dentry.follow(field!(DentryInode));
                 inode.is_some_and(|it| {
-                    it.get::<u16>(fact!(InodeMode)) & inode::TYPE_BITS == inode::DIRECTORY
+                    it.get::<u16>(field!(InodeMode)) & inode::TYPE_BITS == inode::DIRECTORY
                 })
             };
             let mut accesses = if is_directory(old) {
@@ -240,10 +246,10 @@ extern "C" fn reading_implies_exec(file: u64) -> u32 {
     const SB_I_NOEXEC: u32 = 2;
     let may_run = || {
         Task::current()
-            .filter(|it| it.0.get::<u32>(fact!(TaskPersonality)) & READ_IMPLIES_EXEC != 0)?;
+            .filter(|it| it.0.get::<u32>(field!(TaskPersonality)) & READ_IMPLIES_EXEC != 0)?;
         let mount = Untyped::new(file)?.follow(fact!(FilePath) + fact!(PathMount))?;
-        let flags: u32 = mount.follow(fact!(VfsSuperblock))?.get(fact!(SuperblockInternalFlags));
-        Some(mount.get::<u32>(fact!(VfsFlags)) & MNT_NOEXEC == 0 && flags & SB_I_NOEXEC == 0)
+        let flags: u32 = mount.follow(field!(VfsSuperblock))?.get(field!(SuperblockInternalFlags));
+        Some(mount.get::<u32>(field!(VfsFlags)) & MNT_NOEXEC == 0 && flags & SB_I_NOEXEC == 0)
     };
     may_run().unwrap_or(false).into()
 }
@@ -271,7 +277,7 @@ fn map<const TYPED: bool>(call: Call<TYPED>) -> Decision {
             let location = Location::of_file(file)?;
             request.path = RawLocation::of(location);
             // A shared mapping can be made writable later.
-            let writes = is_shared && file.get::<u32>(fact!(FileMode)) & FMODE_WRITE != 0;
+            let writes = is_shared && file.get::<u32>(field!(FileMode)) & FMODE_WRITE != 0;
             let accesses = if is_code { request.accesses_of_code(file) } else { Accesses::NONE };
             Some(accesses.and(Write, writes && location.is_in_a_tree()).and(MapExecutable, is_code))
         },
@@ -281,7 +287,8 @@ fn map<const TYPED: bool>(call: Call<TYPED>) -> Decision {
 /// `file_mprotect(struct vm_area_struct *vma, unsigned long prot)`
 #[inline(always)]
 fn protect<const TYPED: bool>(call: Call<TYPED>) -> Decision {
-    let file = call.pointer(0).filter(|_| call.arg(1) & PROT_EXEC != 0)?.follow(fact!(AreaFile))?;
+    let file =
+        call.pointer(0).filter(|_| call.arg(1) & PROT_EXEC != 0)?.follow(field!(AreaFile))?;
     AccessRequest::check(
         call,
         #[inline(always)]

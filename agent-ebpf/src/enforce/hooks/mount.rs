@@ -2,7 +2,7 @@
 
 use agent_common::access::{AccessKind, Key, MountOperation};
 
-use crate::bpf::settings::fact;
+use crate::bpf::settings::field;
 use crate::bpf::verifier::as_number;
 use crate::enforce::check::Decision;
 use crate::enforce::entry::enforcing_programs;
@@ -35,8 +35,8 @@ const DEVPTS: u64 = 0x1cd1;
 impl AccessRequest {
     #[inline(always)]
     fn set_filesystem(&mut self, superblock: u64) -> Option<Untyped> {
-        let kind = Untyped::new(as_number(superblock))?.follow(fact!(SuperblockType))?;
-        self.set_text(kind.get(fact!(FilesystemName)), MAX_TYPE_BYTES);
+        let kind = Untyped::new(as_number(superblock))?.follow(field!(SuperblockType))?;
+        self.set_text(kind.get(field!(FilesystemName)), MAX_TYPE_BYTES);
         Some(kind)
     }
 
@@ -59,9 +59,9 @@ impl AccessRequest {
     #[inline(always)]
     fn access_if_rootless(&mut self, gives_new_paths: bool) -> Accesses {
         let creator = || {
-            let namespace = Task::current()?.credentials()?.follow(fact!(CredUserNamespace))?;
-            (namespace.get::<u32>(fact!(UserNamespaceLevel)) != 0)
-                .then(|| namespace.get::<u32>(fact!(UserNamespaceOwner)))
+            let namespace = Task::current()?.credentials()?.follow(field!(CredUserNamespace))?;
+            (namespace.get::<u32>(field!(UserNamespaceLevel)) != 0)
+                .then(|| namespace.get::<u32>(field!(UserNamespaceOwner)))
         };
         if is_restricted(AccessKind::RootlessMount)
             && gives_new_paths
@@ -89,7 +89,7 @@ impl AccessRequest {
 
 #[inline(always)]
 fn superblock_of<const TYPED: bool>(location: Location<TYPED>) -> u64 {
-    location.dentry.get(fact!(DentrySuperblock))
+    location.dentry.get(field!(DentrySuperblock))
 }
 
 /// `sb_mount(const char *dev_name, const struct path *path, const char *type, unsigned long flags, ...)`
@@ -130,7 +130,7 @@ fn move_mount<const TYPED: bool>(call: Call<TYPED>) -> Decision {
             let from = Location::of_path(call.pointer(0)?)?;
             request.path = RawLocation::of(Location::of_path(call.pointer(1)?)?);
             request.set_filesystem(superblock_of(from));
-            let parent: u64 = Untyped::new(from.whole_mount())?.get(fact!(MountParent));
+            let parent: u64 = Untyped::new(from.whole_mount())?.get(field!(MountParent));
             let is_attached = parent != from.whole_mount();
             request.describe_mount(
                 if is_attached { MountOperation::Move } else { MountOperation::New },
@@ -152,10 +152,10 @@ fn superblock<const TYPED: bool>(call: Call<TYPED>) -> Decision {
             // without ever getting one.
             let is_new_api = SystemCall::of(Task::current()?)?.is(CallName::ConfigureMount);
             request.key = Key::mount(MountOperation::New, None);
-            let magic: u64 = call.pointer(0)?.get(fact!(SuperblockMagic));
+            let magic: u64 = call.pointer(0)?.get(field!(SuperblockMagic));
             let accesses =
                 request.access_if_rootless(!matches!(magic, TMPFS | RAMFS | DEVPTS | FUSE_MAGIC));
-            let needs_device = kind.get::<u32>(fact!(FilesystemFlags)) & FS_REQUIRES_DEV != 0;
+            let needs_device = kind.get::<u32>(field!(FilesystemFlags)) & FS_REQUIRES_DEV != 0;
             Some(
                 accesses
                     .and(AccessKind::Mount, is_new_api)
@@ -187,7 +187,7 @@ fn of_existing<const TYPED: bool>(
 fn umount<const TYPED: bool>(call: Call<TYPED>) -> Decision {
     let mount: Ptr<TYPED> = call.pointer(0)?;
     let root =
-        Location { mount: as_number(mount.address()), dentry: mount.follow(fact!(VfsRoot))? };
+        Location { mount: as_number(mount.address()), dentry: mount.follow(field!(VfsRoot))? };
     of_existing(call, root, MountOperation::Unmount)
 }
 

@@ -4,7 +4,7 @@ use agent_common::access::{AccessKind, Key, Transport};
 use agent_common::facts::Fact;
 use agent_common::payloads::{AF_INET, AF_INET6};
 
-use crate::bpf::settings::{self, fact};
+use crate::bpf::settings::{self, fact, field};
 use crate::bpf::verifier::{as_number, opaque};
 use crate::enforce::check::Decision;
 use crate::enforce::entry::enforcing_programs;
@@ -23,7 +23,7 @@ enforcing_programs! {
     EnforceListen "enforce_listen" => listen;
     EnforceSend "enforce_send" => send, skip_if: is_plain_send;
     EnforceUnixConnect "enforce_unix_connect" => |call: Call<_>| unix_peer(call, call.pointer(0)?);
-    EnforceUnixSend "enforce_unix_send" => |call: Call<_>| unix_peer(call, call.pointer(0)?.follow(fact!(SocketSock))?);
+    EnforceUnixSend "enforce_unix_send" => |call: Call<_>| unix_peer(call, call.pointer(0)?.follow(field!(SocketSock))?);
     EnforceSocketOption "enforce_socket_option" => set_option, skip_if: is_plain_option;
 }
 
@@ -91,12 +91,12 @@ pub enum Use {
 /// An SMC socket takes IP addresses, and falls back to TCP without another hook.
 #[inline(always)]
 fn uses_ip<const TYPED: bool>(sock: Ptr<TYPED>) -> bool {
-    matches!(sock.get(fact!(SockFamily)), AF_INET | AF_INET6 | AF_SMC)
+    matches!(sock.get(field!(SockFamily)), AF_INET | AF_INET6 | AF_SMC)
 }
 
 #[inline(always)]
 fn sock_of<const TYPED: bool>(call: Call<TYPED>) -> Option<Ptr<TYPED>> {
-    call.pointer(0)?.follow(fact!(SocketSock))
+    call.pointer(0)?.follow(field!(SocketSock))
 }
 
 /// `socket_connect(struct socket *sock, struct sockaddr *address, int addrlen)`, and `socket_bind`
@@ -116,8 +116,8 @@ fn listen<const TYPED: bool>(call: Call<TYPED>) -> Decision {
     let sock = sock_of(call).filter(|&sock| uses_ip(sock))?;
     // A port that a connect has picked is released if another thread disconnects, so read it again
     // after the state.
-    let has_port = || sock.get::<u16>(fact!(SockPortNumber)) != 0;
-    if has_port() && matches!(sock.get(fact!(SockState)), TCP_CLOSE | TCP_LISTEN) && has_port() {
+    let has_port = || sock.get::<u16>(field!(SockPortNumber)) != 0;
+    if has_port() && matches!(sock.get(field!(SockState)), TCP_CLOSE | TCP_LISTEN) && has_port() {
         return None;
     }
     AccessRequest::check(
@@ -132,25 +132,25 @@ fn listen<const TYPED: bool>(call: Call<TYPED>) -> Decision {
 
 #[inline(never)]
 fn write_own_address<const TYPED: bool>(key: &mut Key, sock: Ptr<TYPED>) {
-    let is_ipv6 = sock.get::<u16>(fact!(SockFamily)) == AF_INET6 && !is_bound_to_ipv4(sock);
+    let is_ipv6 = sock.get::<u16>(field!(SockFamily)) == AF_INET6 && !is_bound_to_ipv4(sock);
     *key = if is_ipv6 && settings::has(Fact::SockLocalIp6) {
         let address = Untyped::new(as_number(sock.address()));
         let address = address.map_or([0; 2], |it| it.at(fact!(SockLocalIp6)).copied());
         Key::ipv6(transport(sock), address, 0)
     } else {
-        Key::ipv4(transport(sock), sock.get(fact!(SockLocalIp4)), 0)
+        Key::ipv4(transport(sock), sock.get(field!(SockLocalIp4)), 0)
     };
 }
 
 #[inline(always)]
 fn sends_frames<const TYPED: bool>(call: Call<TYPED>) -> bool {
-    sock_of(call).is_some_and(|sock| sock.get::<u16>(fact!(SockFamily)) == AF_PACKET.into())
+    sock_of(call).is_some_and(|sock| sock.get::<u16>(field!(SockFamily)) == AF_PACKET.into())
 }
 
 /// Whether a send names no address, and so goes where a connect was allowed to.
 #[inline(always)]
 fn is_plain_send(call: Call<true>) -> bool {
-    call.pointer(1).is_none_or(|message| message.get::<u64>(fact!(MessageName)) == 0)
+    call.pointer(1).is_none_or(|message| message.get::<u64>(field!(MessageName)) == 0)
         && !sends_frames(call)
 }
 
@@ -161,9 +161,9 @@ fn send<const TYPED: bool>(call: Call<TYPED>) -> Decision {
     let names_address = || {
         // TCP ignores the address, unless it is to connect.
         let is_ignored = transport(sock) == Transport::Tcp
-            && sock.get::<u16>(fact!(SockType)) == SOCK_STREAM.into()
-            && message.get::<u32>(fact!(MessageFlags)) & MSG_FASTOPEN == 0;
-        message.get::<u64>(fact!(MessageName)) != 0 && uses_ip(sock) && !is_ignored
+            && sock.get::<u16>(field!(SockType)) == SOCK_STREAM.into()
+            && message.get::<u32>(field!(MessageFlags)) & MSG_FASTOPEN == 0;
+        message.get::<u64>(field!(MessageName)) != 0 && uses_ip(sock) && !is_ignored
     };
     if !names_address() && !sends_frames(call) {
         return None;
@@ -175,9 +175,9 @@ fn send<const TYPED: bool>(call: Call<TYPED>) -> Decision {
             if sends_frames(call) {
                 return Some(request.describe_frames());
             }
-            let name = as_number(call.pointer(1)?.get(fact!(MessageName)));
+            let name = as_number(call.pointer(1)?.get(field!(MessageName)));
             let accesses = describe_address(&mut request.key, sock_of(call)?, name, Use::Send);
-            let names_peers = sock_of(call)?.get::<u16>(fact!(SockProtocol)) == SCTP
+            let names_peers = sock_of(call)?.get::<u16>(field!(SockProtocol)) == SCTP
                 && adds_peers(as_number(call.arg(1))) != 0;
             Some(accesses.and(AccessKind::SendAnywhere, names_peers))
         },
@@ -194,10 +194,10 @@ impl AccessRequest {
 
 #[inline(always)]
 fn transport<const TYPED: bool>(sock: Ptr<TYPED>) -> Transport {
-    match sock.get(fact!(SockProtocol)) {
+    match sock.get(field!(SockProtocol)) {
         TCP | SMC | MPTCP => Transport::Tcp,
         UDP => Transport::Udp,
-        _ if sock.get::<u16>(fact!(SockFamily)) == AF_SMC => Transport::Tcp,
+        _ if sock.get::<u16>(field!(SockFamily)) == AF_SMC => Transport::Tcp,
         _ => Transport::Other,
     }
 }
@@ -213,9 +213,9 @@ pub fn describe_address<const TYPED: bool>(
 ) -> Accesses {
     let Some(given) = Untyped::new(given) else { return Accesses::NONE };
     let [start, first, last]: [u64; 3] = given.copied();
-    let is_raw = sock.get::<u16>(fact!(SockType)) == SOCK_RAW;
+    let is_raw = sock.get::<u16>(field!(SockType)) == SOCK_RAW;
     // Not an `Option`: the compiler may spill the unset half of a `None`, which the verifier refuses.
-    let (is_ipv4, ipv4) = match (sock.get(fact!(SockFamily)), start as u16) {
+    let (is_ipv4, ipv4) = match (sock.get(field!(SockFamily)), start as u16) {
         // It disconnects, or sends to the peer. Other calls take it for the socket's own family.
         (_, AF_UNSPEC) if usage == Use::Connect => return Accesses::NONE,
         (AF_INET6, AF_UNSPEC) if usage == Use::Send && !is_raw => return Accesses::NONE,
@@ -225,7 +225,7 @@ pub fn describe_address<const TYPED: bool>(
     let (transport, is_outbound) = (transport(sock), usage != Use::Bind);
     let (mut port, mut accesses) = ((start >> 16) as u16, Accesses::NONE);
     if is_raw && is_outbound {
-        let protocol: u16 = sock.get(fact!(SockProtocol));
+        let protocol: u16 = sock.get(field!(SockProtocol));
         if !matches!(protocol, ICMP | ICMPV6) {
             // The port is in the packet that it sends, and the one in the address means nothing.
             port = 0;
@@ -269,7 +269,7 @@ const LOOPBACK: u32 = u32::from_ne_bytes([127, 0, 0, 1]);
 /// Where the kernel sends what is addressed to 0.0.0.0.
 #[inline(always)]
 fn own_ipv4<const TYPED: bool>(sock: Ptr<TYPED>) -> u32 {
-    Some(sock.get(fact!(SockLocalIp4))).filter(|&bound| bound != 0).unwrap_or(LOOPBACK)
+    Some(sock.get(field!(SockLocalIp4))).filter(|&bound| bound != 0).unwrap_or(LOOPBACK)
 }
 
 /// Whether an IPv6 socket is bound to an IPv4-mapped address. For such a socket, `::` stands for
@@ -289,12 +289,12 @@ fn unix_peer<const TYPED: bool>(call: Call<TYPED>, peer: Ptr<TYPED>) -> Decision
         #[inline(always)]
         |request| {
             let peer = Untyped::new(as_number(peer.address()))?;
-            let address = peer.follow(fact!(UnixAddress))?;
+            let address = peer.follow(field!(UnixAddress))?;
             if let Some(location) = Location::of_path(peer.at(fact!(UnixPath))) {
                 request.path = RawLocation::of(location);
                 return Some(Accesses::one(AccessKind::UnixPath));
             }
-            let length = address.get::<u32>(fact!(UnixAddressLength)).checked_sub(BEFORE_NAME)?;
+            let length = address.get::<u32>(field!(UnixAddressLength)).checked_sub(BEFORE_NAME)?;
             request.set_text(
                 address.at(fact!(UnixAddressName) + BEFORE_NAME as usize).address(),
                 length,
@@ -338,7 +338,7 @@ fn set_option<const TYPED: bool>(call: Call<TYPED>) -> Decision {
                 _ => Key::ipv6(Transport::Other, [0; 2], 0),
             };
             let sock = sock_of(call)?;
-            let is_raw = uses_ip(sock) && sock.get::<u16>(fact!(SockType)) == SOCK_RAW;
+            let is_raw = uses_ip(sock) && sock.get::<u16>(field!(SockType)) == SOCK_RAW;
             Some(Accesses::NONE.and(AccessKind::SendAnywhere, is_raw))
         },
     )
@@ -354,8 +354,8 @@ extern "C" fn adds_peers(message: u64) -> u32 {
     /// The level `IPPROTO_SCTP`, with the types `SCTP_DSTADDRV4` and `SCTP_DSTADDRV6`.
     const PEERS: [u64; 2] = [132 | 7 << 32, 132 | 8 << 32];
     let Some(message) = Untyped::new(message) else { return 0 };
-    let mut place: u64 = message.get(fact!(MessageControl));
-    let end = place.wrapping_add(message.get(fact!(MessageControlLength)));
+    let mut place: u64 = message.get(field!(MessageControl));
+    let end = place.wrapping_add(message.get(field!(MessageControlLength)));
     for _ in 0..opaque(MAX_CONTROL_MESSAGES) {
         let Some(header) = Untyped::new(place).filter(|_| place.wrapping_add(HEADER_BYTES) <= end)
         else {

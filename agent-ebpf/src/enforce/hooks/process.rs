@@ -5,7 +5,7 @@ use agent_common::facts::Fact;
 use agent_common::hooks::Hook;
 use agent_common::records::MAX_PATH;
 
-use crate::bpf::settings::{self, fact};
+use crate::bpf::settings::{self, fact, field};
 use crate::bpf::verifier::{as_number, opaque};
 use crate::enforce::check::Decision;
 use crate::enforce::entry::{enforcing_programs, runs_at_function};
@@ -49,7 +49,7 @@ fn fork(call: Call<true>) -> Option<()> {
 #[inline(always)]
 fn exec<const TYPED: bool>(call: Call<TYPED>) -> Decision {
     let (task, program) = (Task::current()?, call.pointer(0)?);
-    let file = program.follow(fact!(BinprmFile))?;
+    let file = program.follow(field!(BinprmFile))?;
     let is_set_up = runtime::note_exec(task, file);
     AccessRequest::check_task::<TYPED>(
         call.hook,
@@ -58,7 +58,7 @@ fn exec<const TYPED: bool>(call: Call<TYPED>) -> Decision {
         |request| {
             request.flags |= flag::IS_EXEC | if is_set_up { 0 } else { flag::IS_STRICT };
             request.path = RawLocation::of(Location::of_file(file)?);
-            request.set_text(program.get(fact!(BinprmInterpreter)), MAX_PATH as u32);
+            request.set_text(program.get(field!(BinprmInterpreter)), MAX_PATH as u32);
             Some(
                 request
                     .accesses_of_code(file)
@@ -112,15 +112,15 @@ fn capability<const TYPED: bool>(call: Call<TYPED>) -> Decision {
 extern "C" fn has_capability(credentials: u64, mut namespace: u64, number: u32) -> u32 {
     const MAX_NESTING: usize = 34;
     let Some(credentials) = Untyped::new(credentials) else { return 0 };
-    let own: u64 = credentials.get(fact!(CredUserNamespace));
+    let own: u64 = credentials.get(field!(CredUserNamespace));
     for _ in 0..opaque(MAX_NESTING) {
         if namespace == own {
-            return (credentials.get::<u64>(fact!(CredEffective)) >> (number & 63)) as u32 & 1;
+            return (credentials.get::<u64>(field!(CredEffective)) >> (number & 63)) as u32 & 1;
         }
         let Some(child) = Untyped::new(namespace) else { break };
-        namespace = child.get(fact!(UserNamespaceParent));
+        namespace = child.get(field!(UserNamespaceParent));
         if namespace == own
-            && child.get::<u32>(fact!(UserNamespaceOwner)) == credentials.get(fact!(CredEuid))
+            && child.get::<u32>(field!(UserNamespaceOwner)) == credentials.get(field!(CredEuid))
         {
             return 1;
         }
@@ -147,12 +147,12 @@ fn acts_for_kernel(task: Task) -> bool {
 #[inline(always)]
 fn is_root_overlays(task: Task, credentials: u64) -> Option<bool> {
     const SEARCHED_WORDS: usize = 24;
-    let root = task.follow(fact!(TaskFs))?.follow(fact!(FsRoot) + fact!(PathDentry))?;
-    let superblock = root.follow(fact!(DentrySuperblock))?;
-    if superblock.get::<u64>(fact!(SuperblockMagic)) != OVERLAYFS_MAGIC {
+    let root = task.follow(field!(TaskFs))?.follow(fact!(FsRoot) + fact!(PathDentry))?;
+    let superblock = root.follow(field!(DentrySuperblock))?;
+    if superblock.get::<u64>(field!(SuperblockMagic)) != OVERLAYFS_MAGIC {
         return None;
     }
-    let private = Untyped::new(as_number(superblock.get(fact!(SuperblockPrivate))))?;
+    let private = Untyped::new(as_number(superblock.get(field!(SuperblockPrivate))))?;
     Some((0..opaque(SEARCHED_WORDS)).any(|word| private.get::<u64>(word * 8) == credentials))
 }
 
@@ -272,6 +272,6 @@ fn feature<const TYPED: bool>(call: Call<TYPED>, access: AccessKind, is_used: bo
 /// `inode_init_security_anon(struct inode *inode, const struct qstr *name, ...)`
 #[inline(always)]
 fn userfaultfd<const TYPED: bool>(call: Call<TYPED>) -> Decision {
-    let name = Untyped::new(as_number(call.pointer(0)?.get(fact!(NameText))))?;
+    let name = Untyped::new(as_number(call.pointer(0)?.get(field!(NameText))))?;
     feature(call, AccessKind::Userfaultfd, name.get::<u64>(0) == u64::from_ne_bytes(*b"[userfau"))
 }

@@ -1,7 +1,7 @@
 //! arm64, with its 32-bit Arm programs.
 
 use super::call_name::CallName::{self, *};
-use crate::bpf::settings::fact;
+use crate::bpf::settings::field;
 use crate::kernel::ptr::Typed;
 
 /// The offset of a register in `struct user_pt_regs`, which is part of the kernel's ABI.
@@ -13,7 +13,6 @@ const PSTATE: usize = x(33);
 /// It follows that struct in `struct pt_regs`, and keeps what the result overwrites in `x0`.
 const ORIG_X0: usize = x(34);
 
-pub const ARGUMENT_REGISTERS: [usize; 6] = [x(0), x(1), x(2), x(3), x(4), x(5)];
 pub const RETURN_REGISTER: usize = x(0);
 /// The first arguments of a native system call, and of a 32-bit one.
 pub const CALL_REGISTERS: [[usize; 4]; 2] = [[ORIG_X0, x(1), x(2), x(3)]; 2];
@@ -30,7 +29,7 @@ pub fn is_32_bit(registers: Typed) -> bool {
 
 #[inline(always)]
 pub fn number(registers: Typed) -> u64 {
-    registers.get::<u32>(fact!(RegistersCallNumber)).into()
+    registers.get::<u32>(field!(RegistersCallNumber)).into()
 }
 
 /// Its native numbers, and its 32-bit ones.

@@ -18,8 +18,7 @@ macro_rules! of_cpu {
     };
 }
 
-/// Where a kprobe finds a function's arguments, and a kretprobe its result.
-pub const ARGUMENT_REGISTERS: [usize; 6] = of_cpu!(ARGUMENT_REGISTERS);
+/// Where a kretprobe finds a function's result.
 pub const RETURN_REGISTER: usize = of_cpu!(RETURN_REGISTER);
 /// The `e_machine` of the programs that the kernel runs by itself.
 pub const ELF_MACHINES: [u16; 2] = of_cpu!(ELF_MACHINES);

@@ -1,7 +1,7 @@
 //! x86-64, with its i386 and x32 programs.
 
 use super::call_name::CallName::{self, *};
-use crate::bpf::settings::fact;
+use crate::bpf::settings::field;
 use crate::kernel::ptr::Typed;
 use crate::kernel::task::Task;
 
@@ -18,7 +18,6 @@ const RSI: usize = 104;
 const RDI: usize = 112;
 const ORIG_RAX: usize = 120;
 
-pub const ARGUMENT_REGISTERS: [usize; 6] = [RDI, RSI, RDX, RCX, R8, R9];
 pub const RETURN_REGISTER: usize = RAX;
 /// The first arguments of a native system call, and of a 32-bit one.
 pub const CALL_REGISTERS: [[usize; 4]; 2] = [[RDI, RSI, RDX, R10], [RBX, RCX, RDX, RSI]];
@@ -32,7 +31,7 @@ const TS_COMPAT: u32 = 2;
 
 #[inline(always)]
 pub fn is_32_bit(task: Task) -> bool {
-    task.0.get::<u32>(fact!(TaskStatus)) & TS_COMPAT != 0
+    task.0.get::<u32>(field!(TaskStatus)) & TS_COMPAT != 0
 }
 
 #[inline(always)]

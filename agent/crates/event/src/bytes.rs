@@ -24,7 +24,9 @@ impl Text {
     /// As a working directory, the path that a name means there. Symlinks and `..` stay as they are.
     pub(crate) fn resolve(&self, name: &[u8]) -> Vec<u8> {
         let start = if name.starts_with(b"/") { b"/" } else { &self.bytes[..] };
-        let mut path = Self { bytes: start.to_vec(), truncated: false };
+        let mut path =
+            Self { bytes: Vec::with_capacity(start.len() + name.len() + 1), truncated: false };
+        path.bytes.extend_from_slice(start);
         path.join(name);
         path.bytes
     }

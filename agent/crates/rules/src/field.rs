@@ -364,6 +364,7 @@ impl FieldId {
         self.0.into()
     }
 
+    #[inline]
     pub(crate) fn spec(self) -> &'static RuleField {
         &CATALOGUE.fields[self.index()]
     }

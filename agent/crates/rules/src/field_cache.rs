@@ -47,22 +47,28 @@ pub struct CachedFields<'a, S> {
     cache: &'a mut FieldCache,
 }
 
-impl<S: Subject> Fields for CachedFields<'_, S> {
-    #[inline]
-    fn load(&mut self, field: FieldId, lowercase: bool) {
+impl<S: Subject> CachedFields<'_, S> {
+    #[inline(never)]
+    fn read(&mut self, field: FieldId, lowercase: bool) {
         let FieldCache { slots, spare, subjects, root_only } = &mut *self.cache;
-        let [plain, lower] = &mut slots[field.index()].cases;
-        if plain.0 != *subjects {
-            plain.0 = *subjects;
-            read_field(self.subject, field, root_only, &mut plain.1, spare);
+        let (number, values) = &mut slots[field.index()].cases[usize::from(lowercase)];
+        *number = *subjects;
+        read_field(self.subject, field, root_only, values, spare);
+        if lowercase && !values.is_empty() {
+            values.make_lowercase();
         }
-        if lowercase && lower.0 != *subjects {
-            lower.0 = *subjects;
-            plain.1.lowercase_into(&mut lower.1);
+    }
+}
+
+impl<S: Subject> Fields for CachedFields<'_, S> {
+    #[inline(always)]
+    fn load(&mut self, field: FieldId, lowercase: bool) {
+        if self.cache.slots[field.index()].cases[usize::from(lowercase)].0 != self.cache.subjects {
+            self.read(field, lowercase);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn lacks(&self, part: &Part) -> bool {
         self.subject.lacks(part)
     }
@@ -73,6 +79,7 @@ impl<S: Subject> Fields for CachedFields<'_, S> {
     }
 }
 
+#[inline(always)]
 fn read_field(
     subject: &impl Subject,
     field: FieldId,
@@ -83,7 +90,8 @@ fn read_field(
     values.clear();
     let (spec, kind) = (field.spec(), subject.kind());
     for part in spec.parts.iter().filter(|part| part.kinds.contains(kind)) {
-        if !spec.takes_first && !part.is_flag && subject.lacks(part) {
+        let is_direct = part.view == View::Plain && spec.guard.is_none();
+        if !is_direct && !spec.takes_first && !part.is_flag && subject.lacks(part) {
             continue;
         }
         match part.view {

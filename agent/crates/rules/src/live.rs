@@ -29,7 +29,7 @@ impl Subject for Event {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn lacks(&self, part: &Part) -> bool {
         match part.table {
             Table::Event(field) => lacks(&field.get, self),
@@ -38,13 +38,11 @@ impl Subject for Event {
         }
     }
 
+    #[inline]
     fn read(&self, part: &Part, values: &mut Values) {
-        let is_of_host = || HOST_OBJECTS.contains(&part.name.split('.').next().unwrap_or_default());
-        let is_of_process = || part.name.starts_with("process.");
         match part.table {
-            Table::Event(_) if self.actor.has_no_process() && is_of_process() => {}
+            _ if self.actor.has_no_process() && needs_process(part) => {}
             Table::Event(field) => read(&field.get, self, part.view, values),
-            _ if self.actor.has_no_process() && !is_of_host() => {}
             Table::Actor(field) => read(&field.get, &self.actor, part.view, values),
             Table::Ancestors(field) => {
                 for ancestor in self.actor.ancestors.iter() {
@@ -55,7 +53,15 @@ impl Subject for Event {
     }
 }
 
-#[inline]
+#[cold]
+fn needs_process(part: &Part) -> bool {
+    match part.table {
+        Table::Event(_) => part.name.starts_with("process."),
+        _ => !HOST_OBJECTS.contains(&part.name.split('.').next().unwrap_or_default()),
+    }
+}
+
+#[inline(always)]
 fn lacks<S>(getter: &Getter<S>, subject: &S) -> bool {
     match getter {
         Getter::Flag(get) => !get(subject),
@@ -68,8 +74,15 @@ fn lacks<S>(getter: &Getter<S>, subject: &S) -> bool {
     }
 }
 
+/// The fields that most rules are about are read without a further call.
+#[inline(always)]
 fn read<S>(getter: &Getter<S>, subject: &S, view: View, values: &mut Values) {
-    let _ = try_read(getter, subject, view, values);
+    match getter {
+        Getter::OptionalPath(get) if view == View::Plain => {
+            get(subject).into_iter().for_each(|path| values.push(&path.bytes));
+        }
+        _ => _ = try_read(getter, subject, view, values),
+    }
 }
 
 /// Returns `None` if the event doesn't have the field.

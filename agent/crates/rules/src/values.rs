@@ -18,10 +18,12 @@ impl Values {
         values
     }
 
+    #[inline]
     pub fn push(&mut self, value: &[u8]) {
         self.push_with(|out| out.extend_from_slice(value));
     }
 
+    #[inline]
     pub fn push_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
         write(&mut self.bytes);
         self.ends.push(self.bytes.len());
@@ -45,30 +47,25 @@ impl Values {
         self.has_null = false;
     }
 
-    pub fn lowercase_into(&self, lowercase: &mut Self) {
-        lowercase.clear();
-        if self.is_empty() {
-            return;
-        }
-        // Lower ASCII eight bytes at a time. The padding completes the last word, and is in no
-        // value.
+    pub fn make_lowercase(&mut self) {
+        // Eight bytes at a time, while they are ASCII. The padding completes the last word.
         const ONES: u64 = u64::MAX / 255;
         const TOP_BITS: u64 = ONES * 0x80;
-        lowercase.bytes.extend_from_slice(&self.bytes);
-        lowercase.bytes.extend_from_slice(&[0; 8]);
-        let mut seen = 0;
-        for block in lowercase.bytes.as_chunks_mut().0 {
+        let length = self.bytes.len();
+        self.bytes.extend_from_slice(&[0; 7]);
+        let is_ascii = self.bytes.as_chunks_mut().0.iter_mut().all(|block| {
             let word = u64::from_ne_bytes(*block);
             let [from_a, past_z] =
                 [b'A', b'Z' + 1].map(|it| word.wrapping_add(ONES * u64::from(0x80 - it)));
-            *block = (word | (from_a & !past_z & TOP_BITS) >> 2).to_ne_bytes();
-            seen |= word;
-        }
-        if seen & TOP_BITS == 0 {
-            self.ends.iter().for_each(|&end| lowercase.ends.push(end));
-        } else {
-            lowercase.clear();
-            self.iter().for_each(|value| lowercase.push_with(|out| push_lowercase(value, out)));
+            if word & TOP_BITS == 0 {
+                *block = (word | (from_a & !past_z & TOP_BITS) >> 2).to_ne_bytes();
+            }
+            word & TOP_BITS == 0
+        });
+        self.bytes.truncate(length);
+        if !is_ascii {
+            let mixed = std::mem::take(self);
+            mixed.iter().for_each(|value| self.push_with(|out| push_lowercase(value, out)));
         }
     }
 }
@@ -97,6 +94,7 @@ pub trait Fields {
     }
 
     /// Loads a field, and returns its values.
+    #[inline(always)]
     fn values(&mut self, field: FieldId, lowercase: bool) -> &Values {
         self.load(field, lowercase);
         self.get(field, lowercase)

@@ -153,6 +153,10 @@ impl<'a> Loader<'a> {
         let mut hooks: Vec<HookState> = Vec::new();
         for &hook in wanted {
             meanwhile();
+            let probe = hooks.iter().find(|state| Some(state.hook) == hook.keeps_arguments_for());
+            if probe.and_then(HookState::mechanism) == Some(Mechanism::Fexit) {
+                continue;
+            }
             let carrier = hooks
                 .iter()
                 .find(|state| Some(state.hook) == hook.carried_by() && state.attached.is_some());

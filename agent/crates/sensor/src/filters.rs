@@ -37,14 +37,14 @@ impl Sensor {
     pub fn widen_path_filter(&mut self, more: &PathFilter) -> Result<(), Error> {
         let bytes = self.request.filter.as_mut_bytes().iter_mut();
         bytes.zip(more.as_bytes()).for_each(|(own, more)| *own |= more);
-        set_path_filter(self.maps.get_mut("PATH_FILTER"), &self.request.filter)
+        set_path_filter(self.maps.get_mut(".bss.PATH_FILTER"), &self.request.filter)
     }
 
     /// Narrows the filter to one that it was widened by. That only clears bits, so the kernel never
     /// lets fewer paths through than the new filter does.
     pub fn narrow_path_filter(&mut self, filter: Box<PathFilter>) -> Result<(), Error> {
         self.request.filter = filter;
-        set_path_filter(self.maps.get_mut("PATH_FILTER"), &self.request.filter)
+        set_path_filter(self.maps.get_mut(".bss.PATH_FILTER"), &self.request.filter)
     }
 
     /// Gives the kinds that rules watch a larger share of a ring that is filling up.
@@ -86,7 +86,7 @@ impl Sensor {
                 .iter()
                 .try_for_each(|new| trie.insert(&Key::new(bits(new), Plain(new.key)), new.value, 0))
         })?;
-        self.change("ALLOWED_COUNT", |map| {
+        self.change(".bss.ALLOWED_COUNT", |map| {
             Array::<_, u64>::try_from(map)?.set(0, entries.len() as u64, 0)
         })
     }

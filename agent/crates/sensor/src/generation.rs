@@ -69,7 +69,7 @@ impl BindingMaps {
         // On arm64, another CPU could otherwise see the new epoch before the bindings.
         std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
         let next = self.epoch.get(&0, 0).and_then(|epoch| self.epoch.set(0, epoch + 1, 0));
-        next.map_err(|source| Error::Map { name: "POLICY_EPOCH", source })
+        next.map_err(|source| Error::Map { name: ".bss.POLICY_EPOCH", source })
     }
 }
 
@@ -167,7 +167,7 @@ impl Unattached {
     /// Handles on its maps, which stay valid after it is attached.
     pub fn binding_maps(&self) -> Result<BindingMaps, Error> {
         let bindings = take(&self.ebpf, "POLICY_BINDINGS")?;
-        Ok(BindingMaps { bindings, epoch: take(&self.ebpf, "POLICY_EPOCH")? })
+        Ok(BindingMaps { bindings, epoch: take(&self.ebpf, ".bss.POLICY_EPOCH")? })
     }
 
     /// Has the verifier check the programs, so that [`Self::attach`] is quick.

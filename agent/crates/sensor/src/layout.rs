@@ -8,7 +8,7 @@ use zerocopy::FromZeros;
 use crate::btf::Types;
 use crate::refusal::Refusal;
 
-/// The programs pick from this many arguments.
+/// A kprobe finds no later argument in a register.
 const MAX_POSITION: u32 = 5;
 
 /// How a system call's function is named: for native programs, and for 32-bit ones, best first.
@@ -32,6 +32,8 @@ pub struct Candidate {
 
 pub struct Layout {
     pub settings: Settings,
+    /// By hook, then typed (0) or register (1) arguments: the position of each one.
+    pub arg_positions: [[[u8; MAX_ARGS]; 2]; Hook::COUNT],
     /// By hook, best first.
     pub candidates: Vec<Vec<Candidate>>,
 }
@@ -44,10 +46,10 @@ impl Layout {
         for &fact in Fact::ALL {
             settings.facts[fact as usize] = look_up(types, fact.spec()).unwrap_or(MISSING);
         }
+        let mut positions = [[[0; MAX_ARGS]; 2]; Hook::COUNT];
         let mut candidates_of = |hook: Hook| {
             let candidate = |(mechanism, names): (Mechanism, &str)| {
-                let row = &mut settings.arg_positions[hook as usize]
-                    [usize::from(mechanism.reads_registers())];
+                let row = &mut positions[hook as usize][usize::from(mechanism.reads_registers())];
                 let targets = choose(types, &CALLS, mechanism, names, dead).and_then(|targets| {
                     *row = arg_positions(types, hook, mechanism, &targets[0])?;
                     Ok(targets)
@@ -64,7 +66,7 @@ impl Layout {
             site.mechanisms().map(way).map(candidate).collect()
         };
         let candidates = Hook::ALL.iter().map(|&hook| candidates_of(hook)).collect();
-        Self { settings, candidates }
+        Self { settings, arg_positions: positions, candidates }
     }
 }
 
@@ -205,10 +207,10 @@ mod tests {
         let mut kernel = Builder::new();
         kernel.function("bpf_lsm_path_unlink", &["dir", "dentry"]);
         kernel.function("security_path_unlink", &["idmap", "dentry", "flags", "dir"]);
-        let positions = layout_of(&kernel).settings.arg_positions[Hook::FileUnlink as usize];
+        let positions = layout_of(&kernel).arg_positions[Hook::FileUnlink as usize];
         assert_eq!(positions, [[0, 1, 0, 0, 0, 0], [3, 1, 0, 0, 0, 0]]);
         let by_fmod_ret = Layout::of(&Types::parse(&kernel.bytes()).unwrap(), &[], true);
-        let positions = by_fmod_ret.settings.arg_positions[Hook::FileUnlink as usize];
+        let positions = by_fmod_ret.arg_positions[Hook::FileUnlink as usize];
         assert_eq!(positions, [[3, 1, 0, 0, 0, 0]; 2]);
     }
 

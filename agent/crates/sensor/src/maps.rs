@@ -59,7 +59,7 @@ pub fn change(
 }
 
 pub fn set_path_filter(map: Option<&mut Map>, filter: &PathFilter) -> Result<(), Error> {
-    change(map, "PATH_FILTER", |map| {
+    change(map, ".bss.PATH_FILTER", |map| {
         Array::<_, Plain<PathFilter>>::try_from(map)?.set(0, Plain(*filter), 0)
     })
 }
@@ -78,7 +78,7 @@ pub fn redirect(ebpf: &Ebpf, name: &str, other: Option<BorrowedFd>) -> Result<()
 
 /// Whether each generation has its own copy of this map.
 fn is_of_generation(map: &str) -> bool {
-    map.starts_with("POLICY_") && map != POLICY_COUNTERS
+    map.trim_start_matches(".bss.").starts_with("POLICY_") && map != POLICY_COUNTERS
 }
 
 /// Whether all copies of the object use the same map. Each has its own settings and debug log, and

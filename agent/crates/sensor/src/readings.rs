@@ -1,12 +1,11 @@
 //! Reads what the programs and the kernel have counted.
 
 use agent_base::distribution::Distribution;
-use agent_common::histogram::{Histogram, row_of};
+use agent_common::histogram::{Histogram, KERNEL_BUCKETS, Tally, Times, bucket_of, row_of};
 use agent_common::hooks::Hook;
 use agent_common::kind::Kind;
 use agent_common::settings::Counters;
-use aya::maps::{MapError, PerCpuArray};
-use zerocopy::FromZeros;
+use aya::maps::{Array, MapError, PerCpuArray};
 
 use crate::attach::HookState;
 use crate::error::Error;
@@ -56,17 +55,37 @@ impl Sensor {
 
     /// The run times of a hook's calls that reported, or of those that left early.
     pub fn run_times(&self, hook: Hook, reported: bool) -> Result<Distribution, Error> {
-        // Summed first: a merge for each CPU would make every scrape of a large host slow.
-        let mut sum = Histogram::new_zeroed();
-        for cpu in self.per_cpu::<Histogram>("HISTOGRAMS", row_of(hook, reported))? {
-            sum.buckets.iter_mut().zip(cpu.buckets).for_each(|(sum, count)| *sum += count);
-            sum.total_ns = sum.total_ns.wrapping_add(cpu.total_ns);
-            sum.max_ns = sum.max_ns.max(cpu.max_ns);
-        }
-        let mut merged = Distribution::default();
-        merged.add_buckets(&sum.buckets, sum.total_ns, sum.max_ns);
-        Ok(merged)
+        let (name, row) = ("HISTOGRAMS", row_of(hook as u32, reported));
+        let read = || {
+            let map = self.maps.get(name).ok_or(MapError::KeyNotFound)?;
+            Array::<_, Plain<Histogram>>::try_from(map)?.get(&row, 0)
+        };
+        // In this order, a sample that is taken meanwhile can't be counted twice.
+        let histogram = read().map_err(|source| Error::Map { name, source })?.0;
+        Ok(merge(histogram, &self.per_cpu("TALLIES", hook as u32)?, reported))
     }
+}
+
+fn merge(mut histogram: Histogram, tallies: &[Tally], reported: bool) -> Distribution {
+    let (mut sum, mut exits, mut last_bucket) = (Times::default(), 0, 0);
+    for tally in tallies {
+        let Times { mut total_ns, mut max_ns } = tally.times[usize::from(reported)];
+        if !reported && tally.exits > 0 {
+            // As the next sample will enter them.
+            let waiting = tally.exits.saturating_sub(tally.flushed);
+            last_bucket = bucket_of(tally.sample_ns).min(KERNEL_BUCKETS - 1);
+            histogram[last_bucket] += waiting;
+            total_ns = total_ns.wrapping_add(waiting.wrapping_mul(tally.sample_ns));
+            (max_ns, exits) = (max_ns.max(tally.sample_ns), exits + tally.exits);
+        }
+        sum =
+            Times { total_ns: sum.total_ns.wrapping_add(total_ns), max_ns: sum.max_ns.max(max_ns) };
+    }
+    // Those that a sample has entered between the two reads.
+    histogram[last_bucket] += exits.saturating_sub(histogram.iter().sum());
+    let mut merged = Distribution::default();
+    merged.add_buckets(&histogram, sum.total_ns, sum.max_ns);
+    merged
 }
 
 impl HookState {
@@ -81,5 +100,24 @@ impl HookState {
             run_time_ns: info.run_time_ns,
             missed: info.recursion_misses,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_early_exit_counts_with_the_time_of_its_sample() {
+        let mut histogram = [0; KERNEL_BUCKETS];
+        histogram[bucket_of(10)] = 100;
+        let times = [Times { total_ns: 1000, max_ns: 10 }, Times { total_ns: 5, max_ns: 5 }];
+        let tally = Tally { exits: 130, due: 150, flushed: 100, sample_ns: 20, times };
+        let early = merge(histogram, &[tally, Tally::default()], false);
+        assert_eq!((early.count(), early.total_ns(), early.max_ns()), (130, 1600, 20));
+        assert_eq!([early.percentile_ns(50), early.percentile_ns(90)], [10.0, 20.0]);
+        let overtaken = Tally { exits: 151, flushed: 150, ..tally };
+        assert_eq!(merge(histogram, &[overtaken], false).count(), 151);
+        assert_eq!(merge(histogram, &[tally], true).count(), 100);
     }
 }

@@ -92,7 +92,7 @@ impl Sensor {
             (layout, btf) = read_btf(&[], true)?;
             ebpf = open(&layout)?;
         }
-        set_path_filter(ebpf.map_mut("PATH_FILTER"), &request.filter)?;
+        set_path_filter(ebpf.map_mut(".bss.PATH_FILTER"), &request.filter)?;
         let mut programs = fmod_ret::Programs::link_if(by_fmod_ret, &ebpf, &layout, &all)?;
         let mut loader = Loader::new(&mut ebpf, &btf, &layout, &lsm, programs.as_mut());
         let hooks = loader.attach_all(&wanted, &mut || {})?;

@@ -204,16 +204,17 @@ fn call(event: &Event) -> Option<&FileCall> {
 /// A mode's permission bits in octal, from a table: formatting a string would be a tenth of the
 /// cost of an event.
 fn octal(mode: u32) -> Option<&'static str> {
-    static MODES: [[u8; 4]; 0o10000] = {
-        let (mut modes, mut digit) = ([[0; 4]; 0o10000], 0);
-        while digit < 4 * modes.len() {
-            let (mode, place) = (digit / 4, digit % 4);
-            modes[mode][place] = b'0' + (mode >> (9 - 3 * place) & 7) as u8;
-            digit += 1;
+    const DIGITS: [u8; 4 << 12] = {
+        let (mut digits, mut at) = ([0; 4 << 12], 0);
+        while at < digits.len() {
+            digits[at] = b'0' + ((at / 4) >> (9 - 3 * (at % 4)) & 7) as u8;
+            at += 1;
         }
-        modes
+        digits
     };
-    str::from_utf8(&MODES[mode as usize % MODES.len()]).ok()
+    static MODES: Result<&str, std::str::Utf8Error> = str::from_utf8(&DIGITS);
+    let start = 4 * (mode as usize & 0o7777);
+    MODES.ok()?.get(start..start + 4)
 }
 
 fn mount_flags(event: &Event) -> Option<u32> {

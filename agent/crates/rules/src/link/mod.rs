@@ -51,6 +51,7 @@ pub fn link(
     all_rules.for_each(|rule| linker.activate(rule, options.digests));
     for of_kind in &mut linker.set.by_kind {
         of_kind.index = Index::new(of_kind.rules.iter().map(|(_, expression)| expression));
+        of_kind.rules.iter_mut().for_each(|(_, it)| *it = it.with_lists_joined());
     }
     linker.set
 }

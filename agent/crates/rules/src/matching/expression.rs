@@ -6,6 +6,9 @@ use super::test::Test;
 use crate::field::{FieldId, Relation};
 use crate::values::{Fields, Values};
 
+/// How deep a part is looked into, to tell what it costs.
+const COST_DEPTH: usize = 3;
+
 #[derive(Clone)]
 pub enum Expression {
     Constant(bool),
@@ -52,11 +55,20 @@ impl Expression {
         if count == 0 || count > parts.len() {
             return Self::Constant(count == 0);
         }
-        // Evaluate exceptions last, because they are long and matter only if the rest holds.
-        parts.sort_by_key(|part| matches!(part, Self::Not(_)));
+        // The cheap ones first, and exceptions last, since they matter only if the rest holds.
+        parts.sort_by_cached_key(|part| (matches!(part, Self::Not(_)), part.cost(COST_DEPTH)));
         match <[Self; 1]>::try_from(parts) {
             Ok([only]) => only,
             Err(parts) => Self::AtLeast(count, parts.into()),
+        }
+    }
+
+    fn cost(&self, depth: usize) -> usize {
+        match (self, depth.checked_sub(1)) {
+            (Self::Test(_, test), _) => test.cost(),
+            (Self::Not(inner), Some(depth)) => inner.cost(depth),
+            (Self::AtLeast(_, parts), Some(depth)) => parts.iter().map(|it| it.cost(depth)).sum(),
+            _ => 1,
         }
     }
 
@@ -80,7 +92,12 @@ impl Expression {
             Self::AtLeast(count, parts) => {
                 let (mut needed, mut spare) = (*count, parts.len() - count);
                 for part in parts.iter() {
-                    match part.holds(fields) {
+                    // A call for each test would cost as much as the test.
+                    let holds = match part {
+                        Self::Test(field, test) => test.passes(*field, fields),
+                        _ => part.holds(fields),
+                    };
+                    match holds {
                         true if needed == 1 => return true,
                         true => needed -= 1,
                         false if spare == 0 => return false,
@@ -92,13 +109,41 @@ impl Expression {
         }
     }
 
+    /// Makes each list of texts for one field a single test, which is quicker. Nothing but
+    /// [`Self::holds`] understands the result.
+    pub fn with_lists_joined(&self) -> Self {
+        let text_test = |part: &Self| match part {
+            Self::Test(field, test) => match &**test {
+                Test::Text(pattern) => Some(((*field, pattern.is_cased), test.clone())),
+                _ => None,
+            },
+            _ => None,
+        };
+        match self {
+            Self::Constant(_) | Self::Test(..) => self.clone(),
+            Self::Not(inner) => inner.with_lists_joined().negated(),
+            Self::AtLeast(count, parts) => {
+                let list: Option<(Vec<_>, Vec<_>)> = parts.iter().map(text_test).collect();
+                match list.filter(|(keys, _)| *count == 1 && keys.iter().all(|it| *it == keys[0])) {
+                    Some((keys, tests)) => Self::test(
+                        keys[0].0,
+                        Test::AnyText { tests: tests.into(), is_cased: keys[0].1 },
+                    ),
+                    None => {
+                        Self::AtLeast(*count, parts.iter().map(Self::with_lists_joined).collect())
+                    }
+                }
+            }
+        }
+    }
+
     /// Simplifies the expression, given the fields whose values `known` returns.
     pub fn given(&self, known: &impl Fn(FieldId) -> Option<Vec<&'static str>>) -> Self {
         match self {
             Self::Test(field, test) if test.other_field().is_none() => match known(*field) {
                 Some(texts) => {
-                    let (plain, mut lowercase) = (Values::of(&texts), Values::default());
-                    plain.lowercase_into(&mut lowercase);
+                    let (plain, mut lowercase) = (Values::of(&texts), Values::of(&texts));
+                    lowercase.make_lowercase();
                     Self::Constant(test.passes(*field, &mut Known([plain, lowercase])))
                 }
                 None => self.clone(),

@@ -264,7 +264,8 @@ fn automaton(texts: &[Vec<u8>]) -> Option<AhoCorasick> {
         1..=MAX_DFA_BYTES => AhoCorasickKind::DFA,
         _ => AhoCorasickKind::ContiguousNFA,
     };
-    AhoCorasick::builder().kind(Some(kind)).build(texts).ok()
+    // Values are too short for a prefilter to pay.
+    AhoCorasick::builder().kind(Some(kind)).prefilter(false).build(texts).ok()
 }
 
 /// A bit set of rules, by their positions in the index.

@@ -1,6 +1,7 @@
 //! One check of one field. A field with several values passes if any of them does.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use ipnet::IpNet;
 use regex_automata::meta::Regex;
@@ -11,6 +12,11 @@ use crate::values::Fields;
 
 pub enum Test {
     Text(Wildcard),
+    /// Any of these tests of text, which agree in whether they are cased.
+    AnyText {
+        tests: Box<[Arc<Test>]>,
+        is_cased: bool,
+    },
     Regex(Regex),
     Network(IpNet),
     Number {
@@ -101,10 +107,31 @@ impl Test {
         }
     }
 
+    /// A rough rank of what it costs.
+    pub fn cost(&self) -> usize {
+        match self {
+            Self::Text(pattern) if pattern.texts.len() <= 2 => 1,
+            Self::Exists | Self::Null => 1,
+            Self::Regex(_) => 8,
+            _ => 2,
+        }
+    }
+
+    #[inline(always)]
     pub fn passes(&self, field: FieldId, fields: &mut impl Fields) -> bool {
+        let Self::Text(pattern) = self else { return self.passes_slowly(field, fields) };
+        fields.values(field, !pattern.is_cased).iter().any(|value| pattern.matches(value))
+    }
+
+    /// Apart, since nearly every test is of a text.
+    #[inline(never)]
+    fn passes_slowly(&self, field: FieldId, fields: &mut impl Fields) -> bool {
         match *self {
-            Self::Text(ref pattern) => {
-                fields.values(field, !pattern.is_cased).iter().any(|value| pattern.matches(value))
+            Self::Text(_) => self.passes(field, fields),
+            Self::AnyText { ref tests, is_cased } => {
+                fields.values(field, !is_cased).iter().any(|value| {
+                    tests.iter().any(|test| matches!(&**test, Self::Text(it) if it.matches(value)))
+                })
             }
             Self::Regex(ref regex) => {
                 fields.values(field, false).iter().any(|it| regex.is_match(it))

@@ -1,7 +1,8 @@
 //! Text patterns: Sigma's wildcards, and regular expressions of bounded size.
 
 use agent_base::bounded_regex;
-use memchr::memmem;
+use memchr::arch::all::packedpair::Pair;
+use memchr::{memchr_iter, memmem};
 use regex_automata::meta::{self, Regex};
 use regex_automata::nfa::thompson::WhichCaptures;
 
@@ -83,6 +84,8 @@ pub struct Wildcard {
     /// The literals between the wildcards, in lower case unless `is_cased`. The first is a prefix
     /// of the value and the last a suffix, so either may be empty.
     pub texts: Box<[Box<[u8]>]>,
+    /// For each of those in between, the position of a byte that is likely to be rare.
+    rarest: Box<[u8]>,
     pub is_cased: bool,
     /// A second check for a pattern with `?`, because `texts` treats that as `*`.
     exact: Option<Box<Regex>>,
@@ -91,7 +94,8 @@ pub struct Wildcard {
 impl Wildcard {
     /// A pattern that matches only `text`.
     pub fn exact(text: &str) -> Self {
-        Self { texts: [text.as_bytes().into()].into(), is_cased: true, exact: None }
+        let texts = [text.as_bytes().into()].into();
+        Self { texts, rarest: Box::default(), is_cased: true, exact: None }
     }
 
     pub fn new(
@@ -124,24 +128,69 @@ impl Wildcard {
         texts.push(last.into());
         let exact =
             needs_regex.then(|| regexes.compile(within_limit(&(exact + "$"))?, "s")).transpose()?;
-        Ok(Self { texts: texts.into(), is_cased, exact: exact.map(Box::new) })
+        let middle: &[Box<[u8]>] = texts.get(1..texts.len() - 1).unwrap_or_default();
+        let rarest = middle.iter().map(|it| Pair::new(it).map_or(0, |it| it.index1())).collect();
+        Ok(Self { texts: texts.into(), rarest, is_cased, exact: exact.map(Box::new) })
     }
 
     /// `value` must already be in lower case, unless the pattern `is_cased`.
+    #[inline(always)]
     pub fn matches(&self, value: &[u8]) -> bool {
-        let (first, middle, last) = match &self.texts[..] {
-            [first, middle @ .., last] => (first, middle, last),
+        let (first, last) = match &self.texts[..] {
+            [first, .., last] => (first, last),
             only => return only.iter().any(|only| **only == *value),
         };
+        // Most values differ in an outermost byte, which saves the calls.
+        (first.is_empty() || first.first() == value.first())
+            && (last.is_empty() || last.last() == value.last())
+            && self.matches_between(value, first, last)
+    }
+
+    fn matches_between(&self, value: &[u8], first: &[u8], last: &[u8]) -> bool {
         // On some CPUs `memcmp` is slowest for an empty text, whose address isn't mapped.
-        let rest = if first.is_empty() { Some(value) } else { value.strip_prefix(&**first) };
+        let rest = if first.is_empty() { Some(value) } else { value.strip_prefix(first) };
         let between =
-            if last.is_empty() { rest } else { rest.and_then(|it| it.strip_suffix(&**last)) };
-        let after = |rest: &'_ [u8], text: &[u8]| Some(memmem::find(rest, text)? + text.len());
+            if last.is_empty() { rest } else { rest.and_then(|it| it.strip_suffix(last)) };
+        let mut middle = self.texts[1..].iter().zip(&self.rarest);
         between
             .and_then(|rest| {
-                middle.iter().try_fold(rest, |rest, text| rest.get(after(rest, text)?..))
+                middle.try_fold(rest, |rest, (text, &at)| after(rest, text, at.into()))
             })
             .is_some_and(|_| self.exact.as_ref().is_none_or(|exact| exact.is_match(value)))
+    }
+}
+
+/// What follows the first `text` in `value`. Preparing `memmem` costs more than a short search, so it
+/// takes over only if the text's `rarest` byte turns out to be common.
+#[inline]
+fn after<'a>(value: &'a [u8], text: &[u8], rarest: usize) -> Option<&'a [u8]> {
+    const TRIES: usize = 4;
+    let starts = value.get(rarest..=value.len().checked_sub(text.len())? + rarest)?;
+    for (tried, start) in memchr_iter(*text.get(rarest)?, starts).enumerate() {
+        let rest = &value[start..];
+        if tried == TRIES {
+            return rest.get(memmem::find(rest, text)? + text.len()..);
+        }
+        if let Some(rest) = rest.strip_prefix(text) {
+            return Some(rest);
+        }
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(agent_testing::seeded!())]
+
+        #[test]
+        fn a_search_agrees_with_the_librarys(value in "[ab]{0,24}", text in "[ab]{1,5}", at in 0..5usize) {
+            let found = after(value.as_bytes(), text.as_bytes(), at % text.len());
+            prop_assert_eq!(found, value.split_once(&text).map(|it| it.1.as_bytes()));
+        }
     }
 }
