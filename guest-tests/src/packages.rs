@@ -130,6 +130,15 @@ fn assert_it_isolates() {
     assert_eq!(target.status(), libc::SIGKILL);
 }
 
+/// As at a boot, nothing is pinned, and it starts together with a service that knows nothing of it.
+fn assert_services_wait_for_it() {
+    let service = format!("[Service]\nType=oneshot\nExecStart=/usr/bin/sh -c '! cat {SECRET}'\n");
+    fs::write("/etc/systemd/system/ordinary.service", service).unwrap();
+    output_of("systemctl daemon-reload; systemctl stop agent basic.target; agent unload");
+    assert!(!is_denied());
+    output_of("systemctl start agent basic.target ordinary");
+}
+
 fn the_deb_installs_upgrades_without_a_gap_and_leaves_no_pins() {
     output_of(&format!(
         "mkdir -p /srv; touch {SECRET}; dpkg --install /opt/bin/agent_{VERSION}_{CPU}.deb"
@@ -162,6 +171,7 @@ fn the_deb_installs_upgrades_without_a_gap_and_leaves_no_pins() {
     second.has(json!({ "ready": true, "problems": [], "policies.pinned": true }));
     assert_ne!(second["pid"], first["pid"]);
     assert_it_reaches_other_users();
+    assert_services_wait_for_it();
 
     output_of("dpkg --remove agent");
     assert!(!is_denied() && !Path::new("/sys/fs/bpf/agent").exists());

@@ -31,11 +31,14 @@ pub struct Event {
     cgroup: u64,
 }
 
-/// Writes the ids of the task's working directory and of its cgroup.
 #[inline(never)]
-fn announce_places(task: Task, now: u64, of: Class, [directory, cgroup]: &mut [u64; 2]) {
-    *directory = task.working_directory().map_or(0, |location| announce::place(location, now, of));
-    *cgroup = announce::cgroup(task, now, of).unwrap_or(0);
+fn directory_id(task: Task, now: u64, of: Class) -> u64 {
+    task.working_directory().map_or(0, |location| announce::place(location, now, of))
+}
+
+#[inline(never)]
+fn cgroup_id(task: Task, now: u64, of: Class) -> u64 {
+    announce::cgroup(task, now, of).unwrap_or(0)
 }
 
 #[inline(never)]
@@ -51,9 +54,8 @@ impl Event {
     /// the agent needs in order to track processes.
     #[inline(always)]
     pub fn tracking(kind: Kind, task: Task, now: u64) -> Self {
-        let mut places = [0; 2];
-        announce_places(task, now, Class::of(kind), &mut places);
-        let [directory, cgroup] = places;
+        let class = Class::of(kind);
+        let (directory, cgroup) = (directory_id(task, now, class), cgroup_id(task, now, class));
         Self { kind, flags: 0, awaiting: None, task, now, directory, cgroup }
     }
 

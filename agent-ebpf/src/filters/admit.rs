@@ -32,7 +32,7 @@ static ALLOWED: LpmTrie<AllowKey, u32> =
 /// The processes that an allowlist covers, by pid. The whole process key is compared, so a stale
 /// entry matches nothing, and an evicted one only lets events through.
 #[map]
-static MUTED: LruHashMap<u32, ProcessKey> = LruHashMap::with_max_entries(8192, 0);
+static MUTED: LruHashMap<u32, ProcessKey> = LruHashMap::with_max_entries(4096, 0);
 
 const RATE_ENTRIES: u32 = 4096;
 

@@ -45,7 +45,7 @@ struct Spilled {
 }
 
 #[unsafe(no_mangle)]
-static AWAITED: Global<[Entry; 8192]> = Global::zeroed();
+static AWAITED: Global<[Entry; 4096]> = Global::zeroed();
 
 /// The entries that found their place in [`AWAITED`] taken, by thread id.
 #[map]

@@ -17,11 +17,14 @@ use zerocopy::IntoBytes;
 
 use crate::fit;
 use crate::layout::Layout;
+use crate::maps::PLACEHOLDER_RING_BYTES;
 use crate::refusal::Refusal;
 use crate::request::Request;
 
 /// The most processes that are exempt at once, as part of a container runtime's set-up.
 const MAX_EXEMPTIONS: u32 = 4096;
+/// The ring of debug messages, if any are wanted.
+const LOG_BYTES: u32 = 128 << 10;
 
 pub(crate) static COMPRESSED_OBJECT: &[u8] =
     include_bytes!(concat!(env!("OUT_DIR"), "/agent.bpf.o.gz"));
@@ -83,6 +86,10 @@ pub(crate) fn create_maps(
         .map_max_entries("POLICY_SEEN", if_enforcing(1 << CACHE_BITS))
         .map_max_entries("POLICY_PASSES", if_enforcing(MAX_EXEMPTIONS))
         .map_max_entries("GATE_FILES", if hooks.contains(&Hook::GateOpen) { MAX_FILES } else { 1 })
+        .map_max_entries(
+            "AYA_LOGS",
+            if log_level == 0 { PLACEHOLDER_RING_BYTES } else { LOG_BYTES },
+        )
         .map_max_entries("EVENTS", ring_bytes)
         .map_max_entries("FOLLOWED", if request.reach == Reach::Command { MAX_FOLLOWED } else { 1 })
         .map_max_entries("SMALL_SLOTS", cpus as u32 * SMALL_SLOTS_PER_CPU + SPARE_SMALL_SLOTS)
