@@ -66,14 +66,19 @@ impl Steps<'_> {
         {
             runs.push((event.actor.process.key.pid, exec.account));
         }
-        let other_half = event.other_half();
-        let is_made = other_half.is_some()
-            || matches!(event.kind, Kind::StreamConnect | Kind::Login | Kind::Logout);
+        let is_made = matches!(event.kind, Kind::StreamConnect | Kind::Login | Kind::Logout);
+        self.submit(event, is_made, lookups);
+        if let Some(other_half) = &event.other_half() {
+            self.submit(other_half, true, lookups);
+        }
+    }
+
+    /// `is_made` if no hook has counted the event.
+    #[inline(always)]
+    fn submit(&mut self, event: &Event, is_made: bool, lookups: &mut Lookups) {
         self.selection.counts[event.kind as usize].made += u64::from(is_made);
-        for event in [event].into_iter().chain(&other_half) {
-            if self.selection.admits(event, self.detector.rules().needs.kinds) {
-                lookups.submit(event, &mut |event| self.detect(event));
-            }
+        if self.selection.admits(event, self.detector.rules().needs.kinds) {
+            lookups.submit(event, &mut |event| self.detect(event));
         }
     }
 

@@ -48,6 +48,24 @@ pub fn file_name(path: &[u8]) -> &[u8] {
 }
 
 /// A name that the kernel keeps in a fixed array, up to its terminator.
+#[inline]
 pub fn until_nul(bytes: &[u8]) -> &[u8] {
+    // Most are 16 bytes, which take no loop.
+    const ONES: u128 = u128::MAX / 255;
+    if let Ok(word) = bytes.try_into().map(u128::from_le_bytes) {
+        let zeros = word.wrapping_sub(ONES) & !word & ONES << 7;
+        return &bytes[..zeros.trailing_zeros() as usize / 8];
+    }
     bytes.split(|&byte| byte == 0).next().unwrap_or_default()
+}
+
+#[cfg(test)]
+#[test]
+fn a_name_ends_at_its_first_zero_or_with_its_array() {
+    for (length, filler) in (0..=16).flat_map(|it| [1, 0x80, 0xff].map(|filler| (it, filler))) {
+        let mut name = [filler; 16];
+        name.iter_mut().skip(length).step_by(3).for_each(|byte| *byte = 0);
+        assert_eq!(until_nul(&name).len(), length);
+        assert_eq!(until_nul(&name[..15]).len(), length.min(15));
+    }
 }

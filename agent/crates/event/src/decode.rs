@@ -1,5 +1,7 @@
 //! Turns ring bytes into records, checking every length.
 
+use std::rc::Rc;
+
 use agent_common::kind::Kind;
 use agent_common::payloads::{self as payload};
 use agent_common::provenance::{self, PRELOAD};
@@ -22,7 +24,7 @@ pub enum Record {
     /// Any event but an exec.
     Event(Head, Decoded),
     /// An exec. The text is the working directory, or empty if the kernel couldn't read it.
-    Exec(Head, Origin, Program, Box<ExecContext>, Text),
+    Exec(Head, Origin, Rc<Program>, Box<ExecContext>, Text),
     /// A new process.
     Fork(raw::Fork),
     /// The script that a process is about to exec, and its path.
@@ -99,7 +101,7 @@ pub fn decode(kind: Kind, bytes: &[u8]) -> Option<Record> {
 fn exec(reader: &mut Reader) -> Option<Record> {
     let (head, exec): (Head, payload::Exec) = (reader.fixed()?, reader.fixed()?);
     let executable = reader.path()?;
-    let mut program = Program {
+    let mut shared = Rc::new(Program {
         service: LoginService::of(executable.file_name(), head.header.flags),
         provenance: head.header.flags & provenance::ALL,
         account: exec.account,
@@ -115,7 +117,8 @@ fn exec(reader: &mut Reader) -> Option<Record> {
         socket: None,
         socket_holder: None,
         is_inbound: false,
-    };
+    });
+    let program = Rc::get_mut(&mut shared)?;
     program.hold(&exec.socket);
     let (environment, is_cut) = reader.borrowed_text()?;
     if provenance::heeds_environment(&head) && (is_cut || directs_loader(environment)) {
@@ -134,7 +137,7 @@ fn exec(reader: &mut Reader) -> Option<Record> {
         names_download: false,
         leads: Default::default(),
     };
-    Some(Record::Exec(head, exec.origin, program, Box::new(context), reader.path()?))
+    Some(Record::Exec(head, exec.origin, shared, Box::new(context), reader.path()?))
 }
 
 fn directs_loader(environment: &[u8]) -> bool {

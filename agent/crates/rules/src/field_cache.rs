@@ -123,6 +123,10 @@ fn read_field(
                 }
             }
         }
+        // A program's path and its invoked name are often the same, and each test would see both.
+        if spec.parts.len() > 1 {
+            values.drop_repeat();
+        }
         // JSON leaves a flag out when it is false.
         if part.is_flag && values.is_empty() {
             values.push_flag(false);

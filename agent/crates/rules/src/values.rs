@@ -41,6 +41,20 @@ impl Values {
         self.ends.iter().scan(0, |start, &end| self.bytes.get(std::mem::replace(start, end)..end))
     }
 
+    /// Drops the last value if it repeats the one before.
+    #[inline]
+    pub fn drop_repeat(&mut self) {
+        let (start, middle) = match self.ends[..] {
+            [middle, _] => (0, middle),
+            [.., start, middle, _] => (start, middle),
+            _ => return,
+        };
+        if self.bytes[start..middle] == self.bytes[middle..] {
+            self.bytes.truncate(middle);
+            self.ends.pop();
+        }
+    }
+
     pub fn clear(&mut self) {
         self.bytes.clear();
         self.ends.clear();

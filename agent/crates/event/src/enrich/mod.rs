@@ -142,8 +142,8 @@ impl Enricher {
         }
         match decode::decode(kind, bytes) {
             None => self.malformed[kind as usize] += 1,
-            Some(Record::Event(head, payload)) => self.event(kind, head, payload, emit),
-            Some(Record::Exec(head, origin, program, context, directory)) => {
+            Some(Record::Event(ref mut head, payload)) => self.event(kind, head, payload, emit),
+            Some(Record::Exec(ref head, origin, program, context, directory)) => {
                 let id = head.context.directory;
                 let has_directory = id != 0 && !directory.bytes.is_empty();
                 if has_directory && self.paths.get(id).is_none_or(|known| **known != directory) {
@@ -174,14 +174,16 @@ impl Enricher {
         header.time_ns
     }
 
+    #[inline(never)]
     fn exec(
         &mut self,
-        head: Head,
+        head: &Head,
         origin: &Origin,
-        mut program: Program,
+        mut shared: Rc<Program>,
         mut context: Box<ExecContext>,
         emit: &mut impl FnMut(&Event),
     ) {
+        let program = Rc::make_mut(&mut shared);
         let has_script = head.header.flags & flag::HAS_SCRIPT != 0;
         let script = has_script.then(|| self.scripts.get(head.process.pid.into())).flatten();
         let script = script.filter(|(it, _)| it.process.start_ns == head.process.start_ns);
@@ -195,7 +197,7 @@ impl Enricher {
         let path = program.executable.as_ref().map_or(&[][..], |it| &it.bytes);
         program.copy_of = self.originals.of(context.fingerprint, path, cgroup);
         let mut logs_in = false;
-        self.table.exec(head.process, origin, program, |process, before, ancestors| {
+        self.table.exec(head.process, origin, shared, |process, before, ancestors| {
             let before = before.and_then(Process::service);
             if before.or(process.service()).is_some() {
                 let new =
@@ -203,7 +205,7 @@ impl Enricher {
                 logs_in = self.logins.exec(new, before, &context.variables);
             }
         });
-        let mut event = self.assemble(Kind::Exec, &head, Detail::Exec(context).into());
+        let mut event = self.assemble(Kind::Exec, head, Detail::Exec(context).into());
         if let Detail::Exec(context) = &mut event.detail {
             context.leads = self.streams.exec(&event.actor, &context.streams, event.time_ns);
             self.writers.describe(context, &event.actor, script, self.watching_since_ns);
@@ -336,17 +338,18 @@ impl Enricher {
         Some(Head { header, process: entry.process.key, comm: [0; 2], context })
     }
 
+    #[inline(always)]
     fn event(
         &mut self,
         kind: Kind,
-        mut head: Head,
+        head: &mut Head,
         payload: Decoded,
         emit: &mut impl FnMut(&Event),
     ) {
         if head.header.flags & flag::DURING_EXEC != 0 {
             head.process.exec_count = head.process.exec_count.wrapping_sub(1);
         }
-        let mut event = self.assemble(kind, &head, payload);
+        let mut event = self.assemble(kind, head, payload);
         self.learn(&mut event);
         if kind == Kind::Exit {
             self.table.exit(head.process);

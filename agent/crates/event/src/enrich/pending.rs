@@ -24,21 +24,32 @@ const ERESTARTSYS: i32 = 512;
 #[derive(Default)]
 pub struct Pending {
     events: HashMap<u32, Event>,
+    /// The newest is kept apart, since its result is nearly always the next record.
+    newest: Option<Event>,
     /// Events that were emitted without their result.
     pub unanswered: u64,
 }
 
 impl Pending {
     pub fn is_empty(&self) -> bool {
-        self.events.is_empty()
+        self.newest.is_none() && self.events.is_empty()
     }
 
+    #[inline]
     pub fn hold(&mut self, mut event: Event, emit: &mut impl FnMut(&Event)) {
         event.outcome = Outcome::Unknown;
+        self.file_newest();
         if self.events.len() >= MAX_EVENTS {
             self.make_room(emit);
         }
-        self.events.insert(event.tid, event);
+        self.newest = Some(event);
+    }
+
+    #[inline]
+    fn file_newest(&mut self) {
+        if self.newest.is_some() {
+            self.events.extend(self.newest.take().map(|event| (event.tid, event)));
+        }
     }
 
     /// Emits the oldest quarter. Most results come at once, so one user's blocked calls don't cost
@@ -51,7 +62,9 @@ impl Pending {
     }
 
     /// Emits the thread's waiting event, if any, without a result.
+    #[inline]
     pub fn release(&mut self, tid: u32, emit: &mut impl FnMut(&Event)) {
+        self.file_newest();
         if !self.is_empty()
             && let Some(event) = self.events.remove(&tid)
         {
@@ -61,6 +74,7 @@ impl Pending {
     }
 
     pub fn name_module(&mut self, tid: u32, module: Vec<u8>) {
+        self.file_newest();
         if let Some(Detail::Module { name, .. }) =
             self.events.get_mut(&tid).map(|event| &mut event.detail)
         {
@@ -69,7 +83,12 @@ impl Pending {
     }
 
     pub fn complete(&mut self, result: &raw::Outcome, emit: &mut impl FnMut(&Event)) {
-        let Some(mut event) = self.events.remove(&result.header.tid) else { return };
+        let tid = result.header.tid;
+        if self.newest.as_ref().is_none_or(|event| event.tid != tid) {
+            self.file_newest();
+            self.newest = self.events.remove(&tid);
+        }
+        let Some(event) = &mut self.newest else { return };
         if event.kind as u32 == result.of_kind {
             event.outcome = outcome(event.kind, result.value);
             if let Some(Ends { source, destination, .. }) = &mut event.ends {
@@ -82,11 +101,13 @@ impl Pending {
         } else {
             self.unanswered += 1;
         }
-        emit(&event);
+        emit(event);
+        self.newest = None;
     }
 
     /// Emits the events that have waited too long by `now_ns`, oldest first.
     pub fn expire(&mut self, now_ns: u64, emit: &mut impl FnMut(&Event)) {
+        self.file_newest();
         let overdue =
             self.events.extract_if(|_, event| now_ns.saturating_sub(event.time_ns) >= MAX_WAIT_NS);
         let mut overdue: Vec<Event> = overdue.map(|(_, event)| event).collect();

@@ -92,8 +92,17 @@ pub fn close(out: &mut Vec<u8>, bracket: u8) {
     out.push(bracket);
 }
 
-fn number(out: &mut Vec<u8>, value: impl itoa::Integer) {
-    out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
+/// Most numbers are ids and ports, which take two look-ups and no call.
+#[inline(always)]
+fn number(out: &mut Vec<u8>, value: i64) {
+    let Ok(small @ ..1_000_000) = usize::try_from(value) else {
+        return out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
+    };
+    let [high, low] = [small / 1000, small % 1000]
+        .map(|part| u64::from(u32::from_le_bytes(THREE_DIGITS[part]) & 0xff_ffff));
+    let digits = high | low << 24;
+    let zeros = ((digits & 0x0f_0f0f_0f0f) | 1 << 40).trailing_zeros() / 8;
+    append_start(out, &(digits >> (8 * zeros)).to_le_bytes(), 6 - zeros as usize);
 }
 
 pub fn word(out: &mut Vec<u8>, text: &[u8]) {
@@ -253,7 +262,9 @@ impl Members {
                 get(subject).then(|| node.key.write(out))?
             }
             Getter::Number(get) => keyed!(it = get(subject)? => number(out, it), out.push(b',')),
-            Getter::Id(get) => keyed!(id = get(subject)? => number(out, id), end_string(out)),
+            Getter::Id(get) => {
+                keyed!(id = get(subject)? => number(out, id.into()), end_string(out))
+            }
             Getter::Word(get) => {
                 keyed!(it = get(subject)? => out.extend_from_slice(it.as_bytes()), end_string(out))
             }
@@ -295,5 +306,15 @@ impl Members {
             }
         }
         Some(())
+    }
+}
+
+#[cfg(test)]
+#[test]
+fn numbers_are_written_as_the_library_writes_them() {
+    for value in (-2..1_000_002).chain([i64::MIN, i64::MAX]) {
+        let mut out = Vec::new();
+        number(&mut out, value);
+        assert_eq!(out, value.to_string().as_bytes());
     }
 }

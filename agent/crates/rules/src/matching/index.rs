@@ -238,13 +238,7 @@ impl Index {
             if optional.is_some_and(|part| fields.lacks(part)) {
                 continue;
             }
-            let mut previous = None;
             for value in fields.values(*field, true).iter() {
-                // Skip a repeated value, as when a program's path and its invoked name are the
-                // same.
-                if previous.replace(value) == Some(value) {
-                    continue;
-                }
                 whole.find(value, found);
                 starts.find(value, found);
                 ends.find(value, found);

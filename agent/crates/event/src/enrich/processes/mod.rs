@@ -131,7 +131,7 @@ impl Processes {
         let entry = Entry { descent, ..Entry::new(process, ancestors, self.tick) };
         self.bytes += entry.bytes();
         if let Some(replaced) = self.by_pid.insert(entry.process.key.pid, entry) {
-            self.retire(replaced, false);
+            self.retire(&replaced, false);
         }
         if self.bytes > MAX_BYTES {
             self.evict();
@@ -139,14 +139,14 @@ impl Processes {
     }
 
     #[inline]
-    fn retire(&mut self, entry: Entry, has_exited: bool) {
+    fn retire(&mut self, entry: &Entry, has_exited: bool) {
         let (key, bytes) = (entry.process.key, entry.bytes());
         self.bytes -= bytes;
         let Some(ended) = &mut self.ended else { return };
         if has_exited {
             ended.insert(ended_key(key.pid, None), entry.clone(), 0);
         }
-        ended.insert(ended_key(key.pid, Some(key.exec_count)), entry, bytes);
+        ended.insert(ended_key(key.pid, Some(key.exec_count)), entry.clone(), bytes);
     }
 
     /// The process that has this pid, or had it lately.
@@ -259,7 +259,7 @@ impl Processes {
         &mut self,
         key: ProcessKey,
         origin: &Origin,
-        program: Program,
+        program: Rc<Program>,
         amend: impl FnOnce(&mut Process, Option<&Process>, &Ancestors),
     ) {
         let known = self.same_process(key).filter(|entry| !entry.ancestors.is_empty());
@@ -271,7 +271,7 @@ impl Processes {
             }),
         };
         let enters_container = program.enters_container();
-        let mut process = self.describe(key, origin, Some(Rc::new(program)));
+        let mut process = self.describe(key, origin, Some(program));
         before.iter().for_each(|before| process.inherit(before));
         process.is_container_exec = enters_container.unwrap_or(process.is_container_exec);
         amend(&mut process, before.as_deref(), &ancestors);
@@ -283,8 +283,8 @@ impl Processes {
             && let Some(entry) = self.by_pid.remove(&key.pid)
         {
             self.last_exits.truncate(LAST_EXITS - 1);
-            self.last_exits.push_front(entry.clone());
-            self.retire(entry, true);
+            self.retire(&entry, true);
+            self.last_exits.push_front(entry);
         }
     }
 
