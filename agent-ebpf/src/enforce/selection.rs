@@ -290,15 +290,15 @@ extern "C" fn add_one(position: u64, (selection, bound): &mut (&mut Selection, &
 pub const NO_POLICY: u16 = 0;
 pub const SEVERAL_POLICIES: u16 = u16::MAX;
 
-/// The one policy that selects the task, or one of those two. It isn't inlined, so that its stack
-/// is free again for a request.
-#[inline(never)]
+/// The one policy that selects the task, or one of those two.
+#[inline(always)]
 pub fn only_policy(task: Task) -> u16 {
     Search::run(&mut MaybeUninit::uninit(), task).0[0].try_into().unwrap_or(SEVERAL_POLICIES)
 }
 
-/// Whether any policy selects the task.
-#[inline(always)]
+/// Whether any policy selects the task. It isn't inlined, so that its stack is free again for a
+/// request.
+#[inline(never)]
 pub fn has_policies(task: Task) -> bool {
     only_policy(task) != NO_POLICY
 }
