@@ -55,7 +55,7 @@ fn status_tells_whether_an_agent_is_ready() {
     let words = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
     assert!(
         text.contains(": ready,")
-            && text.lines().any(|line| words(line) == "bind verified 1 1 0 0 0"),
+            && text.lines().any(|line| words(line) == "bind verified 1 1 0 0 0 0"),
         "{text}"
     );
 
