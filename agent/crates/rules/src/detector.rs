@@ -4,6 +4,7 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
+use agent_common::kind::Kinds;
 use agent_event::response::Trigger;
 use agent_event::{Alert, Kill};
 use foldhash::quality::RandomState;
@@ -92,7 +93,8 @@ pub struct Detector<S> {
     /// Indexed like the rule set's correlations.
     windows: Vec<Windows<S>>,
     repeats: RepeatFolder<S>,
-    repeat_key_fields: Vec<FieldId>,
+    /// Each with the kinds of event that have it.
+    repeat_key_fields: Vec<(FieldId, Kinds)>,
     /// Seeded at random, so that no process can make its keys collide with another's.
     hasher: RandomState,
     due_ns: u64,
@@ -111,7 +113,7 @@ impl<S: Subject> Detector<S> {
             repeats: RepeatFolder::new(fold_window.as_nanos().try_into().unwrap_or(u64::MAX)),
             repeat_key_fields: REPEAT_KEY_FIELDS
                 .iter()
-                .filter_map(|name| FieldId::named(name))
+                .filter_map(|name| FieldId::named(name).map(|field| (field, field.kinds())))
                 .collect(),
             hasher: RandomState::default(),
             due_ns: u64::MAX,
@@ -278,7 +280,8 @@ impl<S: Subject> Detector<S> {
     ) {
         let mut state = self.hasher.build_hasher();
         (&alert.rule.id, &alert.rule.title, alert.kill, object).hash(&mut state);
-        let fields = self.repeat_key_fields.iter().chain(distinct_by);
+        let present = self.repeat_key_fields.iter().filter(|it| it.1.contains(subject.kind()));
+        let fields = present.map(|it| &it.0).chain(distinct_by);
         let key = hash_values(state, fields, &mut self.cache.begin(subject));
         let emit = &mut |subject: &S, alert: &Alert| handler.alert(subject, alert);
         self.statistics.matches += 1;

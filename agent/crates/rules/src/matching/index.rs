@@ -5,7 +5,10 @@
 
 use std::collections::BTreeMap;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind};
+use aho_corasick::Anchored;
+use aho_corasick::automaton::Automaton;
+use aho_corasick::dfa::DFA;
+use aho_corasick::nfa::contiguous::NFA;
 use foldhash::HashMap;
 
 use super::expression::Expression;
@@ -180,7 +183,7 @@ struct FieldIndex {
     /// of such fields.
     optional: Option<&'static Part>,
     /// The matcher for literals inside a value, and the rules of each of its patterns.
-    inside: Option<(AhoCorasick, Vec<Vec<usize>>)>,
+    inside: Option<(Matcher, Vec<Vec<usize>>)>,
 }
 
 #[derive(Default)]
@@ -242,24 +245,47 @@ impl Index {
                 whole.find(value, found);
                 starts.find(value, found);
                 ends.find(value, found);
-                if let Some((automaton, rules)) = inside {
-                    for hit in automaton.find_overlapping_iter(value) {
-                        found.add(&rules[hit.pattern()]);
-                    }
+                match inside {
+                    Some((Matcher::Small(dfa), rules)) => find_inside(dfa, value, rules, found),
+                    Some((Matcher::Large(nfa), rules)) => find_inside(nfa, value, rules, found),
+                    None => {}
                 }
             }
         }
     }
 }
 
-fn automaton(texts: &[Vec<u8>]) -> Option<AhoCorasick> {
-    let kind = match texts.iter().map(Vec::len).sum() {
-        0 => return None,
-        1..=MAX_DFA_BYTES => AhoCorasickKind::DFA,
-        _ => AhoCorasickKind::ContiguousNFA,
+enum Matcher {
+    Small(DFA),
+    Large(NFA),
+}
+
+fn automaton(texts: &[Vec<u8>]) -> Option<Matcher> {
+    match texts.iter().map(Vec::len).sum() {
+        0 => None,
+        1..=MAX_DFA_BYTES => DFA::builder().prefilter(false).build(texts).ok().map(Matcher::Small),
+        _ => NFA::builder().prefilter(false).build(texts).ok().map(Matcher::Large),
+    }
+}
+
+/// Values are so short that the library's own search would spend a third of its time on starting.
+#[inline(never)]
+fn find_inside(
+    automaton: &impl Automaton,
+    value: &[u8],
+    rules: &[Vec<usize>],
+    found: &mut Candidates,
+) {
+    let Ok(mut state) = automaton.start_state(Anchored::No) else {
+        return rules.iter().for_each(|it| found.add(it));
     };
-    // Values are too short for a prefilter to pay.
-    AhoCorasick::builder().kind(Some(kind)).prefilter(false).build(texts).ok()
+    for &byte in value {
+        state = automaton.next_state(Anchored::No, state, byte);
+        if automaton.is_special(state) && automaton.is_match(state) {
+            let hits = (0..automaton.match_len(state)).map(|it| automaton.match_pattern(state, it));
+            hits.for_each(|pattern| found.add(&rules[pattern]));
+        }
+    }
 }
 
 /// A bit set of rules, by their positions in the index.
