@@ -58,9 +58,9 @@ impl Plan {
     fn run_one(&self, scenario: Scenario, name: &str, programs: &[PathBuf; 3]) -> Result<()> {
         let mut args = vec!["--soak".to_owned(), name.to_owned()];
         args.extend(self.sizes(scenario).iter().map(u64::to_string));
-        let [agent, tests, _] = programs;
+        let [_, tests, load] = programs;
         if matches!(scenario, Scenario::Replay) {
-            let folder = agent.parent().context("the agent is in no folder")?;
+            let folder = load.parent().context("the load is in no folder")?;
             return Command::new(tests).args(args).env("PATH", folder).run();
         }
         // Labelled, since that boots again if the emulator crashes.

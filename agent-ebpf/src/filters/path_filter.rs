@@ -45,7 +45,7 @@ pub fn may_match_on<const TYPED: bool>(
     let mut state = start(filter);
     let (mount, mut dentry) = (location.whole_mount(), location.dentry);
     if can_cast() {
-        return Some(climb_typed(state, dentry.address(), mount) != 0);
+        return Some(climb_typed(state, as_number(dentry.address()), mount) != 0);
     }
     if TYPED {
         let root = as_number(path.follow(field!(PathMount))?.get(field!(VfsRoot)));
@@ -78,8 +78,15 @@ fn step(filter: &PathFilter, state: u64, dentry: &impl Members) -> u64 {
 /// Walks up to the root by plain loads. Every open runs this, so it is tuned for names that match
 /// nothing: the state after any number of those is the same, `resting`. Returns zero if the path
 /// is ruled out.
-#[inline(always)]
-fn climb_typed(mut state: u64, dentry: u64, mount: u64) -> u64 {
+///
+/// It is global, so that it is verified once. At each call, that would be too much for Linux 6.18.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn climb_typed(mut state: u64, dentry: u64, mount: u64) -> u64 {
+    // Linux 6.1 verifies it even though nothing calls it there.
+    if !can_cast() {
+        return state;
+    }
     let filter = &*PATH_FILTER.get();
     let mut mount = cast(mount, fact!(MountStruct));
     let mut dentry = cast(dentry, fact!(DentryStruct));

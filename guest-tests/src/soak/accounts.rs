@@ -36,7 +36,7 @@ impl Counts {
     pub fn add_line(&mut self, line: &str) {
         let first = |key| line.split_once(key).and_then(|(_, rest)| rest.split('"').next());
         let kind = match first(r#""kind":""#) {
-            Some("alert") => Some(DENIAL),
+            Some("alert") if !line.contains(r#""lifecycle":"#) => Some(DENIAL),
             _ => first(r#""action":""#),
         };
         self.add(kind.unwrap_or_else(|| panic!("this is no event: {line}")), 1);

@@ -35,7 +35,9 @@ pub fn soak(count: u64) {
         }
         so_far = end;
         log.read(&agent, |line| {
-            named += u64::from(line.contains(r#""action":"exec""#) && line.contains("soak:"));
+            named += u64::from(
+                line.contains(r#""action":"exec""#) && line.contains(r#""name":"soak","tag":["#),
+            );
         });
         let has_evicted = agent.status().number("containers.evictions") > 0;
         chart.add(so_far, levels::of_agent(&agent), has_evicted);

@@ -50,12 +50,10 @@ pub fn of_agent(agent: &Agent) -> Levels {
     levels
 }
 
-/// Of all maps whose keys come and go.
+/// Of all maps whose keys must be removed. An LRU map has its memory from the start, and only evicts.
 pub fn map_entries() -> u64 {
     use MapType::*;
-    let has_keys = |map: &MapInfo| {
-        matches!(map.map_type(), Ok(Hash | PerCpuHash | LruHash | LruPerCpuHash | LpmTrie))
-    };
+    let has_keys = |map: &MapInfo| matches!(map.map_type(), Ok(Hash | PerCpuHash | LpmTrie));
     loaded_maps().flatten().filter(has_keys).map(|map| entries_of(&map)).sum()
 }
 

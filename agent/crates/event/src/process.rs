@@ -159,7 +159,7 @@ pub(crate) fn shows_name(is_contained: bool, uid: u32, name: &str) -> bool {
 impl Process {
     /// Roughly the memory that it takes, with its place in the process table.
     pub(crate) fn bytes(&self) -> usize {
-        const OVERHEAD: usize = 1024;
+        const OVERHEAD: usize = 1280;
         let texts = self.program.as_ref().map(|program| {
             let paths = [&program.executable, &program.invoked_as, &program.script];
             program.args.text.bytes.len()
