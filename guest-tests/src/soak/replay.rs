@@ -28,7 +28,8 @@ pub fn soak(count: u64) {
     println!("With every other exit lost, and no repair, as in a pid namespace of its own:");
     let budget = MEMORY_BUDGET_KIB + TABLE_KIB;
     replay(count / 2, &["--lose-exit-every=2"], budget, |it| {
-        it.number("enrichment.process_evictions") > it.number("enrichment.processes")
+        // The heap's gaps settle once the table has been replaced a few times over.
+        it.number("enrichment.process_evictions") > 3 * it.number("enrichment.processes")
     });
 }
 
