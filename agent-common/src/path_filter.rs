@@ -5,7 +5,7 @@
 //! apart by a hash of their length and first eight bytes, without regard to case. So it can
 //! over-match, and the agent checks the whole path of what gets through, but it never misses.
 //!
-//! Setting more bits, in any field, only lets more paths through.
+//! The bitwise union of two filters lets through all that either does, even while it is half written.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -31,36 +31,62 @@ pub struct PathFilter {
     pub ends: u64,
     /// Places from which any rest of the path matches.
     pub certain: u64,
-    /// By [`length_slot_of`]: the places that a name of that length might move on from.
-    pub lengths: [u64; SHORT_NAME as usize + 1],
-    /// By [`slot_of`]: the places that such a name moves on from.
-    pub names: [u64; 1 << TABLE_BITS],
+    /// By a name's length. Only some filesystems have names of over 255 bytes, whose lengths wrap.
+    lengths: [OfLength; 256],
+    /// By a name's hash: the places that it moves on from.
+    names: [u64; 1 << TABLE_BITS],
 }
 
-/// A name's index in [`PathFilter::lengths`]. Long names share slots with short ones, which can
-/// only over-match.
-#[inline(always)]
-pub fn length_slot_of(length: u32) -> usize {
-    (length & SHORT_NAME) as usize
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct OfLength {
+    /// The places that a name of this length might move on from.
+    places: u64,
+    /// Of the hash. Its low zeros push out the bytes after a name's end. It depends on the length
+    /// alone, but is zero while no pattern has such a name.
+    multiplier: u64,
 }
 
-/// A name's index in [`PathFilter::names`]. `first_bytes` may hold anything after the name's end.
-#[inline(always)]
-pub fn slot_of(length: u32, first_bytes: u64) -> usize {
-    const LOWER_CASE: u64 = 0x2020_2020_2020_2020;
-    let first_bytes = first_bytes | LOWER_CASE;
-    let known = if length < 8 {
-        first_bytes.wrapping_shl(length.wrapping_neg().wrapping_mul(8))
-    } else if length <= SHORT_NAME {
-        first_bytes
-    } else {
-        0
-    };
-    ((known ^ u64::from(length)).wrapping_mul(0xff51_afd7_ed55_8ccd) >> (u64::BITS - TABLE_BITS))
-        as usize
+impl OfLength {
+    /// A name's index in [`PathFilter::names`]. `first_bytes` may hold anything after its end.
+    #[inline(always)]
+    fn slot_of(&self, first_bytes: u64) -> usize {
+        const LOWER_CASE: u64 = 0x2020_2020_2020_2020;
+        let hash = (first_bytes | LOWER_CASE).wrapping_mul(self.multiplier);
+        (hash >> (u64::BITS - TABLE_BITS)) as usize
+    }
 }
 
 impl PathFilter {
+    /// Lets this name move on from those places.
+    pub fn add_name(&mut self, name: &[u8], places: u64) {
+        let Some(entry) = self.lengths.get_mut(name.len()) else {
+            return self.add_any_name(places);
+        };
+        let length = name.len() as u32;
+        if (1..=SHORT_NAME).contains(&length) {
+            let odd = 0xff51_afd7_ed55_8ccd_u64.wrapping_mul((2 * length + 1).into());
+            entry.multiplier = odd << (8 * 8_u32.saturating_sub(length));
+        }
+        entry.places |= places;
+        let first_bytes = name.iter().take(8).rfold(0, |word, &byte| word << 8 | u64::from(byte));
+        self.names[entry.slot_of(first_bytes)] |= places;
+    }
+
+    /// Lets any name move on from those places.
+    pub fn add_any_name(&mut self, places: u64) {
+        let of_lengths = self.lengths.iter_mut().map(|entry| &mut entry.places);
+        of_lengths.chain(&mut self.names).for_each(|own| *own |= places);
+    }
+
+    /// Lets every path through.
+    pub fn add_everything(&mut self) {
+        let all = u64::MAX;
+        (self.opens, self.write_opens, self.writes, self.removals) = (all, all, all, all);
+        (self.loops, self.ends, self.certain) = (all, all, all);
+        self.add_any_name(all);
+    }
+
     /// Adds the places after each `**`, which may match no name at all.
     #[inline(always)]
     pub fn skip_loops(&self, state: u64) -> u64 {
@@ -70,9 +96,9 @@ impl PathFilter {
     /// The places of `state` that a name moves on from. Its first bytes are asked for only if its
     /// length could match.
     #[inline(always)]
-    pub fn matched(&self, state: u64, length: u32, first_bytes: impl FnOnce() -> u64) -> u64 {
-        let possible = state & self.lengths[length_slot_of(length)];
-        if possible == 0 { 0 } else { possible & self.names[slot_of(length, first_bytes())] }
+    pub fn matched(&self, state: u64, length: u8, first_bytes: impl FnOnce() -> u64) -> u64 {
+        let entry = &self.lengths[usize::from(length)];
+        if state & entry.places == 0 { 0 } else { state & self.names[entry.slot_of(first_bytes())] }
     }
 
     /// The state after a name that has [matched](Self::matched) those places.
@@ -83,7 +109,7 @@ impl PathFilter {
 
     /// The state after the next name up the path.
     #[inline(always)]
-    pub fn step(&self, state: u64, length: u32, first_bytes: impl FnOnce() -> u64) -> u64 {
+    pub fn step(&self, state: u64, length: u8, first_bytes: impl FnOnce() -> u64) -> u64 {
         self.advance(state, self.matched(state, length, first_bytes))
     }
 

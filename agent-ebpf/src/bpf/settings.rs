@@ -157,6 +157,8 @@ impl<const FACT: u32> Offset for Field<FACT> {
                 8 => load!("u64"),
                 _ => return self.bytes().load(start),
             }
+            // A load clears the upper bits. The compiler would clear them again.
+            core::hint::assert_unchecked(word <= u64::MAX >> (64 - 8 * size_of::<T>().min(8)));
             core::mem::transmute_copy(&word)
         }
     }

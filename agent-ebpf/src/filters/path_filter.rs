@@ -3,6 +3,7 @@
 
 use agent_common::path_filter::PathFilter;
 
+use crate::bpf::atomic::load;
 use crate::bpf::settings::{fact, field};
 use crate::bpf::verifier::{as_number, opaque};
 use crate::kernel::location::Location;
@@ -25,6 +26,20 @@ pub fn may_match<const TYPED: bool>(
     start: impl FnOnce(&PathFilter) -> u64,
 ) -> Option<bool> {
     may_match_on(path, Location::of_path(path)?, start)
+}
+
+/// Like [`may_match`], with the walk inlined, for the test that every open runs.
+#[inline(always)]
+pub fn may_match_inline<const TYPED: bool>(
+    path: Ptr<TYPED>,
+    start: impl FnOnce(&PathFilter) -> u64,
+) -> Option<bool> {
+    if !can_cast() {
+        return may_match(path, start);
+    }
+    let location = Location::of_path(path)?;
+    let state = start(PATH_FILTER.get());
+    Some(climb(state, location.dentry.address(), location.whole_mount()) != 0)
 }
 
 /// Whether every unlink is reported, so that none needs the walk.
@@ -75,18 +90,19 @@ fn step(filter: &PathFilter, state: u64, dentry: &impl Members) -> u64 {
     })
 }
 
-/// Walks up to the root by plain loads. Every open runs this, so it is tuned for names that match
-/// nothing: the state after any number of those is the same, `resting`. Returns zero if the path
-/// is ruled out.
-///
-/// It is global, so that it is verified once. At each call, that would be too much for Linux 6.18.
+/// [`climb`], as a global function, which is verified once. Twice in one program is too much for
+/// Linux 6.18.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn climb_typed(mut state: u64, dentry: u64, mount: u64) -> u64 {
+extern "C" fn climb_typed(state: u64, dentry: u64, mount: u64) -> u64 {
     // Linux 6.1 verifies it even though nothing calls it there.
-    if !can_cast() {
-        return state;
-    }
+    if can_cast() { climb(state, dentry, mount) } else { state }
+}
+
+/// Walks up to the root by plain loads. It is tuned for names that match nothing: the state after
+/// any number of those is the same, `resting`. Returns zero if the path is ruled out.
+#[inline(always)]
+fn climb(mut state: u64, dentry: u64, mount: u64) -> u64 {
     let filter = &*PATH_FILTER.get();
     let mut mount = cast(mount, fact!(MountStruct));
     let mut dentry = cast(dentry, fact!(DentryStruct));
@@ -94,11 +110,6 @@ extern "C" fn climb_typed(mut state: u64, dentry: u64, mount: u64) -> u64 {
     let mut resting = filter.advance(state, 0);
     let mut steps_left = opaque(MAX_STEPS);
     loop {
-        // Without `opaque` the compiler may negate the count, and the verifier loses track of it.
-        steps_left = opaque(steps_left - 1);
-        if steps_left == 0 {
-            break;
-        }
         if dentry.address() == root.address() {
             let parent = mount.follow_untrusted(field!(MountParent));
             if parent.address() == mount.address() {
@@ -106,26 +117,31 @@ extern "C" fn climb_typed(mut state: u64, dentry: u64, mount: u64) -> u64 {
             }
             dentry = mount.follow_untrusted(field!(MountPoint));
             (mount, root) = (parent, parent.follow_untrusted(field!(MountRoot)));
-            continue;
-        }
-        let matched = filter.matched(state, dentry.get(field!(DentryNameLength)), || {
-            dentry.get(field!(DentryShortName))
-        });
-        if matched == 0 {
-            state = resting;
         } else {
-            state = filter.advance(state, matched);
-            if state & filter.certain != 0 {
-                break;
+            let matched = filter.matched(state, dentry.get(field!(DentryNameLength)), || {
+                dentry.get(field!(DentryShortName))
+            });
+            if matched == 0 {
+                state = resting;
+            } else {
+                state = filter.advance(state, matched);
+                if state & load(&filter.certain) != 0 {
+                    return state;
+                }
+                resting = filter.advance(state, 0);
             }
-            resting = filter.advance(state, 0);
+            state = opaque(state as usize) as u64;
+            if state == 0 {
+                return state;
+            }
+            dentry = dentry.follow_untrusted(field!(DentryParent));
         }
-        if state == 0 {
-            break;
+        // Without `opaque` the compiler may negate the count, and the verifier loses track of it.
+        steps_left = opaque(steps_left - 1);
+        if steps_left == 0 {
+            return state;
         }
-        dentry = dentry.follow_untrusted(field!(DentryParent));
     }
-    state
 }
 
 /// Walks up to the mount `top`, with one helper call for each name and each mount.

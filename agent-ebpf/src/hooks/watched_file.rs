@@ -9,7 +9,7 @@ use super::file::send;
 use crate::bpf::settings::{self, fact, field};
 use crate::entry::call::{Call, plain_result, programs};
 use crate::entry::event::Event;
-use crate::filters::path_filter::may_match;
+use crate::filters::path_filter::{may_match, may_match_inline};
 use crate::kernel::arch::{CallName, SystemCall};
 use crate::kernel::constants::MAY_WRITE;
 use crate::kernel::inode::{self, FMODE_CREATED, FMODE_WRITE, mode_of};
@@ -47,18 +47,24 @@ fn create<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     send(call.event(Kind::FileCreate)?, location, values, |_| {})
 }
 
+/// The filter's state to start in, for a file that was opened in that mode.
+#[inline(always)]
+fn patterns_of(mode: u32) -> impl FnOnce(&PathFilter) -> u64 {
+    move |filter| if mode & FMODE_WRITE != 0 { filter.write_opens } else { filter.opens }
+}
+
 #[inline(always)]
 fn is_watched_open<const TYPED: bool>(call: Call<TYPED>) -> bool {
     let Some(file) = call.pointer(0) else { return false };
-    let is_for_writing = file.get::<u32>(field!(FileMode)) & FMODE_WRITE != 0;
-    let start =
-        |filter: &PathFilter| if is_for_writing { filter.write_opens } else { filter.opens };
-    may_match(file.at(fact!(FilePath)), start) == Some(true)
+    may_match(file.at(fact!(FilePath)), patterns_of(file.get(field!(FileMode)))) == Some(true)
 }
 
 #[inline(always)]
 fn may_concern<const TYPED: bool>(call: Call<TYPED>) -> bool {
-    (settings::opens_report_creates() && is_created(call)) || is_watched_open(call)
+    let Some(file) = call.pointer(0) else { return false };
+    let mode: u32 = file.get(field!(FileMode));
+    (mode & FMODE_CREATED != 0 && settings::opens_report_creates())
+        || may_match_inline(file.at(fact!(FilePath)), patterns_of(mode)) == Some(true)
 }
 
 /// `file_open(struct file *file)`

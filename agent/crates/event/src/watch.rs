@@ -5,8 +5,8 @@ use std::path::Path;
 use std::str::FromStr;
 
 use agent_common::kind::{Kind, Kinds};
-use agent_common::path_filter::{PathFilter, length_slot_of, slot_of};
-use zerocopy::{FromZeros, IntoBytes};
+use agent_common::path_filter::PathFilter;
+use zerocopy::FromZeros;
 
 use crate::detail::Detail;
 use crate::event::Event;
@@ -180,15 +180,8 @@ fn compile(
         for (place, name) in (first..).zip(&names) {
             let bit = 1 << place;
             match part_of(name) {
-                Part::Name => {
-                    filter.lengths[length_slot_of(name.len() as u32)] |= bit;
-                    filter.names[slot_of(name.len() as u32, first_bytes(name))] |= bit;
-                }
-                Part::AnyName => filter
-                    .names
-                    .iter_mut()
-                    .chain(&mut filter.lengths)
-                    .for_each(|places| *places |= bit),
+                Part::Name => filter.add_name(name.as_bytes(), bit),
+                Part::AnyName => filter.add_any_name(bit),
                 Part::AnyNames => {
                     filter.loops |= bit;
                     filter.certain |= if place + 1 == end { bit } else { 0 };
@@ -203,12 +196,6 @@ fn compile(
         }
     }
     Ok(filter.skip_loops(start))
-}
-
-fn first_bytes(name: &str) -> u64 {
-    let mut bytes = [0; 8];
-    bytes.iter_mut().zip(name.bytes()).for_each(|(byte, of_name)| *byte = of_name);
-    u64::from_le_bytes(bytes)
 }
 
 impl Paths {
@@ -258,7 +245,7 @@ impl Watches {
         });
         wider.unwrap_or_else(|_| {
             let mut everything = Box::new(PathFilter::new_zeroed());
-            everything.as_mut_bytes().fill(u8::MAX);
+            everything.add_everything();
             everything
         })
     }
@@ -280,6 +267,7 @@ pub(crate) mod tests {
     use agent_testing::fuzz::{Target, text, texts};
     use agent_testing::passes_from;
     use proptest::prelude::*;
+    use zerocopy::IntoBytes;
 
     use super::*;
 
@@ -332,6 +320,32 @@ pub(crate) mod tests {
                 (expected, expected),
                 "{path}"
             );
+        }
+    }
+
+    #[test]
+    fn a_name_of_any_length_passes_and_its_neighbours_do_not() {
+        let path = |letter: &str, length| format!("/{}", letter.repeat(length));
+        for length in 1..=300 {
+            let filter = watching(&[path("a", length)]).unwrap().filter(&Paths::default());
+            assert!(passes(&filter, &path("a", length)), "{length}");
+            assert_eq!(passes(&filter, &path("a", length + 1)), length > 255, "{length}");
+            assert_eq!(passes(&filter, &path("b", length)), length > 31, "{length}");
+        }
+    }
+
+    #[test]
+    fn a_filter_misses_nothing_at_any_point_of_being_widened() {
+        let of = |patterns: &[&str]| watching(patterns).unwrap().filter(&Paths::default());
+        let mut everything = of(&[]);
+        everything.add_everything();
+        for wider in [of(&["/srv/seven77/other", "**/.ssh/**"]), everything] {
+            let mut filter = of(&["/etc/shadow", "/srv/*/key"]);
+            for (index, byte) in wider.as_bytes().iter().enumerate() {
+                filter.as_mut_bytes()[index] |= byte;
+                assert!(passes(&filter, "/etc/shadow") && passes(&filter, "/srv/website/key"));
+            }
+            assert!(passes(&filter, "/srv/seven77/other") && passes(&filter, "/a/.ssh/id"));
         }
     }
 

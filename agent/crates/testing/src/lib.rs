@@ -57,7 +57,7 @@ pub fn passes_from(filter: &PathFilter, mut state: u64, path: &str) -> bool {
     for name in path.rsplit('/').filter(|name| !name.is_empty()) {
         let first_bytes =
             || name.bytes().take(8).rfold(0, |word, byte| word << 8 | u64::from(byte));
-        state = filter.step(state, name.len() as u32, first_bytes);
+        state = filter.step(state, name.len() as u8, first_bytes);
         if let Some(verdict) = filter.decided(state) {
             return verdict;
         }
