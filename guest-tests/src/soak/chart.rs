@@ -3,12 +3,14 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use super::levels::{Levels, MAP_MEMORY, MEMORY};
+use super::levels::{Levels, MAP_MEMORY, MEMORY, READERS};
 
 /// The allocator keeps some of what a burst has freed.
 const MEMORY_SLACK_KIB: u64 = 512;
 pub const MEMORY_BUDGET_KIB: u64 = 12 << 10;
 const MAP_BUDGET_KIB: u64 = 16 << 10;
+/// Eight idle ones for each of the two fanotify groups.
+const READER_BUDGET: u64 = 16;
 /// Threads take a moment to end, and the kernel frees programs and maps in the background.
 const TIME_TO_REST: Duration = Duration::from_secs(20);
 
@@ -47,6 +49,7 @@ impl Chart {
                 MEMORY => (self.warm_row, MEMORY_SLACK_KIB, self.memory_budget_kib),
                 // A hash map's figure includes what the kernel has set aside for it.
                 MAP_MEMORY => (Some(0), 64, MAP_BUDGET_KIB),
+                READERS => (None, 0, READER_BUDGET),
                 _ => (Some(0), 0, u64::MAX),
             };
             if let Some((done, before)) = row.map(|row| &self.rows[row])

@@ -14,6 +14,8 @@ use crate::support::*;
 
 pub const MEMORY: &str = "Anon KiB";
 pub const MAP_MEMORY: &str = "Map KiB";
+/// The threads that read fanotify. Some stay after a burst, so they have a cap and no level.
+pub const READERS: &str = "Readers";
 /// Those that `Agent::start` needs for [`of_agent`].
 pub const METRICS: [&str; 2] = ["--metrics", "127.0.0.1:0"];
 
@@ -22,10 +24,14 @@ pub type Levels = Vec<(&'static str, u64)>;
 
 pub fn of_process(pid: u32) -> Levels {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
+    let names = threads.flat_map(|thread| fs::read_to_string(thread.path().join("comm")));
+    let (readers, others): (Vec<_>, Vec<_>) = names.partition(|name| name == "gate-reader\n");
     vec![
         (MEMORY, number_in(&status, "RssAnon:").unwrap()),
         ("Fds", fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count() as u64),
-        ("Threads", number_in(&status, "Threads:").unwrap()),
+        ("Threads", others.len() as u64),
+        (READERS, readers.len() as u64),
     ]
 }
 
