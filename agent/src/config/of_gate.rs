@@ -23,7 +23,7 @@ pub fn resolve(flags: &super::Options, file: &super::Options) -> Options {
             max_size: flags.scan_max_size.or(file.scan_max_size).map(|it| it.0),
         },
         on_access: paths(&flags.on_access, &file.on_access),
-        are_paths_of_others: flags.kubernetes || file.kubernetes,
+        are_paths_of_others: flags.has_cluster() || file.has_cluster(),
         only_audits: flags.on_access_action.or(file.on_access_action)
             == Some(OnAccessAction::Audit),
         timeout: flags.gate_timeout.or(file.gate_timeout).map_or(usual.timeout, |it| it.0),

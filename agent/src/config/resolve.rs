@@ -74,9 +74,14 @@ impl Options {
         Ok(config)
     }
 
+    pub(super) fn has_cluster(&self) -> bool {
+        self.kubernetes || self.kubeconfig.is_some()
+    }
+
     /// It does no I/O.
     pub(super) fn over(self, file: Self) -> Result<Config, Error> {
         let gate = of_gate::resolve(&self, &file);
+        let has_cluster = self.has_cluster() || file.has_cluster();
         let events = first_filled([self.events, file.events]);
         let outputs = first_filled([self.output, file.output])
             .map_or(Ok(vec![Destination::Stdout.into()]), OutputArg::resolve)
@@ -97,7 +102,6 @@ impl Options {
         let scope = self.scope.or(file.scope).unwrap_or_default();
         let accept_partial = self.accept_partial || file.accept_partial;
         let kubeconfig = self.kubeconfig.or(file.kubeconfig);
-        let has_cluster = self.kubernetes || file.kubernetes || kubeconfig.is_some();
         let node = has_cluster.then(|| self.node.or(file.node).ok_or(Error::NoNode)).transpose()?;
         Ok(Config {
             cluster: node.map(|node| agent_cluster::Options {

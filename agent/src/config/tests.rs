@@ -164,3 +164,12 @@ fn the_ring_grows_with_the_machine() {
     let mebibytes = [0, 16, 17, 96, 512].map(|cpus| RingSize::for_cpus(cpus).0 >> 20);
     assert_eq!(mebibytes, [8, 8, 16, 64, 64]);
 }
+
+#[test]
+fn a_kubeconfig_turns_on_all_that_kubernetes_does() {
+    for line in ["kubernetes: true", "kubeconfig: /etc/kubeconfig"] {
+        let config = resolve(Options::default(), &format!("node: one\n{line}\n")).unwrap();
+        assert_eq!(config.cluster.unwrap().node, "one");
+        assert!(config.policies.has_cluster && config.gate.are_paths_of_others, "{line}");
+    }
+}
