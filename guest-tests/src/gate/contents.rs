@@ -2,9 +2,10 @@
 
 use std::fs;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -15,7 +16,10 @@ use crate::support::*;
 
 crate::tests! {
     sharing an agent: []
-    alone: [nothing_hides_by_packing_padding_or_renaming,]
+    alone: [
+        nothing_hides_by_packing_padding_or_renaming,
+        what_an_open_cannot_wait_for_is_scanned_afterwards,
+    ]
 }
 
 const GIGABYTE: u64 = 1 << 30;
@@ -62,13 +66,22 @@ fn nothing_hides_by_packing_padding_or_renaming() {
         super::gated::says(&alert, fields);
         send(running.pid(), Signal::KILL);
     });
+    gated.case("so is a script", |gated| {
+        let (waited_for, _never_written) = std::io::pipe().unwrap();
+        let script = format!("#!{BUSYBOX} sh\nread line # harmless mark for Marked\n");
+        let running = Pending::start(|| {
+            rustix::stdio::dup2_stdin(&waited_for)?;
+            // The interpreter reads it through the descriptor, so that stays open.
+            let memory = fs::File::from(memfd_create("script", MemfdFlags::empty())?);
+            memory.write_all_at(script.as_bytes(), 0)?;
+            execute_descriptor(memory)
+        });
+        let alert = gated.alert_with("file.path", "/memfd:script (deleted)");
+        super::gated::says(&alert, json!({ "rule.name": "Marked", "process.pid": running.pid() }));
+        send(running.pid(), Signal::KILL);
+    });
     gated.case("a sandbox that dies is replaced", |gated| {
-        let pids = fs::read_dir("/proc")
-            .unwrap()
-            .filter_map(|it| it.ok()?.file_name().to_str()?.parse::<u32>().ok());
-        let status =
-            |pid: u32| fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-        let sandbox = Vec::from_iter(pids.filter(|&pid| status(pid).contains("scan-worker")));
+        let sandbox = sandbox();
         assert!(
             sandbox.len() >= 2 && sandbox.iter().all(|&pid| status(pid).contains("Uid:\t65533"))
         );
@@ -120,34 +133,56 @@ fn archives(gated: &mut Gated, watched: &Path) {
     });
 }
 
+fn sparse(folder: &Path, start: &[u8], end: &[u8]) -> PathBuf {
+    let file = put(folder, start);
+    for_writing(&file).write_all_at(end, 100 * GIGABYTE).unwrap();
+    file
+}
+
 fn large_files(gated: &mut Gated, watched: &Path) {
-    let sparse = |start: &[u8], end: &[u8]| {
-        let file = put(watched, start);
-        for_writing(&file).write_all_at(end, 100 * GIGABYTE).unwrap();
-        file
-    };
     gated.case("padding hides nothing, before or after", |gated| {
-        opening(&sparse(&marked_for("Marked"), CLEAN)).is(DENIED);
-        let file = sparse(CLEAN, &marked_for("Marked"));
+        opening(&sparse(watched, &marked_for("Marked"), CLEAN)).is(DENIED);
+        let file = sparse(watched, CLEAN, &marked_for("Marked"));
         soon(DENIED, || opening(&file));
-        gated.earn_pass(&sparse(CLEAN, CLEAN));
+        gated.earn_pass(&sparse(watched, CLEAN, CLEAN));
     });
-    gated.case("what an open can't wait for is scanned afterwards", |gated| {
-        let file = sparse(CLEAN, &marked_for("Marked"));
-        // An open of a file that is being written waits only for its start.
+    gated.case("an open of a file that is being written waits only for its start", |gated| {
+        let file = sparse(watched, CLEAN, &marked_for("Marked"));
         let writer = for_writing(&file);
         gated.counting("undecided.not_fully_scanned", |_| opening(&file).is(DONE));
-        (1..400)
-            .for_each(|piece| writer.write_all_at(&[1; 256 << 10], piece * GIGABYTE / 4).unwrap());
         drop(writer);
-        let _may_be_in_time = opening(&file);
-        eventually("a find", || {
-            let is_it = |it: &&serde_json::Value| {
-                *it.at("file.path") == text(&file) && *it.at("rule.name") == "Marked"
-            };
-            gated.alerts().iter().find(is_it).map(drop).ok_or("none")
-        });
-        opening(&file).is(DENIED);
-        fs::remove_file(file).unwrap();
+        soon(DENIED, || opening(&file));
     });
+}
+
+fn what_an_open_cannot_wait_for_is_scanned_afterwards() {
+    let (watched, rules) = (scratch(), scratch());
+    add_rule(&rules, "Marked");
+    let file = sparse(&watched, CLEAN, &marked_for("Marked"));
+    for piece in 1..400 {
+        for_writing(&file).write_all_at(&[1; 256 << 10], piece * GIGABYTE / 4).unwrap();
+    }
+    let flags = ["--on-access", text(&watched), "--signatures", text(&rules)];
+    let mut gated = Gated::start(&[&flags[..], &["--gate-timeout", "1s"]].concat());
+    // So that not even a fast machine is in time.
+    let sandbox = sandbox();
+    sandbox.iter().for_each(|&pid| send(pid, Signal::STOP));
+    let pid = opening(&file).is(DONE);
+    sandbox.iter().for_each(|&pid| send(pid, Signal::CONT));
+    let alert = gated.alert_with("rule.name", "Marked");
+    let fields = json!({ "file.path": text(&file), "process.pid": pid, "event.type": "allowed" });
+    super::gated::says(&alert, fields);
+    soon(DENIED, || opening(&file));
+    fs::remove_file(file).unwrap();
+}
+
+fn status(pid: u32) -> String {
+    fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default()
+}
+
+/// The pids of the processes that scan.
+fn sandbox() -> Vec<u32> {
+    let names = fs::read_dir("/proc").unwrap().flatten().map(|it| it.file_name());
+    let pids = names.filter_map(|name| name.to_str()?.parse().ok());
+    pids.filter(|&pid| status(pid).contains("scan-worker")).collect()
 }
