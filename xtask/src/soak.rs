@@ -51,7 +51,7 @@ impl Plan {
             Scenario::Flood => vec![scaled(4, 2).min(6)],
             Scenario::Processes => vec![scaled(processes, 0)],
             Scenario::Cgroups => vec![scaled(10_000, 0)],
-            Scenario::Reloads => vec![scaled(1000, 65), scaled(policy_reloads, 5)],
+            Scenario::Reloads => vec![scaled(2000, 65), scaled(policy_reloads, 5)],
         }
     }
 

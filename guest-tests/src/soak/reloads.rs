@@ -17,6 +17,8 @@ use crate::rules::rule;
 use crate::support::*;
 
 const STEPS: u64 = 5;
+/// By then the heap's use has nearly levelled off.
+const WARM_UP: u64 = 800;
 const WORKLOAD: &str = "reloaded";
 /// The members of the status that count reloads. The first three take turns, since they are cheap.
 const COUNTS: [&str; 4] =
@@ -142,7 +144,8 @@ pub fn soak(count: u64, of_policies: u64) {
             longest_silence = longest_silence.max(files.change(&agent, 3..4));
         }
         files.assert_in_force(&mut agent);
-        chart.add(files.changes.iter().sum(), levels::of_agent(&agent), true);
+        let done = files.changes.iter().sum();
+        chart.add(done, levels::of_agent(&agent), done >= WARM_UP);
     }
     chart.assert_level(|| levels::of_agent(&agent));
     let [rules, signatures, trust, policies] = files.changes;
