@@ -65,7 +65,7 @@ impl PathFilter {
         };
         let length = name.len() as u32;
         if (1..=SHORT_NAME).contains(&length) {
-            let odd = 0xff51_afd7_ed55_8ccd_u64.wrapping_mul((2 * length + 1).into());
+            let odd = 0xbf58_476d_1ce4_e5b9_u64.wrapping_mul((2 * length + 1).into());
             entry.multiplier = odd << (8 * 8_u32.saturating_sub(length));
         }
         entry.places |= places;
