@@ -176,12 +176,14 @@ fn a_program_is_a_packages_an_images_or_a_copy() {
         exec("/bin/tool", &["sh", "-c", "while :; do /busybox sleep 0.2; done"]);
     });
     let mut seen = Vec::new();
-    let copy = wait_for("the image's programs to be read", || {
+    let (original, copy) = wait_for("the image's programs to be read", || {
         seen.extend_from_slice(&agent.whole_lines().with("container.id", &*id).action("exec"));
-        seen.iter().find(|it| it.at("process.copy_of") == "/bin/tool").cloned()
+        // Each waits for its own digest, so either can come first.
+        let first = |field, value| seen.iter().find(|it| it.at(field) == value).cloned();
+        first("process.executable", "/bin/tool").zip(first("process.copy_of", "/bin/tool"))
     });
     container.kill();
-    seen[0].has(json!({"process.executable": "/bin/tool", "process.origin": "image", "process.copy_of": null}));
+    original.has(json!({"process.origin": "image", "process.copy_of": null}));
     copy.has(json!({"process.executable": "/busybox", "process.origin": "written"}));
     wait_for("the container to end", || {
         fs::remove_dir(format!("/sys/fs/cgroup/docker-{id}.scope")).ok()
