@@ -23,7 +23,7 @@ macro_rules! with_kinds {
                 spec: kind("fork", Lifecycle, Never),
                 payload: NoPayload,
                 hooks: {
-                    Fork => hook("fork", Tracepoint("sched_process_fork"), &["child"], Tracking),
+                    Fork => hook("fork", Tracepoint("sched_process_fork"), &["child|p"], Tracking),
                 },
             }
 

@@ -167,6 +167,12 @@ impl Hook {
         }
     }
 
+    /// A kprobe to try first where preemption makes the kernel skip tracepoints' programs. One lost
+    /// fork would cut a line of processes off from its ancestors, and so from a response.
+    pub const fn unskipped_way(self) -> Option<(Mechanism, &'static str)> {
+        if let Self::Fork = self { Some((Mechanism::Kprobe, "wake_up_new_task")) } else { None }
+    }
+
     /// Whether this hook sends events of that kind, rather than a detail of them.
     pub fn is_source_of(self, kind: Kind) -> bool {
         match self.spec().role {

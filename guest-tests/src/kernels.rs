@@ -67,7 +67,10 @@ fn every_hook_attaches_by_the_best_mechanism() {
     for hook in status["hooks"].as_array().unwrap() {
         rows.row("", "hook", hook.text("hook")).has(json!({ "attach": hook["attach"] }));
     }
-    for point in attach_points(&status) {
+    let is_linux_7 = !status.text("kernel").starts_with("6.");
+    let fork = if is_linux_7 { "kprobe:wake_up_new_task" } else { "tp:sched_process_fork" };
+    status.row("hooks", "hook", "fork").has(json!({ "attach": fork }));
+    for point in attach_points(&status).into_iter().filter(|point| *point != fork) {
         assert!(
             [before, "tp:", "fentry:", "fexit:"]
                 .iter()

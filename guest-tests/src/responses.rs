@@ -36,7 +36,8 @@ fn a_target_is_killed_frozen_or_isolated_and_nothing_else() {
     a_login_that_is_older_than_the_agent_is_known(&mut agent, older);
     a_rule_kills_a_session_whose_story_can_be_shown(&mut agent, &folder);
     what_must_be_spared_is_refused(&mut agent);
-    a_kill_is_not_outrun(&mut agent);
+    // A fork that preemption hides is a matter of chance.
+    (0..5).for_each(|_| a_kill_is_not_outrun(&mut agent));
     a_freeze_halts_a_family_until_the_thaw(&agent);
     an_isolation_stops_open_connections_and_outlasts_the_agent(&mut agent);
     assert!(is_running(bystander.pid));

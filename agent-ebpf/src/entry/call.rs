@@ -83,8 +83,9 @@ pub fn plain_result<const TYPED: bool>(call: Call<TYPED>, kind: Kind) -> Option<
 /// `programs! { site Hook "name" => logic; ... }` makes the programs `MECHANISM_name` for each
 /// hook.
 ///
-/// The site is `tracepoint`, `security` (LSM and kprobe), `entering` (fentry and kprobe) or
-/// `returning` (fexit and kretprobe). The logic returns `None` if it leaves without an event.
+/// The site is `tracepoint`, `probed_tracepoint` (and kprobe), `security` (LSM and kprobe),
+/// `entering` (fentry and kprobe) or `returning` (fexit and kretprobe). The logic returns `None` if
+/// it leaves without an event.
 ///
 /// After the logic of the last three, `only_if: test` leaves before the clock is read, which would
 /// double the cost of a call that is mostly of no interest.
@@ -94,6 +95,10 @@ macro_rules! programs {
     };
     (@tracepoint $hook:ident $name:literal $logic:expr) => {
         $crate::entry::call::programs!(@one "tp_btf" "tp" true $hook $name $logic);
+    };
+    (@probed_tracepoint $hook:ident $name:literal $logic:expr) => {
+        $crate::entry::call::programs!(@tracepoint $hook $name $logic);
+        $crate::entry::call::programs!(@one "kprobe" "kprobe" false $hook $name $logic);
     };
     (@security $hook:ident $name:literal $logic:expr $(, $test:expr)?) => {
         $crate::entry::call::programs!(@one "lsm" "lsm" true $hook $name $logic $(, $test)?);

@@ -22,7 +22,7 @@ use crate::records::draft::Memory;
 use crate::ring::{self, Loss};
 
 programs! {
-    tracepoint Fork "fork" => fork;
+    probed_tracepoint Fork "fork" => fork;
     tracepoint Exit "exit" => exit;
     returning Setsid "setsid" => setsid;
     tracepoint ProcessRename "process_rename" => rename;
@@ -33,9 +33,10 @@ programs! {
     entering Nanosleep "nanosleep" => nanosleep;
 }
 
-/// `sched_process_fork(struct task_struct *parent, struct task_struct *child)`
+/// `sched_process_fork(struct task_struct *parent, struct task_struct *child)`, or
+/// `wake_up_new_task(struct task_struct *p)`
 #[inline(always)]
-fn fork(call: Call<true>) -> Option<()> {
+fn fork<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     let child = Task(call.pointer(0)?);
     let forker = Task::current()?;
     let pid = child.pid();

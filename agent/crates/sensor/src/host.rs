@@ -1,4 +1,4 @@
-//! What the host tells about itself, mostly for errors and advice. None of it decides what is attached.
+//! What the host tells about itself, mostly for errors and advice.
 
 use std::fs;
 

@@ -6,6 +6,7 @@ use agent_common::settings::Settings;
 use zerocopy::FromZeros;
 
 use crate::btf::Types;
+use crate::preemption;
 use crate::refusal::Refusal;
 
 /// A kprobe finds no later argument in a register.
@@ -63,7 +64,8 @@ impl Layout {
                 }
                 _ => (mechanism, names),
             };
-            site.mechanisms().map(way).map(candidate).collect()
+            let first = hook.unskipped_way().filter(|_| preemption::reaches_tracepoints());
+            first.into_iter().chain(site.mechanisms().map(way)).map(candidate).collect()
         };
         let candidates = Hook::ALL.iter().map(|&hook| candidates_of(hook)).collect();
         Self { settings, arg_positions: positions, candidates }

@@ -123,6 +123,7 @@ mod tests {
             hook.spec()
                 .site
                 .mechanisms()
+                .chain(hook.unskipped_way())
                 .map(move |(mechanism, _)| crate::attach::program_name(hook, mechanism))
         };
         let others = [

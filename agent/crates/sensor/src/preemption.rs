@@ -77,6 +77,13 @@ impl Preemption {
     }
 }
 
+/// Whether a tracepoint's program can be preempted, and is then skipped as an `fmod_ret` one is.
+/// That came with Linux 7.0, and nothing in the BTF shows it.
+pub(crate) fn reaches_tracepoints() -> bool {
+    let release = crate::host::kernel_release();
+    release.split('.').next().and_then(|major| major.parse::<u32>().ok()) >= Some(7)
+}
+
 /// `listed` gives the modes as in `none (voluntary) full`, and `variable` the kernel's own number.
 fn judge(
     build: &str,

@@ -111,7 +111,7 @@ fn sensor_checks(instance: &Instance) -> Vec<Check> {
     let report = rootkit::Checker::new(instance.sensor.peeker.clone()).run();
     let unable = report.problems().into_iter().next();
     vec![
-        Check::new("process tracking", Category::Startup, Ok("through BTF tracepoints".into())),
+        Check::new("process tracking", Category::Startup, Ok("its hooks are attached".into())),
         Check::new("older processes", Category::Optional, older),
         Check::new("BPF LSM", Category::Optional, lsm.map_err(Problem::from)),
         Check::new("fexit", Category::Optional, fexit(instance)),
