@@ -116,6 +116,8 @@ fn a_file_outlasts_rotation_stray_signals_and_a_full_disk() {
         wait_for("the new file", || log.exists().then_some(()));
         assert_eq!((alerted(&old), alerted(&log)), (vec![number], vec![]));
     }
+    // SIGHUP also reloads the rules, whose line must not be in flight below.
+    wait_for("the reload", || (agent.status().number("rules.reloads") > 0).then_some(()));
     for signal in [Signal::USR2, Signal::ALARM, Signal::XFSZ, Signal::POWER] {
         agent.signal(signal);
     }

@@ -62,7 +62,8 @@ fn the_compose_example_holds_its_application_from_the_start() {
         });
         let refusal = "can't open '/etc/shadow': Operation not permitted";
         wait_for("the application", || docker.logs("shop-app-1").contains(refusal).then_some(()));
-        docker.remove("shop-agent-1");
+        // Detaching the hooks can take an emulated CPU longer than Docker waits after a kill.
+        compose("down --timeout 120");
 
         assert!(logs.contains("agent: ready") && !logs.contains("warning"), "{logs}");
         let lines: String = logs.split_inclusive('\n').filter(|it| it.starts_with('{')).collect();
