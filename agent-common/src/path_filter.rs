@@ -57,6 +57,11 @@ impl OfLength {
     }
 }
 
+/// A name's first eight bytes, as a program loads them.
+pub fn first_bytes_of(name: &[u8]) -> u64 {
+    name.iter().take(8).rfold(0, |word, &byte| word << 8 | u64::from(byte))
+}
+
 impl PathFilter {
     /// Lets this name move on from those places.
     pub fn add_name(&mut self, name: &[u8], places: u64) {
@@ -69,8 +74,7 @@ impl PathFilter {
             entry.multiplier = odd << (8 * 8_u32.saturating_sub(length));
         }
         entry.places |= places;
-        let first_bytes = name.iter().take(8).rfold(0, |word, &byte| word << 8 | u64::from(byte));
-        self.names[entry.slot_of(first_bytes)] |= places;
+        self.names[entry.slot_of(first_bytes_of(name))] |= places;
     }
 
     /// Lets any name move on from those places.

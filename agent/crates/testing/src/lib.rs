@@ -10,7 +10,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
-use agent_common::path_filter::PathFilter;
+use agent_common::path_filter::{PathFilter, first_bytes_of};
 
 /// The configuration of a property test that takes the same cases on every run. It is a macro so
 /// that the benchmark, which uses this crate, builds the product's dependencies without proptest.
@@ -55,9 +55,7 @@ pub fn assert_current(name: &str, generated: &str) {
 /// Runs a path filter from `state` as the kernel does, from the leaf up.
 pub fn passes_from(filter: &PathFilter, mut state: u64, path: &str) -> bool {
     for name in path.rsplit('/').filter(|name| !name.is_empty()) {
-        let first_bytes =
-            || name.bytes().take(8).rfold(0, |word, byte| word << 8 | u64::from(byte));
-        state = filter.step(state, name.len() as u8, first_bytes);
+        state = filter.step(state, name.len() as u8, || first_bytes_of(name.as_bytes()));
         if let Some(verdict) = filter.decided(state) {
             return verdict;
         }

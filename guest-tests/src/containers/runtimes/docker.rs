@@ -59,7 +59,7 @@ impl<'a> Docker<'a> {
         lines.lines().filter_map(parse).map(|line| line.text("log").to_owned()).collect()
     }
 
-    pub fn remove(&self, name: &str) {
+    fn remove(&self, name: &str) {
         call(&format!("DELETE /containers/{name}?force=1"), &[]);
     }
 
