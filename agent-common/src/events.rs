@@ -23,7 +23,7 @@ macro_rules! with_kinds {
                 spec: kind("fork", Lifecycle, Never),
                 payload: NoPayload,
                 hooks: {
-                    Fork => hook("fork", Tracepoint("sched_process_fork"), &["child|p"], Tracking),
+                    Fork => hook("fork", FORK, &["child|p"], Tracking),
                 },
             }
 
@@ -48,7 +48,7 @@ macro_rules! with_kinds {
                     socket: HeldSocket,
                 },
                 hooks: {
-                    Exec => hook("exec", Tracepoint("sched_process_exec"), &["old_pid", "bprm"], Tracking),
+                    Exec => hook("exec", EXEC, &["bprm"], Tracking),
                 },
             }
 
@@ -60,7 +60,7 @@ macro_rules! with_kinds {
                     status: u64,
                 },
                 hooks: {
-                    Exit => hook("exit", Tracepoint("sched_process_exit"), &[], Tracking),
+                    Exit => hook("exit", probed("sched_process_exit", "taskstats_exit|acct_collect"), &[], Tracking),
                 },
             }
 
@@ -302,7 +302,7 @@ macro_rules! with_kinds {
                 spec: kind("privilege_escalation", Critical, ByDefault),
                 payload: Credentials,
                 hooks: {
-                    PrivilegeEscalation => hook("privilege_escalation", Tracepoint("sched_process_exec"), &[], Source),
+                    PrivilegeEscalation => hook("privilege_escalation", EXEC, &[], Source),
                 },
             }
 
@@ -323,7 +323,7 @@ macro_rules! with_kinds {
                     name: [u64; 2],
                 },
                 hooks: {
-                    ProcessRename => hook("process_rename", Tracepoint("task_rename"), &["task", "comm"], Source),
+                    ProcessRename => hook("process_rename", probed("task_rename", "__set_task_comm"), &["task|tsk", "comm|buf"], Source),
                 },
             }
 
@@ -520,7 +520,7 @@ macro_rules! with_kinds {
                     flags: u8,
                 },
                 hooks: {
-                    EnforceFork => enforcing("enforce_fork", Tracepoint("sched_process_fork"), &["child"], &[]),
+                    EnforceFork => enforcing("enforce_fork", FORK, &["child|p"], &[]),
                     EnforceOpen => enforcing("enforce_open", security("file_open", "security_file_open"), &["file"], &[A::Read, A::Write, A::Append, A::AppendToNew, A::OpenBlockDevice, A::LeaveCgroup]),
                     EnforceMknod => enforcing("enforce_mknod", security("path_mknod", "security_path_mknod"), &["dir", "dentry"], &[A::Create]),
                     EnforceMkdir => enforcing("enforce_mkdir", security("path_mkdir", "security_path_mkdir"), &["dir", "dentry"], &[A::Write]),

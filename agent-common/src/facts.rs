@@ -321,6 +321,7 @@ table! {
         LoadingModule => enumerator("kernel_load_data_id", "LOADING_MODULE"),
 
         Cast => Lookup::Function("bpf_rdonly_cast"),
+        BinprmStruct => Lookup::Struct("linux_binprm"),
         DentryStruct => Lookup::Struct("dentry"),
         FileStruct => Lookup::Struct("file"),
         FilesStruct => Lookup::Struct("files_struct"),

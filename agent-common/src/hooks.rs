@@ -23,6 +23,14 @@ pub const ARGUMENT_BIAS: i16 = 0x7ace;
 pub enum Site {
     /// A BTF tracepoint.
     Tracepoint(&'static str),
+    /// A BTF tracepoint, and a function beside it. Where the kernel may skip a tracepoint's program, a
+    /// kprobe goes there instead.
+    ProbedTracepoint {
+        /// The tracepoint's name, as in `sched_process_fork`.
+        tracepoint: &'static str,
+        /// The function's name, or alternatives as for `Entry`.
+        function: &'static str,
+    },
     /// An LSM hook, and the function that calls it, for a kprobe or an `fmod_ret` program.
     Security {
         /// The hook's name, as in `socket_connect`.
@@ -101,6 +109,13 @@ const fn security(lsm: &'static str, function: &'static str) -> Site {
     Site::Security { lsm, function }
 }
 
+const fn probed(tracepoint: &'static str, function: &'static str) -> Site {
+    Site::ProbedTracepoint { tracepoint, function }
+}
+
+const FORK: Site = probed("sched_process_fork", "wake_up_new_task");
+const EXEC: Site = probed("sched_process_exec", "finalize_exec");
+
 const fn enforcing(
     name: &'static str,
     site: Site,
@@ -165,12 +180,6 @@ impl Hook {
             Self::Dns6Receive => Some(Self::Dns6),
             _ => None,
         }
-    }
-
-    /// A kprobe to try first where preemption makes the kernel skip tracepoints' programs. One lost
-    /// fork would cut a line of processes off from its ancestors, and so from a response.
-    pub const fn unskipped_way(self) -> Option<(Mechanism, &'static str)> {
-        if let Self::Fork = self { Some((Mechanism::Kprobe, "wake_up_new_task")) } else { None }
     }
 
     /// Whether this hook sends events of that kind, rather than a detail of them.
@@ -243,10 +252,13 @@ impl Mechanism {
 }
 
 impl Site {
-    /// The ways to attach here, best first, each with the names that it may attach to.
+    /// The ways to attach here, cheapest first, each with the names that it may attach to.
     pub fn mechanisms(self) -> impl Iterator<Item = (Mechanism, &'static str)> {
         let (best, fallback) = match self {
             Self::Tracepoint(name) => ((Mechanism::Tracepoint, name), None),
+            Self::ProbedTracepoint { tracepoint, function } => {
+                ((Mechanism::Tracepoint, tracepoint), Some((Mechanism::Kprobe, function)))
+            }
             Self::Security { lsm, function } => {
                 ((Mechanism::Lsm, lsm), Some((Mechanism::Kprobe, function)))
             }

@@ -75,7 +75,7 @@ detection:
 ---
 title: Kernel protection turned off
 name: kernel-protection-changed
-description: A setting that hinders exploits is turned off after boot, or SELinux's mode is written.
+description: A setting that hinders exploits is turned off after boot, or SELinux's mode or the switch for all kprobes is written.
 author: The agent project
 level: medium
 tags: [attack.defense-evasion, attack.t1562.001]
@@ -89,7 +89,7 @@ detection:
       /fs/protected_hardlinks, /fs/protected_symlinks]
   by_mode:
     event.action: file_open
-    file.path|endswith: /fs/selinux/enforce
+    file.path|endswith: [/fs/selinux/enforce, /debug/kprobes/enabled]
     file.open.access: [write, read_write]
   hardens:
     sysctl.value|re: '^[1-9][0-9]*$'

@@ -41,7 +41,6 @@ pub use cli::main;
 /// The pipeline without a kernel, which the benchmark and the soak feed with made-up records.
 pub mod offline {
     pub use crate::containers::{Catalog, Options as CatalogOptions};
-    pub use crate::os::memory;
     pub use crate::pipeline::Pipeline;
     pub use crate::pipeline::lookup::Lookups;
     pub use crate::pipeline::outputs::Outputs;

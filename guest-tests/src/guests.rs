@@ -27,7 +27,12 @@ fn extras(guest: &str) -> &'static [&'static str] {
         "6.12" => &[],
         "6.1" => &["doctor::every_program_works_by_its_best", "policies::cluster::", "responses::"],
         "no-lsm" => &["policies::builtin::"],
-        "7.3" => &["doctor::every_program_works_by_its_best", "gate::on_access::", "responses::"],
+        "7.3" => &[
+            "doctor::every_program_works_by_its_best",
+            "gate::on_access::",
+            "preemption::",
+            "responses::",
+        ],
         "arm64" => &["latency::the_table", "policies::builtin::", "rules::rules_see"],
         _ => &[
             "doctor::every_program_works_by_its_best",

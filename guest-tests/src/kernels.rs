@@ -67,15 +67,34 @@ fn every_hook_attaches_by_the_best_mechanism() {
     for hook in status["hooks"].as_array().unwrap() {
         rows.row("", "hook", hook.text("hook")).has(json!({ "attach": hook["attach"] }));
     }
-    let is_linux_7 = !status.text("kernel").starts_with("6.");
-    let fork = if is_linux_7 { "kprobe:wake_up_new_task" } else { "tp:sched_process_fork" };
-    status.row("hooks", "hook", "fork").has(json!({ "attach": fork }));
-    for point in attach_points(&status).into_iter().filter(|point| *point != fork) {
+    let mut probed = Vec::new();
+    for (hook, tracepoint, function) in [
+        ("fork", "sched_process_fork", "wake_up_new_task"),
+        ("exec", "sched_process_exec", "finalize_exec"),
+        ("exit", "sched_process_exit", "taskstats_exit"),
+        ("process_rename", "task_rename", "__set_task_comm"),
+    ] {
+        let point = if skips_tracepoints() {
+            format!("kprobe:{function}")
+        } else {
+            format!("tp:{tracepoint}")
+        };
+        status.row("hooks", "hook", hook).has(json!({ "attach": point }));
+        probed.push(point);
+    }
+    let entering = if preempts(&preemption_mode()) { "kprobe:" } else { "fentry:" };
+    status
+        .row("hooks", "hook", "credential_change")
+        .has(json!({ "attach": format!("{entering}commit_creds") }));
+    for hook in status["hooks"].as_array().unwrap() {
+        let is_refused =
+            hook["refused"].as_object().is_some_and(|it| it.keys().any(|it| it != "lsm"));
+        let is_best = [before, entering, "tp:", "fexit:"]
+            .iter()
+            .any(|it| hook.text("attach").starts_with(it));
         assert!(
-            [before, "tp:", "fentry:", "fexit:"]
-                .iter()
-                .any(|mechanism| point.starts_with(mechanism)),
-            "{point}"
+            !is_refused && (is_best || probed.iter().any(|it| hook["attach"] == **it)),
+            "{hook}"
         );
     }
     assert!(status.row("hooks", "hook", "connect").text("attach").starts_with(before));
@@ -139,7 +158,7 @@ fn a_refused_hook_is_named_and_the_others_run() {
 
 fn without_process_tracking_the_agent_says_so_and_ends() {
     let mut agent = Agent::spawn(&[], |command| {
-        refusing::spawn(command, Step::Attach, &["tp_exec"], libc::EPERM)
+        refusing::spawn(command, Step::Load, &["tp_exec", "kprobe_exec"], libc::EPERM)
     });
     assert_eq!(agent.ended().code(), Some(1));
     let messages = agent.messages();
@@ -211,13 +230,13 @@ fn a_hook_that_never_runs_moves_to_its_next_alternative() {
 }
 
 fn a_hook_that_never_runs_anywhere_is_named() {
-    let kill_poke = |command: &mut process::Command| {
-        refusing::spawn(command, Step::Run(usize::MAX), &["fentry_ptrace_p"], 0)
+    let silence = |command: &mut process::Command| {
+        refusing::spawn(command, Step::Run(usize::MAX), &["fexit_memfd_cre"], 0)
     };
-    let agent = Agent::spawn(&["--events", "ptrace"], kill_poke).listening();
+    let agent = Agent::spawn(&["--events", "memfd_create"], silence).listening();
     let status = agent.status();
     assert_eq!(status["ready"], false);
-    status.row("events", "event", "ptrace").has(json!({ "coverage": "unavailable" }));
+    status.row("events", "event", "memfd_create").has(json!({ "coverage": "unavailable" }));
     let cause = status["problems"][0].text("cause");
-    assert!(cause.contains("ptrace_poke") && cause.contains("didn't run"), "{cause}");
+    assert!(cause.contains("hook memfd_create") && cause.contains("didn't run"), "{cause}");
 }

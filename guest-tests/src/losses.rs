@@ -22,6 +22,7 @@ crate::tests! {
         a_flood_costs_nobody_else_an_event_and_its_sender_no_alert in NO_LSM,
         a_lost_exit_passes_nothing_on in NO_LSM,
         a_lost_exec_is_flagged_and_then_repaired in NO_LSM,
+        a_kill_after_a_lost_fork_may_be_incomplete_and_says_so in NO_LSM,
         one_event_after_a_long_idle_arrives_by_itself in NO_LSM,
         a_reopened_ring_replays_nothing in NO_LSM,
         a_reader_that_never_reads_stalls_nothing in NO_LSM,
@@ -206,6 +207,31 @@ fn a_lost_exec_is_flagged_and_then_repaired() {
     seen[0].has(json!({ "process.cache_miss": true, "process.working_directory": folder }));
     repaired.has(json!({ "process.executable": BUSYBOX, "process.args.2": script, "process.parent.pid": process::id() }));
     assert!(agent.status().number("enrichment.process_misses") > 0);
+}
+
+fn a_kill_after_a_lost_fork_may_be_incomplete_and_says_so() {
+    let (mut agent, go, born) = (Agent::start(&TINY_RING), Gate::new(), Gate::new());
+    let idle = || thread::sleep(Duration::from_secs(600));
+    let older = fork(|| {
+        go.wait();
+        born.open(fork(idle).pid);
+        idle();
+    });
+    agent.stopped_during(|| {
+        fill_ring();
+        go.open(0);
+        born.wait()
+    });
+    let mut kill = |target: Forked| {
+        let output = agent.command(&["respond", "kill", "--pid", &target.pid.to_string()]);
+        assert_eq!(target.status(), libc::SIGKILL, "{output:?}");
+        let response = agent.events().action("response")[0].clone();
+        let says_so = String::from_utf8_lossy(&output.stdout).contains("may be incomplete");
+        (response.number("response.processes"), response.at("response.incomplete") == true, says_so)
+    };
+    // A child whose parent lives is found all the same.
+    assert_eq!(kill(older), (2, true, true));
+    assert_eq!(kill(fork(idle)), (1, false, false));
 }
 
 fn one_event_after_a_long_idle_arrives_by_itself() {

@@ -29,6 +29,7 @@ mod other_ways_in;
 mod packages;
 mod permissions;
 mod policies;
+mod preemption;
 mod privileges;
 mod processes;
 mod reloading;
@@ -113,6 +114,7 @@ fn main() {
         filters::TESTS,
         borrowed_paths::TESTS,
         losses::TESTS,
+        preemption::TESTS,
         sinks::TESTS,
         latency::TESTS,
         many_cpus::TESTS,

@@ -166,7 +166,8 @@ fn a_new_user_gets_a_name() {
 fn a_container_is_found_on_cgroup_v1() {
     let (mount, id) = (scratch(), "6".repeat(64));
     let cgroup = mount.join("docker").join(&id);
-    shell(&format!("mount -t cgroup -o pids none {}; mkdir -p {}", text(&mount), text(&cgroup)));
+    mount_cgroup_v1(text(&mount));
+    fs::create_dir_all(&cgroup).unwrap();
     let (events, pid) =
         events_of(|| in_child(|| fs::write(cgroup.join("cgroup.procs"), "0").unwrap()));
     fs::remove_dir(&cgroup).unwrap();
@@ -279,19 +280,22 @@ fn a_script_and_its_interpreter_are_both_reported() {
         fs::write(path, content).unwrap();
         rustix::fs::chmod(path, 0o755.into()).unwrap();
     }
-    let (events, (runs, after_failure)) = events_of(|| {
+    let (events, (runs, after_failure, threaded)) = events_of(|| {
         let fail_then_succeed = || {
             let _failed =
                 std::os::unix::process::CommandExt::exec(&mut process::Command::new(&broken));
             exec("/bin/true", &["true"]);
         };
-        (reach_in_every_way(&folder), in_child(fail_then_succeed))
+        // It takes over its leader's id halfway through the exec.
+        let from_a_thread = || std::thread::scope(|it| _ = it.spawn(|| exec(&script, &["x"])));
+        (reach_in_every_way(&folder), in_child(fail_then_succeed), in_child(from_a_thread))
     });
     for (pid, name) in runs {
         events.one(pid, "exec").has(json!({
             "process.executable": "/usr/bin/dash", "process.script": script, "process.invoked_as": name, "process.args": ["/bin/sh", name],
         }));
     }
+    events.one(threaded, "exec").has(json!({ "process.script": script }));
     events.one(after_failure, "exec").has(json!({ "process.script": null }));
 }
 

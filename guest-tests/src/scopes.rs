@@ -154,8 +154,8 @@ fn an_unprivileged_sidecar_finds_its_pod() {
 fn a_scope_follows_cgroup_v1() {
     let mount = scratch();
     let mount = text(&mount);
-    fs::write(format!("{CGROUPS}/cgroup.subtree_control"), "-pids").unwrap();
-    shell(&format!("mount -t cgroup -o pids none {mount}; mkdir {mount}/web {mount}/db"));
+    mount_cgroup_v1(mount);
+    shell(&format!("mkdir {mount}/web {mount}/db"));
     let mut agent = Agent::start(&["--scope", "cgroup:/web", "--events", "exec"]);
     let [_, inside] = ["db", "web"].map(|name| {
         in_child(|| {

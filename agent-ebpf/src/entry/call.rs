@@ -13,7 +13,7 @@ use crate::bpf::verifier::as_number;
 use crate::entry::event::Event;
 use crate::kernel::arch::RETURN_REGISTER;
 use crate::kernel::context::{argument, argument_offset, context_word};
-use crate::kernel::ptr::{Ptr, Untyped};
+use crate::kernel::ptr::{Ptr, Typed, Untyped, cast};
 use crate::kernel::task::Task;
 use crate::records::awaited;
 
@@ -47,6 +47,14 @@ impl<const TYPED: bool> Call<TYPED> {
     #[inline(always)]
     pub fn pointer(self, index: usize) -> Option<Ptr<TYPED>> {
         Ptr::new(self.arg(index))
+    }
+
+    /// The same pointer with its type, for a kprobe too. Only for a `probed_tracepoint`, whose kprobe
+    /// is loaded only by kernels that can cast.
+    #[inline(always)]
+    pub fn typed_pointer(self, index: usize, type_id: usize) -> Option<Typed> {
+        let address = self.pointer(index)?.address();
+        if TYPED { Typed::new(address) } else { Some(cast(address, type_id)) }
     }
 
     /// Starts an event of the current task, unless it is allowlisted or over its rate.

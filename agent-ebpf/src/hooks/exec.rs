@@ -23,7 +23,7 @@ use crate::records::draft::{Draft, Memory};
 use crate::ring;
 
 programs! {
-    tracepoint Exec "exec" => exec;
+    probed_tracepoint Exec "exec" => exec;
     security Script "script" => script;
     returning ExecFailure "exec_failure" => failure::<0, _>;
     returning ExecAtFailure "execat_failure" => failure::<1, _>;
@@ -33,7 +33,7 @@ programs! {
 
 /// `bprm_check_security(struct linux_binprm *bprm)`
 ///
-/// By the time of the exec tracepoint a script has been swapped for its interpreter, so its
+/// By the time of the exec hook a script has been swapped for its interpreter, so its
 /// resolved path is sent from here, and its traits are kept for the exec. The hook runs again for
 /// each interpreter, which may be a script too.
 #[inline(always)]
@@ -41,13 +41,16 @@ fn script<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     let program = call.pointer(0)?;
     let file = program.follow(field!(BinprmFile))?;
     let node = file.follow(field!(FileInode))?;
+    let waiter = awaited::exec_of(awaited::current_pid());
     if is_interpreted(program) {
-        let [traits, flags, _] = awaited::take(awaited::current_tid(), Kind::Script)?;
+        let [traits, flags, _] = awaited::take(waiter, Kind::Script)?;
         let own = inode::traits(node, Location::of_file(file)?.dentry);
-        awaited::arm(Kind::Script, [traits | own, flags, 0]);
+        awaited::arm_for(waiter, Kind::Script, [traits | own, flags, 0]);
         return None;
     }
+    // A thread that execs may take over its leader's id, and then never exits under its own.
     awaited::disarm();
+    awaited::disarm_for(waiter);
     // binfmt_misc can claim any file, so an unlinked one is always followed, even if it is ELF.
     if is_plain_elf(program) && node.get::<u32>(field!(InodeLinks)) != 0 {
         return None;
@@ -63,7 +66,8 @@ fn script<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     if draft.send(Kind::Script) {
         let is_untrusted = provenance::of(task, location) & UNTRUSTED & !TRACED != 0;
         let flags = flag::HAS_SCRIPT | if is_untrusted { SCRIPT } else { 0 };
-        awaited::arm(Kind::Script, [inode::traits(node, location.dentry), flags.into(), 0]);
+        let kept = [inode::traits(node, location.dentry), flags.into(), 0];
+        awaited::arm_for(waiter, Kind::Script, kept);
     }
     Some(())
 }
@@ -88,9 +92,10 @@ fn is_plain_elf<const TYPED: bool>(program: Ptr<TYPED>) -> bool {
         && matches!(program.get(header + MACHINE), LEGACY | NATIVE)
 }
 
-/// `sched_process_exec(struct task_struct *p, pid_t old_pid, struct linux_binprm *bprm)`
+/// `sched_process_exec(struct task_struct *p, pid_t old_pid, struct linux_binprm *bprm)`, or
+/// `finalize_exec(struct linux_binprm *bprm)`
 #[inline(always)]
-fn exec(call: Call<true>) -> Option<()> {
+fn exec<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     let task = Task::current()?;
     let reported = report_exec(call, task);
     if settings::execs_report_escalations() {
@@ -100,14 +105,13 @@ fn exec(call: Call<true>) -> Option<()> {
 }
 
 #[inline(always)]
-fn report_exec(call: Call<true>, task: Task) -> Option<()> {
-    let program = call.pointer(1)?;
+fn report_exec<const TYPED: bool>(call: Call<TYPED>, task: Task) -> Option<()> {
+    let program = call.typed_pointer(0, fact!(BinprmStruct))?;
     let memory = task.memory()?;
     let file = program.follow(field!(BinprmFile))?;
     let (executable, node) = (Location::of_file(file)?, file.follow(field!(FileInode))?);
-    // A thread that execs takes over its leader's id, so the script was sent under the old one.
     let [script_traits, script_flags, _] =
-        awaited::take(call.arg(0) as u32, Kind::Script).unwrap_or(awaited::NOTHING);
+        awaited::take(awaited::exec_of(task.pid()), Kind::Script).unwrap_or(awaited::NOTHING);
     let flags = if is_interpreted(program) { script_flags as u16 } else { 0 };
     let flags = flags | provenance::of(task, executable);
     let event = Event::tracking(Kind::Exec, task, call.now).with_flag(flags, true);

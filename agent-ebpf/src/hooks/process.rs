@@ -8,7 +8,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 
 use crate::bpf::atomic;
-use crate::bpf::settings::{self, field};
+use crate::bpf::settings::{self, fact, field};
 use crate::entry::call::{Call, plain_result, programs};
 use crate::entry::event::Event;
 use crate::filters::admit;
@@ -23,9 +23,9 @@ use crate::ring::{self, Loss};
 
 programs! {
     probed_tracepoint Fork "fork" => fork;
-    tracepoint Exit "exit" => exit;
+    probed_tracepoint Exit "exit" => exit;
     returning Setsid "setsid" => setsid;
-    tracepoint ProcessRename "process_rename" => rename;
+    probed_tracepoint ProcessRename "process_rename" => rename;
     returning MemfdCreate "memfd_create" => memfd_create;
     returning MemfdCreate32 "memfd_create32" => memfd_create;
     security Mprotect "mprotect" => mprotect, only_if: |call: Call<_>| call.arg(1) as u32 & PROT_EXEC != 0;
@@ -37,7 +37,7 @@ programs! {
 /// `wake_up_new_task(struct task_struct *p)`
 #[inline(always)]
 fn fork<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
-    let child = Task(call.pointer(0)?);
+    let child = Task(call.typed_pointer(0, fact!(TaskStruct))?);
     let forker = Task::current()?;
     let pid = child.pid();
     if pid != child.tid() {
@@ -69,9 +69,9 @@ const EXITED_ENTRIES: u32 = 1024;
 #[map]
 static EXITED: Array<u64> = Array::with_max_entries(EXITED_ENTRIES, 0);
 
-/// `sched_process_exit(struct task_struct *p)`
+/// `sched_process_exit`, or a function that `do_exit` calls just before it
 #[inline(always)]
-fn exit(call: Call<true>) -> Option<()> {
+fn exit<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     awaited::disarm();
     let task = Task::current()?;
     if !task.is_last_to_exit() {
@@ -82,6 +82,7 @@ fn exit(call: Call<true>) -> Option<()> {
     if atomic::swap(element(&EXITED, key.pid % EXITED_ENTRIES)?, key.start_ns) == key.start_ns {
         return None;
     }
+    awaited::disarm_for(awaited::exec_of(key.pid));
     if settings::follows_command() {
         // The entry exists, or this hook would have been out of scope.
         let _ = FOLLOWED.remove(key.pid);
@@ -100,17 +101,17 @@ fn setsid<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     call.event(Kind::Setsid)?.send(|payload| *payload = Returned { value, flags: 0 })
 }
 
-/// `task_rename(struct task_struct *task, const char *comm)`
+/// `task_rename(struct task_struct *task, const char *comm)`, or `__set_task_comm`
 ///
 /// It sees `prctl` and writes to `/proc/PID/comm` alike. An LSM program on `task_prctl` would have
 /// to return a special value not to break the call.
 #[inline(always)]
-fn rename(call: Call<true>) -> Option<()> {
+fn rename<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     let task = Task::current()?;
     if task.is_kernels_own() || SystemCall::of(task)?.is_exec() {
         return None;
     }
-    let (renamed, name) = (call.pointer(0)?, call.arg(1));
+    let (renamed, name) = (call.typed_pointer(0, fact!(TaskStruct))?, call.arg(1));
     call.event(Kind::ProcessRename)?.send(
         #[inline(always)]
         |payload: &mut Rename| {

@@ -14,62 +14,9 @@ use crate::kernel::ptr::{Ptr, Typed, Untyped};
 const PF_IO_WORKER: u32 = 0x10;
 const PF_KTHREAD: u32 = 0x0020_0000;
 
-/// A pointer to a `task_struct`. It is typed unless it is a kprobe's argument.
+/// A typed pointer to a `task_struct`.
 #[derive(Clone, Copy)]
-pub struct Task<const TYPED: bool = true>(pub Ptr<TYPED>);
-
-impl<const TYPED: bool> Task<TYPED> {
-    /// The pointer at `offset`, unless it is null.
-    #[inline(always)]
-    pub fn follow(self, offset: impl Offset) -> Option<Ptr<TYPED>> {
-        self.0.untrusted(fact!(TaskStruct)).follow(offset)
-    }
-
-    #[inline(always)]
-    pub fn tid(self) -> u32 {
-        self.0.get(field!(TaskPid))
-    }
-
-    #[inline(always)]
-    pub fn pid(self) -> u32 {
-        self.0.get(field!(TaskTgid))
-    }
-
-    #[inline(always)]
-    pub fn leader(self) -> Option<Self> {
-        self.follow(field!(TaskLeader)).map(Self)
-    }
-
-    /// Identifies its process and the program that it runs.
-    #[inline(always)]
-    pub fn key(self) -> ProcessKey {
-        ProcessKey {
-            start_ns: self.leader().map_or(0, |leader| leader.0.get(field!(TaskStart))),
-            pid: self.pid(),
-            exec_count: self.0.get::<u64>(field!(TaskExecCount)) as u32,
-        }
-    }
-
-    /// Writes where a process came from. `self` is its leader.
-    #[inline(always)]
-    pub fn write_origin(self, parent: Option<Task>, origin: &mut Origin) {
-        origin.parent = parent.map_or_else(ProcessKey::default, Task::key);
-        let credentials = parent.and_then(Task::credentials);
-        origin.parent_uid = credentials.map_or(UNSET_ID, |it| it.get(field!(CredUid)));
-        origin.padding = 0;
-        (origin.vpid, origin.pid_namespace) = self.innermost_pid().unwrap_or((0, 0));
-    }
-
-    #[inline(always)]
-    fn innermost_pid(self) -> Option<(u32, u32)> {
-        let pid = self.follow(field!(TaskThreadPid))?;
-        let level = pid.get::<u32>(field!(PidLevel)) as usize;
-        let numbers = as_number(pid.address()) as usize + fact!(PidNumbers);
-        let upid = Untyped::new((numbers + level * fact!(UpidSize)) as u64)?;
-        let namespace = upid.follow(field!(UpidNamespace))?;
-        Some((upid.get(field!(UpidNumber)), namespace.get(field!(PidNamespaceId))))
-    }
-}
+pub struct Task(pub Typed);
 
 impl Task {
     /// The current task. It is typed in every kind of program, kprobes included.
@@ -84,6 +31,22 @@ impl Task {
         self.0.address() as _
     }
 
+    /// The pointer at `offset`, unless it is null.
+    #[inline(always)]
+    pub fn follow(self, offset: impl Offset) -> Option<Typed> {
+        self.0.untrusted(fact!(TaskStruct)).follow(offset)
+    }
+
+    #[inline(always)]
+    pub fn tid(self) -> u32 {
+        self.0.get(field!(TaskPid))
+    }
+
+    #[inline(always)]
+    pub fn pid(self) -> u32 {
+        self.0.get(field!(TaskTgid))
+    }
+
     #[inline(always)]
     pub fn comm(self) -> [u64; 2] {
         self.0.short_text(fact!(TaskComm))
@@ -93,6 +56,11 @@ impl Task {
     #[inline(always)]
     pub fn kernel_thread_flag(self) -> u16 {
         if self.0.get::<u32>(field!(TaskFlags)) & PF_KTHREAD != 0 { flag::KERNEL_THREAD } else { 0 }
+    }
+
+    #[inline(always)]
+    pub fn leader(self) -> Option<Self> {
+        self.follow(field!(TaskLeader)).map(Self)
     }
 
     #[inline(always)]
@@ -118,6 +86,16 @@ impl Task {
         self.group().is_some_and(|group| group.get::<u32>(field!(SignalLive)) == 0)
     }
 
+    /// Identifies its process and the program that it runs.
+    #[inline(always)]
+    pub fn key(self) -> ProcessKey {
+        ProcessKey {
+            start_ns: self.leader().map_or(0, |leader| leader.0.get(field!(TaskStart))),
+            pid: self.pid(),
+            exec_count: self.0.get::<u64>(field!(TaskExecCount)) as u32,
+        }
+    }
+
     /// The parent, unless that can't be the process that forked it. A child remembers its forker's
     /// exec count, and counts never go down, so a parent with a lower count has only adopted it.
     #[inline(always)]
@@ -125,6 +103,26 @@ impl Task {
         let parent = self.parent()?.0;
         let at_fork: u64 = self.0.get(field!(TaskParentExecCount));
         (at_fork <= parent.get(field!(TaskExecCount))).then_some(Self(parent))
+    }
+
+    /// Writes where a process came from. `self` is its leader.
+    #[inline(always)]
+    pub fn write_origin(self, parent: Option<Self>, origin: &mut Origin) {
+        origin.parent = parent.map_or_else(ProcessKey::default, Self::key);
+        let credentials = parent.and_then(Self::credentials);
+        origin.parent_uid = credentials.map_or(UNSET_ID, |it| it.get(field!(CredUid)));
+        origin.padding = 0;
+        (origin.vpid, origin.pid_namespace) = self.innermost_pid().unwrap_or((0, 0));
+    }
+
+    #[inline(always)]
+    fn innermost_pid(self) -> Option<(u32, u32)> {
+        let pid = self.follow(field!(TaskThreadPid))?;
+        let level = pid.get::<u32>(field!(PidLevel)) as usize;
+        let numbers = as_number(pid.address()) as usize + fact!(PidNumbers);
+        let upid = Untyped::new((numbers + level * fact!(UpidSize)) as u64)?;
+        let namespace = upid.follow(field!(UpidNamespace))?;
+        Some((upid.get(field!(UpidNumber)), namespace.get(field!(PidNamespaceId))))
     }
 
     #[inline(always)]

@@ -16,6 +16,7 @@ use crate::kernel::task::Task;
 use crate::maps::global::Global;
 use crate::ring;
 
+const ENTRIES: usize = 4096;
 const MAX_SPILLED: u32 = 16 * 1024;
 const MAX_SPILLED_OF_ACCOUNT: i64 = 2048;
 const MINUS_ONE: u64 = u64::MAX;
@@ -45,7 +46,7 @@ struct Spilled {
 }
 
 #[unsafe(no_mangle)]
-static AWAITED: Global<[Entry; 4096]> = Global::zeroed();
+static AWAITED: Global<[Entry; ENTRIES]> = Global::zeroed();
 
 /// The entries that found their place in [`AWAITED`] taken, by thread id.
 #[map]
@@ -60,6 +61,20 @@ static SPILL_COUNTS: LruHashMap<u64, u64> = LruHashMap::with_max_entries(512, 0)
 pub fn current_tid() -> u32 {
     // SAFETY: the helper takes no arguments.
     unsafe { bpf_get_current_pid_tgid() as u32 }
+}
+
+#[inline(always)]
+pub fn current_pid() -> u32 {
+    // SAFETY: the helper takes no arguments.
+    (unsafe { bpf_get_current_pid_tgid() } >> 32) as u32
+}
+
+/// An id for a process's exec to wait under, since the thread's own can change meanwhile. No thread
+/// has it, and the kernel lets only one thread of a process exec at a time.
+#[inline(always)]
+pub fn exec_of(pid: u32) -> u32 {
+    const ABOVE_EVERY_PID: u32 = 1 << 30;
+    pid + ABOVE_EVERY_PID + ENTRIES as u32 / 2
 }
 
 #[inline(always)]
@@ -114,7 +129,12 @@ fn forget_spilled(tid: u32) {
 /// account has too many threads waiting.
 #[inline(always)]
 pub fn arm(kind: Kind, kept: Kept) -> bool {
-    let tid = current_tid();
+    arm_for(current_tid(), kind, kept)
+}
+
+/// The same under another id, from [`exec_of`].
+#[inline(always)]
+pub fn arm_for(tid: u32, kind: Kind, kept: Kept) -> bool {
     let entry = AWAITED.of(tid);
     if load(&entry.spilled) != 0 {
         forget_spilled(tid);
@@ -131,7 +151,12 @@ pub fn arm(kind: Kind, kept: Kept) -> bool {
 /// Forgets the current thread's operation, so that no later return is taken for its result.
 #[inline(always)]
 pub fn disarm() {
-    let tid = current_tid();
+    disarm_for(current_tid());
+}
+
+/// The same under another id, from [`exec_of`].
+#[inline(always)]
+pub fn disarm_for(tid: u32) {
     let entry = AWAITED.of(tid);
     if load(&entry.wait.owner) >> 32 == u64::from(tid) {
         release(&mut entry.wait.owner, 0);

@@ -1,10 +1,12 @@
 //! Runs a moment after events have flowed: reports losses, and repairs the process table. An idle
 //! agent has nothing of that to do, so it sets no timer.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 use std::{iter, thread};
 
 use agent_base::clock;
+use agent_common::hooks::Hook;
 use agent_common::kind::Kind;
 use agent_event::LossSummary;
 use agent_event::decode::Running;
@@ -21,6 +23,9 @@ const DELAY: Duration = Duration::from_secs(1);
 /// At most one loss summary and one repair in this time.
 const INTERVAL: Duration = Duration::from_secs(10);
 
+const SKIPPED: &str = "the kernel skips a hook while a task is preempted in it, so each such call may \
+    have been an event; ease the load on that CPU, or use voluntary preemption";
+
 /// A snapshot, and the process table's mark from before it was taken.
 type Repair = (Vec<Running>, u64);
 
@@ -31,6 +36,8 @@ pub struct Housekeeping {
     losses_reported: [u64; ROWS],
     /// By cause.
     causes_reported: Vec<u64>,
+    /// By hook.
+    skips_reported: BTreeMap<&'static str, u64>,
     /// Misses and lost exits at the last repair.
     damage_repaired: u64,
     repairer: Option<thread::JoinHandle<()>>,
@@ -46,6 +53,7 @@ impl Housekeeping {
             quiet_until: Instant::now(),
             losses_reported: [0; ROWS],
             causes_reported: Vec::new(),
+            skips_reported: BTreeMap::new(),
             damage_repaired: 0,
             repairer: None,
             sender,
@@ -60,6 +68,7 @@ impl Housekeeping {
     pub fn run(&mut self, instance: &mut Instance) {
         self.due = None;
         instance.forget_exited_processes();
+        instance.note_lost_forks();
         let told = self.report_losses(instance);
         if self.start_repair(instance) || told {
             self.quiet_until = Instant::now() + INTERVAL;
@@ -73,7 +82,9 @@ impl Housekeeping {
         else {
             return false;
         };
-        let mut summary = LossSummary { wall_ns: clock::wall_ns(), lost: Vec::new() };
+        let skipped_calls = self.take_new_skips(instance);
+        let mut summary =
+            LossSummary { wall_ns: clock::wall_ns(), lost: Vec::new(), skipped_calls };
         let of_events =
             Kind::ALL.iter().zip(accounts).map(|(kind, it)| (kind.name(), it.drops.total()));
         let alerts = instance.alerts().dropped + instance.gate().map_or(0, Gate::alerts_lost);
@@ -83,13 +94,25 @@ impl Housekeeping {
             *told += new;
             summary.lost.extend((new > 0).then_some((kind, new)));
         }
-        if summary.lost.is_empty() {
+        let of_lost =
+            (!summary.lost.is_empty()).then(|| self.advise(instance.causes_of_loss(&accounts)));
+        let of_skipped = (!summary.skipped_calls.is_empty()).then(|| SKIPPED.into());
+        let advice = Vec::from_iter(of_lost.into_iter().chain(of_skipped));
+        if advice.is_empty() {
             return false;
         }
-        let advice = self.advise(instance.causes_of_loss(&accounts));
-        log::warn!("lost {}; {advice}", summary.by_kind());
+        log::warn!("lost {summary}; {}", advice.join("; "));
         instance.stream.pipeline.outputs.losses(&summary);
         true
+    }
+
+    fn take_new_skips(&mut self, instance: &Instance) -> Vec<(&'static str, u64)> {
+        let told = std::mem::replace(&mut self.skips_reported, instance.skipped_calls().collect());
+        let new = self.skips_reported.iter().map(|(&hook, &total)| {
+            // A hook that a reload has attached anew counts from zero.
+            (hook, total - told.get(hook).filter(|&&it| it <= total).unwrap_or(&0))
+        });
+        new.filter(|&(_, count)| count > 0).collect()
     }
 
     /// Names the causes that have grown since the last summary.
@@ -108,7 +131,8 @@ impl Housekeeping {
     /// On a thread, since reading a process's arguments waits for its memory lock.
     fn start_repair(&mut self, instance: &mut Instance) -> bool {
         let damage = instance.stream.pipeline.enricher.statistics().process_misses
-            + self.losses_reported[Kind::Exit as usize];
+            + self.losses_reported[Kind::Exit as usize]
+            + self.skips_reported.get(Hook::Exit.name()).unwrap_or(&0);
         if damage == self.damage_repaired
             || self.repairer.as_ref().is_some_and(|thread| !thread.is_finished())
         {

@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use agent_base::Problem;
 use agent_base::diagnostics::{Diagnostic, Diagnostics};
+use agent_base::memory::{self, HugePages};
 use agent_base::messages::{counted, reason};
 use agent_cluster::Cluster;
 use agent_common::kind::{Kind, Kinds};
@@ -33,8 +34,7 @@ use crate::gate::{self, Groups};
 use crate::instance::{self, Instance, cluster, coverage, limitations, policies};
 use crate::monitor::control::server::{self, Server};
 use crate::monitor::metrics::{self, Endpoint};
-use crate::os::memory::HugePages;
-use crate::os::{host, memory, signals, state_dir};
+use crate::os::{host, signals, state_dir};
 use crate::pipeline::Pipeline;
 use crate::pipeline::lookup::Lookups;
 use crate::pipeline::outputs::{self, Outputs};

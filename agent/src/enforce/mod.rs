@@ -292,8 +292,8 @@ impl Enforcer {
         for state in &hooks {
             // An audit can fall back to a kprobe, so it fails only if the last alternative was
             // refused.
-            let first = state.refusals.first().map(|(_, refusal)| refusal);
-            if let Some(refusal) = if denies { first } else { state.failure() } {
+            let refusal = if denies { state.obstacle_to_denying() } else { state.failure() };
+            if let Some(refusal) = refusal {
                 self.tolerate(
                     Error::Hook { hook: state.hook.name(), refusal: refusal.clone() },
                     &mut degradations,

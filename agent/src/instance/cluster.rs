@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use agent_base::Problem;
 use agent_base::diagnostics::Diagnostic;
+use agent_base::memory;
 use agent_cluster::{Cluster, Enforcement};
 use agent_policy::model::Policy;
 use agent_policy::{Loaded, compile};
@@ -16,7 +17,6 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::Instance;
 use super::policies::Files;
 use crate::enforce::{self, Mode, Prepared};
-use crate::os::memory;
 use crate::reload::watch::Watch;
 use crate::reload::{self, Outcome, Source};
 
@@ -158,7 +158,7 @@ impl Instance {
         let Some((cluster, enforcer)) = self.cluster.as_ref().zip(self.enforcer.as_ref()) else {
             return;
         };
-        let has_every_hook = enforcer.hooks.iter().all(|it| it.refusals.is_empty());
+        let has_every_hook = enforcer.hooks.iter().all(|it| it.obstacle_to_denying().is_none());
         cluster.note_enforcement(match enforcer.mode() {
             Mode::Enforcing if has_every_hook => Enforcement::Certain,
             Mode::Enforcing | Mode::BestEffort => Enforcement::BestEffort,

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use agent_base::memory;
 use agent_common::kind::Kind;
 use agent_event::{Detail, ScanTrigger};
 use agent_scan::Quarantine;
@@ -9,7 +10,6 @@ use agent_scan::Quarantine;
 use super::gate_handle::{GateHandle, Message};
 use super::{Error, Instance};
 use crate::gate::{self, Gate, Groups, Report};
-use crate::os::memory;
 use crate::reload::databases::{Database, First};
 
 /// How long a stop waits for the opens that the gate has already read.

@@ -56,5 +56,6 @@ pub fn find(config: &Config, instance: &Instance) -> Vec<Problem> {
         "no container runtime's folder is mounted, so events have no container names or images",
         "mount containerd's /run/containerd/io.containerd.runtime.v2.task or Docker's /var/lib/docker/containers, or name another with --runtime-root",
     );
+    problems.extend(instance.skippable_hooks());
     problems
 }

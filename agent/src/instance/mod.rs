@@ -9,6 +9,7 @@ mod gate_handle;
 pub mod lifecycle;
 pub mod limitations;
 pub mod losses;
+mod lost_forks;
 pub mod policies;
 mod responses;
 mod scope;
@@ -22,6 +23,7 @@ use std::time::Duration;
 
 use agent_base::Problem;
 use agent_base::clock::{self, Offsets};
+use agent_base::memory;
 use agent_base::messages::reason;
 use agent_cluster::Cluster;
 use agent_common::records::ProcessKey;
@@ -33,10 +35,11 @@ use agent_sensor::{HookState, Refusal, Request, Sensor};
 use self::coverage::{Coverage, Verdict};
 pub use self::error::Error;
 use self::gate_handle::GateHandle;
+use self::lost_forks::LostForks;
 use crate::allowlist::Allowlist;
 use crate::containers::Catalog;
 use crate::enforce::{Enforcer, Skips};
-use crate::os::{host, memory};
+use crate::os::host;
 use crate::pipeline::Pipeline;
 use crate::pipeline::lookup::Lookups;
 use crate::pipeline::outputs::Outputs;
@@ -69,8 +72,7 @@ pub struct Instance {
     /// The agent's pid namespace, unless that is the host's.
     pid_namespace: Option<u32>,
     killer: Killer,
-    /// How many forks were lost when a response last listed the processes.
-    forks_mended: u64,
+    lost_forks: LostForks,
     pub allowlist: Allowlist,
     /// The rootkit checks that couldn't run the last time.
     pub rootkit_problems: Vec<Problem>,
@@ -155,7 +157,7 @@ impl Instance {
             sees_all_processes,
             pid_namespace: own_namespace,
             killer,
-            forks_mended: 0,
+            lost_forks: LostForks::default(),
             allowlist: Allowlist::default(),
             rootkit_problems: Vec::new(),
             reload_problem: None,

@@ -14,7 +14,6 @@ use agent_event::{Actor, Detail, Event, Outcome, Process};
 use super::Instance;
 use super::targets::{Members, target_of};
 use crate::pipeline::outputs::Triggered;
-use crate::pipeline::stream::read_snapshot;
 use crate::respond::cgroup::Cgroup;
 use crate::respond::holds::{Hold, Holds};
 use crate::respond::killer::Handle;
@@ -67,22 +66,25 @@ impl Instance {
         by: Option<&Actor>,
         rule: Option<&String>,
     ) {
-        let response = |target, processes, error| Response {
+        let response = |target, processes, is_incomplete, error| Response {
             action,
             target,
             processes,
+            is_incomplete,
             rule: rule.cloned(),
             error,
         };
         let (responses, outcome) = match outcome {
             Ok(reports) => (
                 Vec::from_iter(
-                    reports.iter().map(|it| response(it.target.clone(), it.count, None)),
+                    reports
+                        .iter()
+                        .map(|it| response(it.target.clone(), it.count, it.incomplete, None)),
                 ),
                 Outcome::Success,
             ),
             Err(error) => (
-                Vec::from_iter(target.map(|it| response(it, 0, Some(error.to_string())))),
+                Vec::from_iter(target.map(|it| response(it, 0, false, Some(error.to_string())))),
                 Outcome::Failure(error.errno()),
             ),
         };
@@ -115,25 +117,20 @@ impl Instance {
             Members::Processes(all) => all.iter().filter_map(|it| self.killer.pid_of(it)).collect(),
             Members::Cgroups(all) => all.iter().flat_map(Cgroup::pids).collect(),
         };
+        let oldest = match &members {
+            Members::Processes(all) => {
+                all.iter().map(|it| it.key).chain(process).map(|it| it.start_ns).min()
+            }
+            Members::Cgroups(_) => None,
+        };
         let mut report = Report::of_pids(action, target, is_dry_run, &pids);
         report.count = match (action, members) {
             _ if is_dry_run => report.count,
             (Action::Kill, members) => self.kill(target, members)?.unwrap_or(report.count),
             (_, members) => self.hold(action, target, members)?,
         };
+        report.incomplete = oldest.is_some_and(|it| self.may_have_lost_forks_since(it));
         Ok(vec![report])
-    }
-
-    /// Lists the processes again if the ring has lost forks, whose children the table would lack.
-    fn mend_table(&mut self) {
-        let lost =
-            self.accounts().map_or(0, |accounts| accounts[Kind::Fork as usize].drops.total());
-        if lost > std::mem::replace(&mut self.forks_mended, lost) {
-            match self.sensor.snapshot().and_then(read_snapshot) {
-                Ok(running) => self.stream.pipeline.enricher.merge(running, None),
-                Err(error) => log::warn!("{error}; {}", error.fix()),
-            }
-        }
     }
 
     /// Returns how many processes it has killed one by one.

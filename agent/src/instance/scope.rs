@@ -25,7 +25,13 @@ impl Instance {
             |subtree| Subtree { agent_pid: own.pid, agent_start_ns: own.start_ns, ..subtree };
         self.sensor.set_scope(with_agent(Subtree::default()))?;
         self.stream.pipeline.selection.canary_events = Some(Vec::new());
-        let ran = self_test::run(&self.state_dir, &[]);
+        let ran = self_test::run(&self.state_dir, &[]).and_then(|triggered| {
+            match self.sensor.replace_dead(&triggered.hooks, &mut || {}) {
+                Ok(true) => self_test::run(&self.state_dir, &[]),
+                // What is still amiss shows below.
+                _ => Ok(triggered),
+            }
+        });
         self.stream.catch_up();
         self.stream.pipeline.selection.canary_events = None;
         ran.map_err(|error| Error::Unplaced(reason(&error).to_string()))?;

@@ -1,13 +1,38 @@
-//! What an instance does about `fmod_ret` programs, which the kernel skips under some modes of
-//! preemption.
+//! What an instance does about the programs that the kernel skips under some modes of preemption.
 
 use agent_base::Problem;
-use agent_common::hooks::Mechanism;
+use agent_common::hooks::{Mechanism, Role};
 
 use super::Instance;
 use crate::enforce::{Enforcer, Skips};
 
 impl Instance {
+    /// For each hook that sends events: how many calls the kernel has skipped since it was attached.
+    pub fn skipped_calls(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        let is_source =
+            |role| matches!(role, Role::Tracking | Role::Source | Role::SourceIfPresent);
+        let sources = self.sensor.hooks.iter().filter(move |it| is_source(it.hook.spec().role));
+        sources.map(|it| (it.hook.name(), it.kernel_statistics().missed))
+    }
+
+    /// Names the hooks that should have had a kprobe, and made do with a program that can be skipped.
+    pub fn skippable_hooks(&self) -> Option<Problem> {
+        let attached = self.sensor.hooks.iter().filter(|it| it.attached.is_some());
+        let (names, refusals): (Vec<_>, Vec<_>) = attached
+            .filter_map(|state| match state.refusals.first()? {
+                (Mechanism::Kprobe, refusal) => Some((state.hook.name(), refusal)),
+                _ => None,
+            })
+            .unzip();
+        refusals.first().map(|refusal| Problem {
+            cause: format!(
+                "a saturated CPU can hide calls from the hooks {}, whose kprobes were refused: {refusal}",
+                names.join(", ")
+            ),
+            fix: refusal.fix(),
+        })
+    }
+
     /// Whether [`Self::report_skipped_checks`] has to be called from time to time.
     pub fn may_skip_checks(&self) -> bool {
         self.sensor.by_fmod_ret

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use agent_base::Problem;
 use agent_base::diagnostics::Diagnostic;
+use agent_base::memory;
 use agent_base::messages::counted;
 use agent_base::yaml_files::Loaded;
 use agent_rules::RuleSet;
@@ -18,7 +19,6 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use self::watch::Watch;
-use crate::os::memory;
 
 /// The wait for further changes, since saving a file takes more than one step.
 const SETTLE: Duration = Duration::from_millis(200);

@@ -17,6 +17,8 @@ use agent_event::response::{Action, Target};
 use serde::{Deserialize, Serialize};
 
 const MAX_LISTED: usize = 1000;
+const INCOMPLETE: &str = "may be incomplete: the agent has lost forks since the target started, so it \
+    may not know every descendant; take its container or cgroup to be sure";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -77,7 +79,9 @@ pub struct Report {
     pub dry_run: bool,
     /// How many processes it reached.
     pub count: usize,
-    /// The first of them.
+    /// Whether forks were lost in the target's lifetime, so that it may have other descendants.
+    pub incomplete: bool,
+    /// The first of those that it reached.
     pub processes: Vec<Member>,
 }
 
@@ -95,7 +99,14 @@ impl Report {
             Member { pid, name: printable(&String::from_utf8_lossy(name.trim_ascii_end())) }
         };
         let processes = pids.iter().take(MAX_LISTED).map(member).collect();
-        Self { action, target: target.clone(), dry_run, count: pids.len(), processes }
+        Self {
+            action,
+            target: target.clone(),
+            dry_run,
+            count: pids.len(),
+            incomplete: false,
+            processes,
+        }
     }
 }
 
@@ -105,6 +116,10 @@ impl std::fmt::Display for Report {
         let done = ["killed", "froze", "thawed", "isolated", "released"][*action as usize];
         let verb = if self.dry_run { format!("would {}", action.name()) } else { done.into() };
         writeln!(out, "{verb} {target}: {count} process{}", if *count == 1 { "" } else { "es" })?;
-        self.processes.iter().try_for_each(|it| writeln!(out, "{:>9}  {}", it.pid, it.name))
+        self.processes.iter().try_for_each(|it| writeln!(out, "{:>9}  {}", it.pid, it.name))?;
+        if self.incomplete {
+            writeln!(out, "{INCOMPLETE}")?;
+        }
+        Ok(())
     }
 }

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::time::Duration;
 
-use agent::offline::memory::{self, HugePages};
 use agent::offline::{Catalog, CatalogOptions, Lookups, Pipeline};
+use agent_base::memory::{self, HugePages};
 use agent_common::kind::{Kind, Kinds};
 use agent_common::records::{Head, Origin, ProcessKey};
 use agent_event::decode::Running;

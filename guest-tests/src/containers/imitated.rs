@@ -128,7 +128,7 @@ fn cri_o_and_the_hook_work_on_cgroup_v1() {
     let flag = format!("cri-o={}", text(&root));
     let mut agent = Agent::start(&["--events", "exec", "--runtime-root", &flag]);
     let mount = text(&mount);
-    shell(&format!("mount -t cgroup -o pids none {mount}"));
+    mount_cgroup_v1(mount);
     let of_pod = exec_in(&mut agent, &format!("{mount}/crio-{id}"));
     let hook = hook_in(&Path::new(mount).join("any"), &agent.state_dir, &["--fail-closed"]);
     let of_job = exec_in(&mut agent, &format!("{mount}/any/child"));

@@ -1,10 +1,8 @@
 //! In each preemption mode, either no denied open gets through, or the agent says that some may.
 
 use std::fs::File;
-use std::time::Duration;
 
 use rustix::process::Signal;
-use rustix::thread::{CpuSet, sched_setaffinity};
 use serde_json::json;
 
 use super::acts::*;
@@ -17,40 +15,19 @@ crate::tests! {
 }
 
 pub const NAME: &str = "contention";
-const TASKS: u32 = 4;
 const OPENS: u32 = 32_000;
 
 /// Has busy tasks on one CPU try the denied open that many times in all. Returns how many succeeded.
 pub fn opens_that_get_through(opens: u32) -> u64 {
-    let (mut one_cpu, start, counts) = (CpuSet::new(), Gate::new(), Gate::new());
-    one_cpu.set(0);
-    let worker = |_| {
-        fork(|| {
-            set_stage();
-            enter(&entrance(NAME));
-            sched_setaffinity(None, &one_cpu).unwrap();
-            start.wait();
-            let gets_through = |_: &u32| {
-                let error = File::open(SECRET).err();
-                error.inspect(|it| assert_eq!(it.raw_os_error(), Some(libc::EPERM))).is_none()
-            };
-            counts.open((0..opens / TASKS).filter(gets_through).count() as u32);
-        })
+    let prepare = || {
+        set_stage();
+        enter(&entrance(NAME));
     };
-    let workers = Vec::from_iter((0..TASKS).map(worker));
-    // Each time it wakes, it takes the CPU from a worker, wherever the kernel allows that.
-    let preempter = fork(|| {
-        sched_setaffinity(None, &one_cpu).unwrap();
-        call!(SYS_sched_setscheduler, 0, libc::SCHED_FIFO, [1_i32].as_ptr()).unwrap();
-        loop {
-            std::thread::sleep(Duration::from_millis(2));
-        }
-    });
-    workers.iter().for_each(|_| start.open(0));
-    let statuses = Vec::from_iter(workers.iter().map(Forked::status));
-    preempter.kill();
-    assert_eq!(statuses, [0; TASKS as usize]);
-    workers.iter().map(|_| u64::from(counts.wait())).sum()
+    let gets_through = |_: &u32| {
+        let error = File::open(SECRET).err();
+        error.inspect(|it| assert_eq!(it.raw_os_error(), Some(libc::EPERM))).is_none()
+    };
+    contend(prepare, || (0..opens / CONTENDERS).filter(gets_through).count() as u32)
 }
 
 fn no_denied_open_gets_through_unless_the_agent_says_so() {

@@ -2,6 +2,7 @@
 
 mod agent;
 mod child;
+mod contention;
 mod events;
 pub mod imitate;
 mod platform;
@@ -17,6 +18,7 @@ pub use self::agent::{AGENT, Agent, agent_command, events_of, one_line_error, st
 pub use self::child::{
     BUSYBOX, Forked, Gate, exec, fork, in_child, ok, run, shell, unshare, with_only,
 };
+pub use self::contention::{CONTENDERS, contend};
 pub use self::events::{Events, Fields};
 pub use self::platform::*;
 
@@ -97,6 +99,17 @@ pub fn wait_up_to<T>(patience: Duration, what: &str, mut attempt: impl FnMut() -
 /// Removes a cgroup and all below it, so that later tests find the hierarchy as it was.
 pub fn remove_cgroup(name: &str) {
     shell(&format!("find /sys/fs/cgroup/{name} -depth -type d -delete 2>/dev/null || true"));
+}
+
+/// Makes a v1 hierarchy of the `pids` controller. That is busy while a removed v2 cgroup lingers,
+/// as it does for a child of an earlier test that nobody has reaped.
+pub fn mount_cgroup_v1(mount: &str) {
+    fs::write("/sys/fs/cgroup/cgroup.subtree_control", "-pids").unwrap();
+    wait_for("the pids controller to be free", || {
+        while let Ok(Some(_)) = rustix::process::wait(rustix::process::WaitOptions::NOHANG) {}
+        rustix::mount::mount("none", mount, "cgroup", rustix::mount::MountFlags::empty(), c"pids")
+            .ok()
+    });
 }
 
 /// The hierarchy outlives its mount unless its last cgroup is already gone, so this mounts until it isn't.

@@ -24,6 +24,11 @@ pub fn is_linux(series: &str) -> bool {
     fs::read_to_string("/proc/version").unwrap().starts_with(&format!("Linux version {series}."))
 }
 
+/// Since Linux 7.0 the kernel may skip a tracepoint's program, so most hooks take a kprobe instead.
+pub fn skips_tracepoints() -> bool {
+    !is_linux("6")
+}
+
 /// Without them, only tracepoints and kprobes attach.
 pub fn has_trampolines() -> bool {
     !(IS_ARM64 && is_linux("6.1"))

@@ -21,7 +21,7 @@ use crate::kernel::ptr::{Typed, Untyped, can_cast};
 use crate::kernel::task::Task;
 
 programs! {
-    tracepoint EnforceFork "enforce_fork" => fork;
+    probed_tracepoint EnforceFork "enforce_fork" => fork;
 }
 
 enforcing_programs! {
@@ -38,10 +38,12 @@ const CAP_SYS_ADMIN: u8 = 21;
 const CAP_OPT_NOAUDIT: u64 = 2;
 const PTRACE_MODE_NOAUDIT: u64 = 4;
 
-/// `sched_process_fork(struct task_struct *parent, struct task_struct *child)`
+/// `sched_process_fork(struct task_struct *parent, struct task_struct *child)`, or
+/// `wake_up_new_task(struct task_struct *p)`
 #[inline(always)]
-fn fork(call: Call<true>) -> Option<()> {
-    let child = Some(Task(call.pointer(0)?)).filter(|child| child.pid() == child.tid())?;
+fn fork<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
+    let child = call.typed_pointer(0, fact!(TaskStruct)).map(Task);
+    let child = child.filter(|child| child.pid() == child.tid())?;
     runtime::note_fork(Task::current()?, child)
 }
 

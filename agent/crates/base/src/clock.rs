@@ -15,6 +15,11 @@ pub fn monotonic_ns() -> u64 {
     read(ClockId::Monotonic) as u64
 }
 
+/// `CLOCK_BOOTTIME`, which is also the clock of processes' start times.
+pub fn boot_ns() -> u64 {
+    read(ClockId::Boottime) as u64
+}
+
 /// The CPU time that all threads of this process have used.
 pub fn cpu_ns() -> u64 {
     read(ClockId::ProcessCPUTime) as u64

@@ -20,6 +20,7 @@ pub mod eviction;
 mod fuzz;
 pub mod locks;
 pub mod logger;
+pub mod memory;
 pub mod messages;
 pub mod passwd;
 pub mod pcre;

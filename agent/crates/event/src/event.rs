@@ -136,15 +136,17 @@ pub struct LossSummary {
     pub wall_ns: i64,
     /// By the name of the kind of record, or `alert`.
     pub lost: Vec<(&'static str, u64)>,
+    /// By the name of the hook: the calls that the kernel didn't run it for. Each may have been an event.
+    pub skipped_calls: Vec<(&'static str, u64)>,
 }
 
-impl LossSummary {
-    /// As in `exec 2, connect 17`.
-    pub fn by_kind(&self) -> String {
-        self.lost
-            .iter()
-            .map(|(kind, count)| format!("{kind} {count}"))
-            .collect::<Vec<_>>()
-            .join(", ")
+/// As in `exec 2, connect 17, 3 calls of hook dns`.
+impl std::fmt::Display for LossSummary {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let lost = self.lost.iter().map(|(kind, count)| format!("{kind} {count}"));
+        let skipped = self.skipped_calls.iter().map(|(hook, count)| {
+            format!("{count} call{} of hook {hook}", if *count == 1 { "" } else { "s" })
+        });
+        out.write_str(&Vec::from_iter(lost.chain(skipped)).join(", "))
     }
 }

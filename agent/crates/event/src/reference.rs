@@ -177,6 +177,11 @@ fn schema() -> String {
         "additionalProperties": { "type": "integer" },
         "description": "In `events_lost`: how many records of each kind, and alerts, were lost since the last one.",
     });
+    root["properties"]["skipped_calls"] = json!({
+        "type": "object",
+        "additionalProperties": { "type": "integer" },
+        "description": "In `events_lost`: for how many calls the kernel skipped each hook since the last one.",
+    });
     format!("{root:#}\n")
 }
 

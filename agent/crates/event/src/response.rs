@@ -108,6 +108,8 @@ pub struct Response {
     pub target: Target,
     /// How many processes it reached.
     pub processes: usize,
+    /// Whether the target may have descendants that the agent doesn't know.
+    pub is_incomplete: bool,
     /// The id of the rule that triggered it.
     pub rule: Option<String>,
     /// Why it was refused, or failed.

@@ -120,7 +120,7 @@ impl TextWriter {
     /// Appends an `events_lost` line.
     pub fn losses(&mut self, out: &mut Vec<u8>, summary: &LossSummary) {
         self.start_line(out, summary.wall_ns, Style::Red, "events_lost");
-        append(out, format_args!("{}\n", summary.by_kind()));
+        append(out, format_args!("{summary}\n"));
     }
 }
 

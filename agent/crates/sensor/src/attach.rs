@@ -18,19 +18,20 @@ use rustix::net::{AddressFamily, Protocol, SocketType};
 
 use crate::error::Error;
 use crate::layout::{Candidate, Layout};
+use crate::preemption::Preemptible;
 use crate::refusal::Refusal;
 use crate::{fmod_ret, syscall};
 
 /// An attached program. Dropping it detaches the program.
 pub struct Attachment {
-    mechanism: Mechanism,
+    pub(super) mechanism: Mechanism,
     pub(super) target: String,
     /// The program's descriptor.
     pub program: OwnedFd,
     link: Box<dyn Any>,
-    /// The links to the other functions of the same alternative, such as a system call's 32-bit
-    /// entry.
-    _other_links: Vec<Box<dyn Any>>,
+    /// The programs and links for the other functions of the same alternative, such as a system
+    /// call's 32-bit entry.
+    pub(super) others: Vec<(OwnedFd, Box<dyn Any>)>,
 }
 
 /// A hook that was wanted, and what became of it.
@@ -65,6 +66,11 @@ impl HookState {
         let of_kprobe = link.and_then(<dyn Any>::downcast_ref::<FdLink>);
         let of_kprobe = of_kprobe.ok_or_else(|| io::Error::other("a hook has no link to pin"))?;
         syscall::pin(syscall::link_by_id(of_kprobe.info().map_err(io::Error::other)?.id())?, path)
+    }
+
+    /// Why an enforcing hook can't deny. A kprobe never does, so its refusal takes nothing away.
+    pub fn obstacle_to_denying(&self) -> Option<&Refusal> {
+        self.refusals.iter().find(|it| it.0 != Mechanism::Kprobe).map(|(_, refusal)| refusal)
     }
 
     /// Why the hook isn't attached: the last refusal, since no fallback came after it.
@@ -128,6 +134,7 @@ pub struct Loader<'a> {
     btf: &'a Btf,
     layout: &'a Layout,
     lsm: &'a Result<(), Refusal>,
+    preemptible: Preemptible,
     /// For a layout that has `fmod_ret` in the LSM's place.
     fmod_ret: Option<&'a mut fmod_ret::Programs>,
 }
@@ -138,9 +145,10 @@ impl<'a> Loader<'a> {
         btf: &'a Btf,
         layout: &'a Layout,
         lsm: &'a Result<(), Refusal>,
+        preemptible: Preemptible,
         fmod_ret: Option<&'a mut fmod_ret::Programs>,
     ) -> Self {
-        Self { ebpf, btf, layout, lsm, fmod_ret }
+        Self { ebpf, btf, layout, lsm, preemptible, fmod_ret }
     }
 
     /// Attaches the wanted hooks. It fails if processes can't be tracked. Any other hook that fails
@@ -182,7 +190,7 @@ impl<'a> Loader<'a> {
     /// [`Self::attach_all`]. Failures are ignored here, since that meets them again and reports them.
     pub fn load_ahead(&mut self, wanted: &[Hook]) {
         for &hook in wanted {
-            let may_work = self.layout.candidates[hook as usize].iter();
+            let may_work = self.layout.ways(hook, self.preemptible).into_iter();
             let mut may_work =
                 may_work.filter(|it| it.mechanism != Mechanism::Lsm || self.lsm.is_ok());
             let best =
@@ -195,7 +203,7 @@ impl<'a> Loader<'a> {
 
     fn attach(&mut self, hook: Hook) -> HookState {
         let mut state = HookState { hook, attached: None, refusals: Vec::new() };
-        for &Candidate { mechanism, ref targets } in &self.layout.candidates[hook as usize] {
+        for &Candidate { mechanism, ref targets } in self.layout.ways(hook, self.preemptible) {
             let runs = if mechanism == Mechanism::Lsm { self.lsm.clone() } else { Ok(()) };
             match runs.and(targets.clone()).and_then(|it| self.attach_by(hook, mechanism, &it)) {
                 Ok(attachment) => {
@@ -230,10 +238,10 @@ impl<'a> Loader<'a> {
                 _ => {}
             }
             let loaded = self.load(hook, mechanism, target)?;
-            self.link(name, mechanism, target, &loaded)
+            self.link(name, mechanism, target, &loaded).map(|link| (loaded, link))
         };
-        let _other_links = others.iter().map(link_again).collect::<Result<_, _>>()?;
-        Ok(Attachment { mechanism, target: target.clone(), program: first, link, _other_links })
+        let others = others.iter().map(link_again).collect::<Result<_, _>>()?;
+        Ok(Attachment { mechanism, target: target.clone(), program: first, link, others })
     }
 
     /// Loads a program, unless it is loaded already, and returns a descriptor of it.

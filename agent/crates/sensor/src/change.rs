@@ -39,10 +39,15 @@ impl Sensor {
                 && calls(true)? + calls(false)? == 0
             {
                 log::debug!("hook {} never ran at {}", state.hook.name(), attachment.target);
-                self.dead.push(attachment.target.clone());
+                self.dead.push((attachment.mechanism, attachment.target.clone()));
                 hooks.push(state.hook);
             }
         }
+        let is_carried = |hook: &Hook| {
+            !hook.has_program() && hook.carried_by().is_some_and(|it| hooks.contains(&it))
+        };
+        let carried = Vec::from_iter(self.hooks.iter().map(|it| it.hook).filter(is_carried));
+        hooks.extend(carried);
         self.attach_hooks(&hooks, meanwhile).map(|()| !hooks.is_empty())
     }
 
@@ -57,7 +62,9 @@ impl Sensor {
             .map_err(Error::Maps)?;
         share_maps(&ebpf, &Vec::from_iter(self.shared_maps())).map_err(Error::Maps)?;
         let mut programs = fmod_ret::Programs::link_if(self.by_fmod_ret, &ebpf, &layout, missing)?;
-        let mut loader = Loader::new(&mut ebpf, &btf, &layout, &self.lsm, programs.as_mut());
+        let preemptible = self.preemption.preemptible();
+        let mut loader =
+            Loader::new(&mut ebpf, &btf, &layout, &self.lsm, preemptible, programs.as_mut());
         let attached = loader.attach_all(missing, meanwhile)?;
         self.skipped
             .extend(missing.iter().filter(|&&hook| attached.iter().all(|it| it.hook != hook)));

@@ -20,6 +20,7 @@ use crate::maps::{
     PLACEHOLDER_RING_BYTES, POLICY_COUNTERS, Plain, descriptor, redirect, share_maps, take,
 };
 use crate::object::{COMPRESSED_OBJECT, create_maps};
+use crate::preemption::Preemptible;
 use crate::prerequisites::read_btf;
 use crate::refusal::Refusal;
 use crate::request::Request;
@@ -30,6 +31,7 @@ use crate::{fmod_ret, syscall};
 pub struct Generator {
     request: Request,
     lsm: Result<(), Refusal>,
+    preemptible: Preemptible,
     maps: Vec<(String, OwnedFd)>,
     /// The map of the exemptions of container runtimes, which all generations share.
     exemptions: OnceLock<OwnedFd>,
@@ -44,6 +46,7 @@ pub struct Unattached {
     wanted: Vec<Hook>,
     fmod_ret: Option<fmod_ret::Programs>,
     lsm: Result<(), Refusal>,
+    preemptible: Preemptible,
 }
 
 /// The maps that tell one generation which policies select which cgroups.
@@ -116,7 +119,15 @@ impl Generator {
             Hook::ALL.iter().copied().filter(|it| it.enforces(settings.restricted)).collect();
         let ebpf = prepare().map_err(Error::Maps)?;
         let fmod_ret = fmod_ret::Programs::link_if(by_fmod_ret, &ebpf, &layout, &wanted)?;
-        Ok(Unattached { ebpf, layout, btf, wanted, fmod_ret, lsm: self.lsm.clone() })
+        Ok(Unattached {
+            ebpf,
+            layout,
+            btf,
+            wanted,
+            fmod_ret,
+            lsm: self.lsm.clone(),
+            preemptible: self.preemptible,
+        })
     }
 }
 
@@ -128,6 +139,7 @@ impl Sensor {
         Ok(Generator {
             request: self.request.clone(),
             lsm: self.lsm.clone(),
+            preemptible: self.preemption.preemptible(),
             maps: maps.map_err(|error| Error::Maps(Refusal::from_call("dup", &error)))?,
             exemptions: exemptions.map(OnceLock::from).unwrap_or_default(),
         })
@@ -183,8 +195,8 @@ impl Unattached {
     }
 
     fn loader(&mut self) -> (Loader<'_>, &[Hook]) {
-        let Self { ebpf, layout, btf, wanted, fmod_ret, lsm } = self;
-        (Loader::new(ebpf, btf, layout, lsm, fmod_ret.as_mut()), wanted)
+        let Self { ebpf, layout, btf, wanted, fmod_ret, lsm, preemptible } = self;
+        (Loader::new(ebpf, btf, layout, lsm, *preemptible, fmod_ret.as_mut()), wanted)
     }
 }
 

@@ -6,7 +6,7 @@ use agent_common::settings::Settings;
 use zerocopy::FromZeros;
 
 use crate::btf::Types;
-use crate::preemption;
+use crate::preemption::Preemptible;
 use crate::refusal::Refusal;
 
 /// A kprobe finds no later argument in a register.
@@ -24,6 +24,9 @@ const X86_64: CallPrefixes =
 const ARM64: CallPrefixes = CallPrefixes { native: "__arm64_", legacy: &["__arm64_compat_"] };
 const CALLS: CallPrefixes = if cfg!(target_arch = "aarch64") { ARM64 } else { X86_64 };
 
+/// A function where a hook was attached by that mechanism, and never ran.
+pub type Dead = (Mechanism, String);
+
 /// One way to attach a hook.
 pub struct Candidate {
     pub mechanism: Mechanism,
@@ -35,14 +38,14 @@ pub struct Layout {
     pub settings: Settings,
     /// By hook, then typed (0) or register (1) arguments: the position of each one.
     pub arg_positions: [[[u8; MAX_ARGS]; 2]; Hook::COUNT],
-    /// By hook, best first.
-    pub candidates: Vec<Vec<Candidate>>,
+    /// By hook, cheapest first.
+    candidates: Vec<Vec<Candidate>>,
 }
 
 impl Layout {
-    /// Looks everything up. `dead` are functions where a hook was attached and never ran, so that
-    /// it gets its next alternative. With `by_fmod_ret`, that mechanism takes the LSM's place.
-    pub fn of(types: &Types, dead: &[String], by_fmod_ret: bool) -> Self {
+    /// Looks everything up. A hook passes over the `dead` to its next alternative.
+    /// With `by_fmod_ret`, that mechanism takes the LSM's place.
+    pub fn of(types: &Types, dead: &[Dead], by_fmod_ret: bool) -> Self {
         let mut settings = Settings::new_zeroed();
         for &fact in Fact::ALL {
             settings.facts[fact as usize] = look_up(types, fact.spec()).unwrap_or(MISSING);
@@ -64,11 +67,23 @@ impl Layout {
                 }
                 _ => (mechanism, names),
             };
-            let first = hook.unskipped_way().filter(|_| preemption::reaches_tracepoints());
-            first.into_iter().chain(site.mechanisms().map(way)).map(candidate).collect()
+            site.mechanisms().map(way).map(candidate).collect()
         };
         let candidates = Hook::ALL.iter().map(|&hook| candidates_of(hook)).collect();
         Self { settings, arg_positions: positions, candidates }
+    }
+
+    /// The ways to try for a hook, best first. A kprobe costs more, but can't be preempted, so it goes
+    /// before a program that could be. A kretprobe doesn't: the kernel skips it while many calls sleep.
+    pub fn ways(&self, hook: Hook, preemptible: Preemptible) -> Vec<&Candidate> {
+        let mut ways = Vec::from_iter(&self.candidates[hook as usize]);
+        match hook.spec().site {
+            Site::ProbedTracepoint { .. } if !preemptible.tracepoints => ways.truncate(1),
+            Site::ProbedTracepoint { .. } => ways.reverse(),
+            Site::Entry(_) if preemptible.trampolines => ways.reverse(),
+            _ => {}
+        }
+        ways
     }
 }
 
@@ -92,7 +107,7 @@ fn choose(
     calls: &CallPrefixes,
     mechanism: Mechanism,
     alternatives: &str,
-    dead: &[String],
+    dead: &[Dead],
 ) -> Result<Vec<String>, Refusal> {
     let exists = |name: &String| types.has_function(&prototype_of(mechanism, name).0);
     let native = |call: &str| Some(format!("{}{call}", calls.native));
@@ -103,11 +118,15 @@ fn choose(
         Some(("legacy", call)) => [legacy(call), None],
         _ => [Some(name.to_owned()), None],
     };
+    // Kprobes can be switched off as a whole, so a silent one says nothing about other mechanisms.
+    let is_dead = |name: &String| {
+        dead.iter().any(|(by, it)| it == name && (*by == mechanism || *by != Mechanism::Kprobe))
+    };
     let mut refusal = None;
     for names in alternatives.split('|') {
         let targets = Vec::from_iter(names.split(' ').flat_map(in_every_abi).flatten());
         match targets.first() {
-            Some(first) if dead.contains(first) => refusal = Some(Refusal::NeverRan(first.clone())),
+            Some(first) if is_dead(first) => refusal = Some(Refusal::NeverRan(first.clone())),
             Some(first) if exists(first) => {
                 return Ok(targets.into_iter().filter(exists).collect());
             }
@@ -171,7 +190,7 @@ mod tests {
         kernel.function("__ia32_compat_sys_two", &[]);
         let bytes = kernel.bytes();
         let chosen = |alternatives, dead: &[&str]| {
-            let dead = Vec::from_iter(dead.iter().map(|&name| name.to_owned()));
+            let dead = Vec::from_iter(dead.iter().map(|&name| (Mechanism::Fexit, name.to_owned())));
             choose(&Types::parse(&bytes).unwrap(), &X86_64, Mechanism::Fexit, alternatives, &dead)
         };
         let listed = "old|new|sys_one sys_absent sys_two";
@@ -214,6 +233,20 @@ mod tests {
         let by_fmod_ret = Layout::of(&Types::parse(&kernel.bytes()).unwrap(), &[], true);
         let positions = by_fmod_ret.arg_positions[Hook::FileUnlink as usize];
         assert_eq!(positions, [[3, 1, 0, 0, 0, 0]; 2]);
+    }
+
+    #[test]
+    fn a_kprobe_goes_first_only_where_the_cheaper_program_can_be_preempted() {
+        use Mechanism::{Fentry, Fexit, Kprobe, Lsm, Tracepoint};
+        let layout = layout_of(&Builder::new());
+        let best = |tracepoints, trampolines| {
+            [Hook::Exec, Hook::CredentialChange, Hook::Dns, Hook::Bind].map(|hook| {
+                layout.ways(hook, Preemptible { tracepoints, trampolines })[0].mechanism
+            })
+        };
+        assert_eq!(best(false, false), [Tracepoint, Fentry, Fexit, Lsm]);
+        assert_eq!(best(false, true), [Tracepoint, Kprobe, Fexit, Lsm]);
+        assert_eq!(best(true, true), [Kprobe, Kprobe, Fexit, Lsm]);
     }
 
     #[test]

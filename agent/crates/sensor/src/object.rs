@@ -123,7 +123,6 @@ mod tests {
             hook.spec()
                 .site
                 .mechanisms()
-                .chain(hook.unskipped_way())
                 .map(move |(mechanism, _)| crate::attach::program_name(hook, mechanism))
         };
         let others = [

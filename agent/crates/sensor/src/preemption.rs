@@ -1,13 +1,14 @@
 //! Tells whether the kernel may preempt a BPF program.
 //!
-//! While one task is preempted inside an `fmod_ret` program, the kernel skips that program for every
-//! other task on the CPU, and allows their calls. So `fmod_ret` denies for certain only under `none`
+//! While one task is preempted inside a program, the kernel skips that program for every other task on
+//! the CPU, unless it is the LSM's. A skipped `fmod_ret` program allows their calls. So `fmod_ret` denies for certain only under `none`
 //! or `voluntary` preemption. Most kernels let root change the mode at run time.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::sync::{Arc, OnceLock};
 
+use crate::host;
 use crate::peek::Peeker;
 
 const MODES: &str = "/sys/kernel/debug/sched/preempt";
@@ -42,6 +43,14 @@ impl Hazard {
     }
 }
 
+/// Which programs the kernel is known to preempt, and so to skip.
+#[derive(Clone, Copy)]
+pub(crate) struct Preemptible {
+    pub tracepoints: bool,
+    /// fentry, fexit and `fmod_ret` programs.
+    pub trampolines: bool,
+}
+
 /// Reads the kernel's preemption mode.
 pub struct Preemption {
     /// As `uname -v` prints it, which names the preemption that the kernel was built with.
@@ -66,6 +75,13 @@ impl Preemption {
         judge(&self.build, listed, || self.read_variable())
     }
 
+    pub(crate) fn preemptible(&self) -> Preemptible {
+        // Tracepoints changed with Linux 7.0, and nothing in the BTF shows it.
+        let major = host::kernel_release().split('.').next().and_then(|it| it.parse::<u32>().ok());
+        let trampolines = matches!(self.check(), Err(Hazard::Preemptible { .. }));
+        Preemptible { tracepoints: major >= Some(7), trampolines }
+    }
+
     fn read_variable(&self) -> Option<u32> {
         let address = self.address.get_or_init(|| {
             let mut symbols = BufReader::new(File::open("/proc/kallsyms").ok()?).lines();
@@ -75,13 +91,6 @@ impl Preemption {
         });
         Some(self.peeker.as_ref()?.word((*address)?).ok()? as u32)
     }
-}
-
-/// Whether a tracepoint's program can be preempted, and is then skipped as an `fmod_ret` one is.
-/// That came with Linux 7.0, and nothing in the BTF shows it.
-pub(crate) fn reaches_tracepoints() -> bool {
-    let release = crate::host::kernel_release();
-    release.split('.').next().and_then(|major| major.parse::<u32>().ok()) >= Some(7)
 }
 
 /// `listed` gives the modes as in `none (voluntary) full`, and `variable` the kernel's own number.

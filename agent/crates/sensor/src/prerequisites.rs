@@ -5,7 +5,7 @@ use std::fs;
 use aya::Btf;
 
 use crate::error::{BTF_PATH, Error};
-use crate::layout::Layout;
+use crate::layout::{Dead, Layout};
 use crate::{btf, host};
 
 /// Fails if this process may not load BPF programs.
@@ -32,7 +32,7 @@ fn types_in(bytes: &[u8]) -> Result<btf::Types<'_>, Error> {
 }
 
 /// The arguments are those of [`Layout::of`].
-pub(crate) fn read_btf(dead: &[String], by_fmod_ret: bool) -> Result<(Layout, Btf), Error> {
+pub(crate) fn read_btf(dead: &[Dead], by_fmod_ret: bool) -> Result<(Layout, Btf), Error> {
     let bytes = fs::read(BTF_PATH).map_err(Error::NoBtf)?;
     let layout = Layout::of(&types_in(&bytes)?, dead, by_fmod_ret);
     Ok((layout, Btf::parse(&bytes, Default::default()).map_err(|_| Error::BadBtf)?))

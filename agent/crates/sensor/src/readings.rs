@@ -89,17 +89,19 @@ fn merge(mut histogram: Histogram, tallies: &[Tally], reported: bool) -> Distrib
 }
 
 impl HookState {
-    /// The kernel's figures for its program. All zero for a hook that isn't attached.
+    /// The kernel's figures for its programs. All zero for a hook that isn't attached.
     pub fn kernel_statistics(&self) -> KernelStatistics {
-        let info = self
-            .attached
-            .as_ref()
-            .and_then(|attachment| syscall::program_info(&attachment.program).ok());
-        info.map_or_else(KernelStatistics::default, |info| KernelStatistics {
-            runs: info.run_cnt,
-            run_time_ns: info.run_time_ns,
-            missed: info.recursion_misses,
-        })
+        let programs = self.attached.iter().flat_map(|attachment| {
+            [&attachment.program].into_iter().chain(attachment.others.iter().map(|it| &it.0))
+        });
+        let mut infos = Vec::from_iter(programs.filter_map(|it| syscall::program_info(it).ok()));
+        // One kprobe program serves all its functions.
+        infos.dedup_by_key(|info| info.id);
+        KernelStatistics {
+            runs: infos.iter().map(|it| it.run_cnt).sum(),
+            run_time_ns: infos.iter().map(|it| it.run_time_ns).sum(),
+            missed: infos.iter().map(|it| it.recursion_misses).sum(),
+        }
     }
 }
 

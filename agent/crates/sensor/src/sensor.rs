@@ -13,6 +13,7 @@ use aya::programs::ProgramFd;
 use crate::attach::{self, HookState, Loader};
 use crate::error::Error;
 use crate::identify::Identifier;
+use crate::layout::Dead;
 use crate::maps::set_path_filter;
 use crate::object::create_maps;
 use crate::peek::Peeker;
@@ -34,7 +35,7 @@ pub struct Sensor {
     /// Hooks that this kernel has no place or no need for.
     pub(crate) skipped: Vec<Hook>,
     /// Functions that a hook was attached to, and that the self-test's trigger didn't call.
-    pub(crate) dead: Vec<String>,
+    pub(crate) dead: Vec<Dead>,
     /// Whether LSM programs were seen to run.
     pub lsm: Result<(), Refusal>,
     /// The mechanism by which this kernel can deny: the LSM, or else `fmod_ret`.
@@ -94,7 +95,9 @@ impl Sensor {
         }
         set_path_filter(ebpf.map_mut(".bss.PATH_FILTER"), &request.filter)?;
         let mut programs = fmod_ret::Programs::link_if(by_fmod_ret, &ebpf, &layout, &all)?;
-        let mut loader = Loader::new(&mut ebpf, &btf, &layout, &lsm, programs.as_mut());
+        let preemptible = preemption.preemptible();
+        let mut loader =
+            Loader::new(&mut ebpf, &btf, &layout, &lsm, preemptible, programs.as_mut());
         let hooks = loader.attach_all(&wanted, &mut || {})?;
         let gate_hooks = loader.attach_all(&of_gate, &mut || {})?;
         if let Some(refusal) = gate_hooks.iter().find_map(HookState::failure) {

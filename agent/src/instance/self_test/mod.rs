@@ -110,7 +110,8 @@ pub fn run(folder: &Path, hooks: &[Hook]) -> io::Result<Triggered> {
         Instruction::Trigger { triggers: wanted.collect(), tracee: tracee.as_ref().map(Child::id) };
     let output = start(folder, &instruction).and_then(Child::wait_with_output);
     tracee.as_mut().map(Child::wait).transpose()?;
-    let mut triggered = Triggered::default();
+    let of_any_child = vec![Hook::Fork, Hook::Exec, Hook::Exit];
+    let mut triggered = Triggered { hooks: of_any_child, ..Triggered::default() };
     for line in String::from_utf8_lossy(&output?.stdout).lines() {
         if let Some(trigger) = line.parse().ok().and_then(|index: usize| TRIGGERS.get(index)) {
             triggered.hooks.extend(trigger.hooks);

@@ -301,14 +301,18 @@ impl JsonWriter {
 
     /// Appends an `events_lost` line.
     pub fn losses(&mut self, out: &mut Vec<u8>, summary: &LossSummary, id: &Id) {
-        let lost: serde_json::Map<_, _> =
-            summary.lost.iter().map(|&(kind, count)| (kind.into(), count.into())).collect();
-        let line = serde_json::json!({
+        let counts = |all: &[(&str, u64)]| {
+            serde_json::Map::from_iter(all.iter().map(|&(name, count)| (name.into(), count.into())))
+        };
+        let mut line = serde_json::json!({
             "@timestamp": String::from_utf8_lossy(&self.of_events.timestamps.format(summary.wall_ns)),
             "event": { "kind": "event", "action": "events_lost", "id": String::from_utf8_lossy(id.digits()) },
-            "lost": lost,
+            "lost": counts(&summary.lost),
             "agent": { "format_version": FORMAT_VERSION },
         });
+        if !summary.skipped_calls.is_empty() {
+            line["skipped_calls"] = counts(&summary.skipped_calls).into();
+        }
         append(out, format_args!("{line}\n"));
     }
 }

@@ -91,7 +91,9 @@ impl Behavior {
     }
 
     pub fn add(&mut self, event: &Value) {
-        self.loss_summaries += usize::from(event["event"]["action"] == "events_lost");
+        // One that has only skipped calls is about other hooks than the policies'.
+        let has_losses = event["lost"].as_object().is_some_and(|it| !it.is_empty());
+        self.loss_summaries += usize::from(event["event"]["action"] == "events_lost" && has_losses);
         let policy = &event["policy"];
         let Some(name) = policy["name"].as_str() else { return };
         if self.wanted.as_ref().is_some_and(|wanted| wanted != name) {

@@ -8,6 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use agent_base::memory;
 use agent_base::messages::reason;
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, wait};
 
@@ -39,7 +40,7 @@ pub fn run() -> io::Result<()> {
     let compiled: Compiled = (counts, list.collect());
     send(&socket, &compiled, None)?;
     let signatures = signatures.ok_or(ErrorKind::InvalidData)?;
-    return_freed_memory();
+    memory::trim();
 
     let mut workers = Workers::default();
     while let Ok((order, its_end)) = receive(&socket, u32::MAX) {
@@ -117,12 +118,7 @@ fn work(signatures: &Signatures, socket: &UnixStream) -> io::Result<()> {
         let scan = file.map_or_else(refused, |file| inspect(signatures, &file.into(), &job));
         send(socket, &scan, None)?;
         if started.elapsed() > LONG_SCAN {
-            return_freed_memory();
+            memory::trim();
         }
     }
-}
-
-fn return_freed_memory() {
-    // SAFETY: it touches only memory that is free.
-    unsafe { libc::malloc_trim(0) };
 }

@@ -7,6 +7,11 @@ use std::thread::{self, JoinHandle};
 /// Parsing the kernel's BTF or many rules takes tens of megabytes, which glibc would keep.
 pub fn return_freed() {
     empty_thread_cache();
+    trim();
+}
+
+/// The same for a process that may start no thread, at the price of a few pages.
+pub fn trim() {
     #[cfg(target_env = "gnu")]
     // SAFETY: the call has no preconditions.
     unsafe {
