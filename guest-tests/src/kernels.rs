@@ -13,7 +13,7 @@ use crate::support::*;
 crate::tests! {
     sharing an agent: []
     alone: [
-        every_hook_attaches_by_the_best_mechanism in NO_LSM,
+        every_hook_attaches_by_the_best_mechanism in NO_LSM if has_trampolines,
         only_needed_hooks_are_attached in NO_LSM,
         a_refused_program_falls_back_to_a_kprobe,
         a_refused_hook_is_named_and_the_others_run in NO_LSM,
@@ -21,8 +21,8 @@ crate::tests! {
         a_missing_field_disables_its_hooks_by_name in NO_LSM,
         the_kernels_version_is_not_consulted in NO_LSM,
         without_trampolines_everything_falls_back_to_kprobes in ON_REQUEST,
-        a_hook_that_never_runs_moves_to_its_next_alternative in LINUX_6_12,
-        a_hook_that_never_runs_anywhere_is_named in NO_LSM,
+        a_hook_that_never_runs_moves_to_its_next_alternative in LINUX_6_12 if has_trampolines,
+        a_hook_that_never_runs_anywhere_is_named in NO_LSM if has_trampolines,
     ]
 }
 

@@ -61,23 +61,40 @@ struct Test {
     /// Its place among `guests`, if it needn't run in all of them.
     guests: &'static [&'static [&'static str]],
     /// What the guest's kernel must offer for it.
-    condition: Option<fn() -> bool>,
+    conditions: &'static [fn() -> bool],
+    /// The same for its whole module, from [`only_if`].
+    condition_of_group: Option<fn() -> bool>,
 }
 
-/// Lists a module's tests. One that is left out is reported as dead code.
+/// Lists a module's tests, each as `NAME [needs FILE] [in GUESTS] [if CONDITION]`. One that is left out
+/// is reported as dead code.
 macro_rules! tests {
-    (sharing an agent: [$($sharing:ident $(in $these:ident)?,)*] alone: [$($alone:ident $(needs $file:ident)? $(in $guests:ident)?,)*]) => {
-        pub const TESTS: &[$crate::Test] = &[$($crate::tests!($sharing, false $(; $these)?),)* $($crate::tests!($alone, true $(, $file)? $(; $guests)?),)*];
+    (
+        sharing an agent: [$($sharing:ident $(in $these:ident)? $(if $holds:ident)?,)*]
+        alone: [$($alone:ident $(needs $file:ident)? $(in $guests:ident)? $(if $condition:ident)?,)*]
+    ) => {
+        pub const TESTS: &[$crate::Test] = &[
+            $($crate::tests!($sharing, false, [], [$($these)?], [$($holds)?]),)*
+            $($crate::tests!($alone, true, [$($file)?], [$($guests)?], [$($condition)?]),)*
+        ];
     };
-    ($test:ident, $is_alone:literal $(, $file:ident)? $(; $guests:ident)?) => {
-        $crate::Test { name: concat!(module_path!(), "::", stringify!($test)), body: $test, is_alone: $is_alone, needs: &[$($file)?], guests: &[$($crate::guests::$guests)?], condition: None }
+    ($test:ident, $is_alone:literal, [$($file:ident)?], [$($guests:ident)?], [$($condition:ident)?]) => {
+        $crate::Test {
+            name: concat!(module_path!(), "::", stringify!($test)),
+            body: $test,
+            is_alone: $is_alone,
+            needs: &[$($file)?],
+            guests: &[$($crate::guests::$guests)?],
+            conditions: &[$($condition)?],
+            condition_of_group: None,
+        }
     };
 }
 use tests;
 
 /// The same tests, for only those guests that meet the condition.
 fn only_if(condition: fn() -> bool, tests: &[Test]) -> Vec<Test> {
-    tests.iter().map(|&test| Test { condition: Some(condition), ..test }).collect()
+    tests.iter().map(|&test| Test { condition_of_group: Some(condition), ..test }).collect()
 }
 
 /// It outlasts a boot. After the emulator has crashed a guest, the tests go on where they were.
@@ -147,11 +164,12 @@ fn main() {
     let passed = fs::read_to_string(PASSED).unwrap_or_default();
     all.retain(|test| !passed.lines().any(|name| name == test.name));
     all.sort_by_key(|test| test.is_alone);
-    let trial = |Test { name, body, is_alone, needs, guests, condition }| {
+    let trial = |Test { name, body, is_alone, needs, guests, conditions, condition_of_group }| {
         let can_run = in_guest && needs.iter().all(|file| Path::new(file).exists());
         let short_name = name.trim_start_matches("guest_tests::");
         let can_run = can_run && guests::runs_here(short_name, is_alone, guests);
-        let can_run = can_run && condition.is_none_or(|is_met| is_met());
+        let can_run =
+            can_run && conditions.iter().chain(&condition_of_group).all(|is_met| is_met());
         let run = move || {
             if !in_guest {
                 return Err("this is not a guest".into());
@@ -159,7 +177,7 @@ fn main() {
             if is_alone {
                 support::stop_shared_agent();
             }
-            if condition.is_none() {
+            if condition_of_group.is_none() {
                 policies::stop_shared_agent();
             }
             body();

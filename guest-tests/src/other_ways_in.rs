@@ -20,7 +20,7 @@ crate::tests! {
     sharing an agent: [
         a_32_bit_program_is_seen,
         io_uring_is_seen_in_every_mode,
-        a_bind_in_io_uring_has_its_result in LINUX_6_12,
+        a_bind_in_io_uring_has_its_result in LINUX_6_12 if can_bind_in_io_uring,
         an_overlay_gives_one_event_for_each_action,
     ]
     alone: []
@@ -120,6 +120,11 @@ fn io_uring_is_seen_in_every_mode() {
         own[3].has(json!({ "file.path": folder.join("second"), "event.outcome": "success" }));
         own[4].has(json!({ "destination.port": port, "source.port": own[5].at("source.port") }));
     }
+}
+
+/// It came with Linux 6.11.
+fn can_bind_in_io_uring() -> bool {
+    !is_linux("6.1")
 }
 
 fn a_bind_in_io_uring_has_its_result() {
