@@ -41,7 +41,7 @@ fn every_program_works_by_its_best_mechanism() {
     let absent = [
         ("BPF LSM", has_bpf_lsm()),
         ("fexit", has_trampolines()),
-        ("rootkit", lists_syscall_table()),
+        ("rootkit", lists_variables()),
         ("policy denials", can_deny()),
     ];
     let absent = Vec::from_iter(absent.iter().filter(|it| !it.1).map(|it| it.0));
@@ -73,7 +73,7 @@ fn every_program_works_by_its_fallback() {
     let (diagnosis, mut failing) = diagnose(|command| {
         refusing::spawn(command, Step::Attach, &["lsm_", "fmod_", "fentry_", "fexit_"], 524)
     });
-    failing.retain(|feature| feature != "rootkit" || lists_syscall_table());
+    failing.retain(|feature| feature != "rootkit" || lists_variables());
     assert_eq!(failing, ["BPF LSM", "fexit", "policy denials"]);
     for feature in &failing {
         let check = diagnosis.row("checks", "feature", feature);

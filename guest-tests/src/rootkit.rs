@@ -28,14 +28,13 @@ fn survey() -> (Option<i32>, Value) {
 fn a_clean_guest_has_no_findings() {
     // With our own hooks attached, too.
     let (events, (code, survey)) = events_of(survey);
-    assert_eq!(code, Some(if lists_syscall_table() { 0 } else { 2 }), "{survey}");
-    CHECKS.iter().filter(|&&check| check != "syscall_table" || lists_syscall_table()).for_each(
-        |check| {
-            survey
-                .row("checks", "check", check)
-                .has(json!({ "findings": [], "could_not_run": null }))
-        },
-    );
+    assert_eq!(code, Some(if lists_variables() { 0 } else { 2 }), "{survey}");
+    for check in CHECKS {
+        let row = survey.row("checks", "check", check);
+        row.has(json!({ "findings": [] }));
+        let can_run = lists_variables() || !check.ends_with("_table");
+        assert_eq!(row["could_not_run"].is_null(), can_run, "{row}");
+    }
     assert!(events.action("rootkit").is_empty());
 }
 

@@ -123,18 +123,14 @@ fn the_boot_switch_turns_denials_into_audits() {
 
 fn a_cgroup_is_selected_on_cgroup_v1() {
     let hierarchy = scratch();
-    let mount_v1 = |at: &str| {
-        rustix::mount::mount("none", at, "cgroup", MountFlags::empty(), c"pids").unwrap()
-    };
     super::stop_shared_agent();
-    // A controller that the unified hierarchy has handed to a child can't move.
-    fs::write(format!("{CGROUPS}/cgroup.subtree_control"), "-pids").unwrap();
-    mount_v1(text(&hierarchy));
+    mount_cgroup_v1(text(&hierarchy));
     let mut enforcer = spawn_in(&[], move || {
         unmount(CGROUPS).unwrap();
         cover(CGROUPS);
         fs::create_dir("/sys/fs/cgroup/pids").unwrap();
-        mount_v1("/sys/fs/cgroup/pids");
+        rustix::mount::mount("none", "/sys/fs/cgroup/pids", "cgroup", MountFlags::empty(), c"pids")
+            .unwrap();
     })
     .listening();
     let cgroups = ["degraded", "degraded/child", "degraded2"].map(|name| hierarchy.join(name));

@@ -101,8 +101,8 @@ pub fn remove_cgroup(name: &str) {
     shell(&format!("find /sys/fs/cgroup/{name} -depth -type d -delete 2>/dev/null || true"));
 }
 
-/// Makes a v1 hierarchy of the `pids` controller. That is busy while a removed v2 cgroup lingers,
-/// as it does for a child of an earlier test that nobody has reaped.
+/// Makes a v1 hierarchy of the `pids` controller. That stays busy until the kernel has freed its state
+/// in every v2 cgroup, which takes a moment, and which a zombie can hold up.
 pub fn mount_cgroup_v1(mount: &str) {
     fs::write("/sys/fs/cgroup/cgroup.subtree_control", "-pids").unwrap();
     wait_for("the pids controller to be free", || {

@@ -34,8 +34,8 @@ pub fn has_trampolines() -> bool {
     !(IS_ARM64 && is_linux("6.1"))
 }
 
-/// Debian's Linux 6.1 for arm64 doesn't list it.
-pub fn lists_syscall_table() -> bool {
+/// Whether `/proc/kallsyms` has more than functions. Debian's Linux 6.1 for arm64 doesn't.
+pub fn lists_variables() -> bool {
     has_trampolines() || fs::read_to_string("/proc/kallsyms").unwrap().contains(" sys_call_table\n")
 }
 
