@@ -14,7 +14,7 @@ use crate::support::*;
 crate::tests! {
     sharing an agent: []
     alone: [
-        metrics_count_what_happened_and_workloads_add_no_series needs PROMTOOL in LINUX_6_1,
+        metrics_count_what_happened_and_workloads_add_no_series needs PROMTOOL in LINUX_6_1 if can_deny,
         a_blind_agent_fails_both_probes in LINUX_6_1,
     ]
 }

@@ -45,8 +45,25 @@ fn each_missing_capability_gets_one_line() {
     let start = |flags: &[&str], held| {
         Agent::spawn(flags, |command| with_only(command, held).spawn().unwrap()).listening()
     };
-    if !has_bpf_lsm() {
-        assert_one_warning(&start(&["--events", "exec"], all), &["add CAP_SYS_ADMIN", "paranoid"]);
+    let of_kprobes =
+        [(skips_tracepoints(), "a saturated CPU can hide"), (!has_bpf_lsm(), "events lack")];
+    let of_kprobes = Vec::from_iter(of_kprobes.iter().filter(|it| it.0).map(|it| it.1));
+    if !of_kprobes.is_empty() {
+        let agent = start(&["--events", "exec"], all);
+        let lines = wait_for("the warnings", || {
+            Some(warnings(&agent)).filter(|it| it.len() >= of_kprobes.len())
+        });
+        assert_eq!(
+            (lines.len(), &agent.status()["ready"]),
+            (of_kprobes.len(), &true.into()),
+            "{lines:?}"
+        );
+        for (line, cause) in lines.iter().zip(of_kprobes) {
+            assert!(
+                [cause, "add CAP_SYS_ADMIN", "paranoid"].iter().all(|it| line.contains(it)),
+                "{line}"
+            );
+        }
     }
     let _kprobes = allow_kprobes_with_perfmon();
     let _hidden = Switch::set("/proc/sys/kernel/kptr_restrict", "1", "0");

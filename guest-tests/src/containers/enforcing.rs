@@ -7,13 +7,13 @@ use serde_json::{Value, json};
 
 use super::runtimes::*;
 use crate::policies::enforcer::Enforcer;
-use crate::support::{Fields, remove_cgroup, scratch};
+use crate::support::{Fields, can_deny, remove_cgroup, scratch};
 
 crate::tests! {
     sharing an agent: []
     alone: [
-        every_start_succeeds_and_its_first_action_fails needs RUNTIMES in ON_REQUEST,
-        a_policy_selects_by_name_image_or_pod_labels needs RUNTIMES in ON_REQUEST,
+        every_start_succeeds_and_its_first_action_fails needs RUNTIMES in ON_REQUEST if can_deny,
+        a_policy_selects_by_name_image_or_pod_labels needs RUNTIMES in ON_REQUEST if can_deny,
     ]
 }
 
