@@ -57,7 +57,7 @@ fn the_daemonsets_capabilities_are_enough_to_watch_and_deny() {
     else {
         return assert_refused(without_debugfs, &["under lazy preemption"]);
     };
-    shell("mountpoint -q /sys/fs/bpf || mount -t bpf bpf /sys/fs/bpf");
+    mount_bpffs();
     let as_in_a_pod = |command: &mut Command| {
         without_debugfs(command);
         with_only(

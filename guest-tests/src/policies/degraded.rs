@@ -124,6 +124,7 @@ fn the_boot_switch_turns_denials_into_audits() {
 fn a_cgroup_is_selected_on_cgroup_v1() {
     let hierarchy = scratch();
     super::stop_shared_agent();
+    mount_bpffs();
     mount_cgroup_v1(text(&hierarchy));
     let mut enforcer = spawn_in(&[], move || {
         unmount(CGROUPS).unwrap();

@@ -101,6 +101,11 @@ pub fn remove_cgroup(name: &str) {
     shell(&format!("find /sys/fs/cgroup/{name} -depth -type d -delete 2>/dev/null || true"));
 }
 
+/// For an agent that may not mount it itself.
+pub fn mount_bpffs() {
+    shell("mountpoint -q /sys/fs/bpf || mount -t bpf bpf /sys/fs/bpf");
+}
+
 /// Makes a v1 hierarchy of the `pids` controller. That stays busy until the kernel has freed its state
 /// in every v2 cgroup, which takes a moment, and which a zombie can hold up.
 pub fn mount_cgroup_v1(mount: &str) {
