@@ -150,8 +150,10 @@ impl Job<'_> {
             let into = folder.join(if is_archive { "archives" } else { "bin" });
             fs::copy(program, into.join(program.file_name().context("a program has no name")?))?;
         }
-        // The script writes to a terminal, the serial port, wherever our own output goes.
-        let newlines = if self.mode == Mode::Interactive { "" } else { "busybox stty -onlcr\n" };
+        // The script writes to a terminal, the serial port, wherever our own output goes. Its end hangs
+        // that up and drops what is unsent, so it ends with another `stty`, which waits for the output.
+        let terminal = "busybox stty -onlcr\ntrap 'busybox stty -onlcr 2>/dev/null || :' EXIT\n";
+        let terminal = if self.mode == Mode::Interactive { "" } else { terminal };
         let colour = if stdout().is_terminal() { "" } else { "export NO_COLOR=1\n" };
         let mounts = String::from_iter(shares.iter().enumerate().map(|(number, path)| {
             let path = quoted(&[path.display().to_string()]);
@@ -160,7 +162,7 @@ impl Job<'_> {
         }));
         Ok(fs::write(
             folder.join("script"),
-            format!("{newlines}{colour}{mounts}{}\n", self.script),
+            format!("{terminal}{colour}{mounts}{}\n", self.script),
         )?)
     }
 
