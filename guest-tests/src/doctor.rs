@@ -95,9 +95,9 @@ fn a_broken_result_policy_or_gate_is_a_fault() {
     ];
     let (diagnosis, failing) =
         diagnose(|command| refusing::spawn(command, Step::Load, broken, libc::EINVAL));
-    // Some guests lack these anyway.
-    let is_optional = |feature: &str| ["BPF LSM", "fexit", "rootkit"].contains(&feature);
-    let failing = Vec::from_iter(failing.iter().filter(|it| !is_optional(it)));
+    let mut failing =
+        Vec::from_iter(failing.iter().filter(|it| !["BPF LSM", "fexit"].contains(&it.as_str())));
+    failing.retain(|feature| *feature != "rootkit" || lists_variables());
     assert_eq!(failing, ["policy audits", "policy denials", "file gate", "file_unlink"]);
     diagnosis.has(json!({ "healthy": false }));
     assert_eq!(diagnosis.text("verdict").matches("can't").count(), 4);

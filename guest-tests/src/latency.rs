@@ -124,7 +124,8 @@ fn an_escalation_has_its_own_row_inside_the_exec_hook() {
     });
     let rows = agent.latency(&[]);
     let row = hook(&rows, "privilege_escalation");
-    row.has(json!({ "count": 1, "attach": hook(&rows, "exec")["attach"] }));
+    let point = if skips_tracepoints() { "kprobe:finalize_exec" } else { "tp:sched_process_exec" };
+    row.has(json!({ "count": 1, "attach": point }));
     assert!(figure(row, "max_us") > 0.0 && hook(&rows, "exec").number("count") > 1);
 }
 

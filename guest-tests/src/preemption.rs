@@ -16,10 +16,6 @@ crate::tests! {
     ]
 }
 
-fn of_event(status: &Value, event: &str, count: &str) -> u64 {
-    status.row("events", "event", event).number(count)
-}
-
 fn a_saturated_cpu_hides_no_event_unless_the_agent_says_so() {
     let (_full, file) = (preempt("full"), File::create(scratch().join("file")).unwrap());
     let events = "exec,exit,process_rename,file_times,memfd_create";
@@ -36,7 +32,7 @@ fn a_saturated_cpu_hides_no_event_unless_the_agent_says_so() {
     // Only a return probe sees these.
     let memfds = repeat(1000, &|| _ = rustix::fs::memfd_create("a", MemfdFlags::empty()).unwrap());
     let status = agent.settled();
-    let produced = |event| of_event(&status, event, "produced");
+    let produced = |event| status.row("events", "event", event).number("produced");
     assert_eq!([produced("process_rename"), produced("file_times")], [renames, touches]);
     let missed = status.row("hooks", "hook", "memfd_create").number("missed");
     println!("{missed} of {memfds} calls were skipped");

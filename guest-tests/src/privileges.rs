@@ -22,15 +22,25 @@ fn warnings(agent: &Agent) -> Vec<String> {
     agent.messages().lines().filter(|line| line.contains("warning")).map(Into::into).collect()
 }
 
+/// There is one warning for each list of words, and status has it as a problem too.
+#[track_caller]
+fn assert_warnings(agent: &Agent, expected: &[&[&str]]) {
+    let lines =
+        wait_for("the warnings", || Some(warnings(agent)).filter(|it| it.len() >= expected.len()));
+    let status = agent.status();
+    assert!(lines.len() == expected.len() && status["ready"] == true, "{lines:?} in {status}");
+    for words in expected {
+        assert!(lines.iter().any(|line| words.iter().all(|word| line.contains(word))), "{lines:?}");
+    }
+    for number in 0..lines.len() {
+        let cause = status.text(&format!("problems.{number}.cause"));
+        assert!(lines.iter().any(|line| line.contains(cause)), "{status}");
+    }
+}
+
 #[track_caller]
 fn assert_one_warning(agent: &Agent, words: &[&str]) {
-    let lines = wait_for("the warning", || Some(warnings(agent)).filter(|it| !it.is_empty()));
-    assert!(lines.len() == 1 && words.iter().all(|word| lines[0].contains(word)), "{lines:?}");
-    let status = agent.status();
-    assert!(
-        status["ready"] == true && lines[0].contains(status.text("problems.0.cause")),
-        "{status}"
-    );
+    assert_warnings(agent, &[words]);
 }
 
 fn each_missing_capability_gets_one_line() {
@@ -45,25 +55,13 @@ fn each_missing_capability_gets_one_line() {
     let start = |flags: &[&str], held| {
         Agent::spawn(flags, |command| with_only(command, held).spawn().unwrap()).listening()
     };
-    let of_kprobes =
-        [(skips_tracepoints(), "a saturated CPU can hide"), (!has_bpf_lsm(), "events lack")];
+    let of_kprobes = [
+        (skips_tracepoints(), &["a saturated CPU can hide", "add CAP_SYS_ADMIN", "paranoid"][..]),
+        (!has_bpf_lsm(), &["events lack", "add CAP_SYS_ADMIN", "paranoid"]),
+    ];
     let of_kprobes = Vec::from_iter(of_kprobes.iter().filter(|it| it.0).map(|it| it.1));
     if !of_kprobes.is_empty() {
-        let agent = start(&["--events", "exec"], all);
-        let lines = wait_for("the warnings", || {
-            Some(warnings(&agent)).filter(|it| it.len() >= of_kprobes.len())
-        });
-        assert_eq!(
-            (lines.len(), &agent.status()["ready"]),
-            (of_kprobes.len(), &true.into()),
-            "{lines:?}"
-        );
-        for (line, cause) in lines.iter().zip(of_kprobes) {
-            assert!(
-                [cause, "add CAP_SYS_ADMIN", "paranoid"].iter().all(|it| line.contains(it)),
-                "{line}"
-            );
-        }
+        assert_warnings(&start(&["--events", "exec"], all), &of_kprobes);
     }
     let _kprobes = allow_kprobes_with_perfmon();
     let _hidden = Switch::set("/proc/sys/kernel/kptr_restrict", "1", "0");
