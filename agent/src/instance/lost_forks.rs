@@ -20,10 +20,7 @@ pub struct LostForks {
 impl Instance {
     /// The sooner a loss is noticed, the fewer processes it casts doubt on.
     pub fn note_lost_forks(&mut self) {
-        let dropped = self.sensor.counters().map_or(0, |all| {
-            let of_forks = all[Kind::Fork as usize];
-            of_forks.ring_full + of_forks.no_space
-        });
+        let dropped = self.accounts().map_or(0, |all| all[Kind::Fork as usize].drops.total());
         let hook = self.sensor.hooks.iter().find(|it| it.hook == Hook::Fork);
         let count = dropped + hook.map_or(0, |it| it.kernel_statistics().missed);
         if count > self.lost_forks.count {

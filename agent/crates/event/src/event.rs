@@ -145,7 +145,7 @@ impl std::fmt::Display for LossSummary {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         let lost = self.lost.iter().map(|(kind, count)| format!("{kind} {count}"));
         let skipped = self.skipped_calls.iter().map(|(hook, count)| {
-            format!("{count} call{} of hook {hook}", if *count == 1 { "" } else { "s" })
+            format!("{} of hook {hook}", agent_base::messages::counted(*count as usize, "call"))
         });
         out.write_str(&Vec::from_iter(lost.chain(skipped)).join(", "))
     }
