@@ -3,7 +3,6 @@
 
 use agent_common::scope::Subtree;
 use agent_common::selection::MAX_DEPTH;
-use aya_ebpf::helpers::generated::bpf_get_current_pid_tgid;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 
@@ -12,7 +11,7 @@ use crate::bpf::repeat::{CONTINUE, STOP, repeat};
 use crate::bpf::settings::{self, fact, field};
 use crate::bpf::verifier::as_number;
 use crate::kernel::ptr::Untyped;
-use crate::kernel::task::{Task, cgroup_serial};
+use crate::kernel::task::{Task, cgroup_serial, current_pid};
 use crate::maps::global::{FOLLOWED, element};
 
 const CACHE_ENTRIES: u32 = 1024;
@@ -32,9 +31,7 @@ static SCOPE_CACHE: Array<u64> = Array::with_max_entries(CACHE_ENTRIES, 0);
 #[inline(never)]
 pub fn admits_current(follow_runtimes: bool) -> bool {
     if settings::follows_command() {
-        // SAFETY: the helper takes no arguments.
-        let pid = (unsafe { bpf_get_current_pid_tgid() } >> 32) as u32;
-        return FOLLOWED.get_ptr(pid).is_some();
+        return FOLLOWED.get_ptr(current_pid()).is_some();
     }
     follow_runtimes || Task::current().is_some_and(holds)
 }

@@ -14,6 +14,7 @@ use crate::bpf::verifier::as_number;
 use crate::entry::call::{Call, programs};
 use crate::kernel::ptr::Untyped;
 use crate::kernel::socket::{self, UDP};
+use crate::kernel::task::current_tid;
 use crate::records::awaited::{self, Kept};
 use crate::ring::{self, Loss};
 
@@ -80,7 +81,7 @@ fn keep_arguments<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
 #[inline(always)]
 fn received<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     let [sock, message, room] =
-        if TYPED { arguments(call) } else { awaited::take(awaited::current_tid(), Kind::Dns) }?;
+        if TYPED { arguments(call) } else { awaited::take(current_tid(), Kind::Dns) }?;
     let message = Untyped::new(message).filter(|_| call.result() > 0)?;
     let sock = Untyped::new(sock)?;
     let is_connected = sock.get::<u16>(field!(SockRemotePort)) != 0;

@@ -15,7 +15,7 @@ use crate::filters::admit;
 use crate::kernel::arch::{ELF_MACHINES, SystemCall};
 use crate::kernel::location::Location;
 use crate::kernel::ptr::{Ptr, read_user};
-use crate::kernel::task::Task;
+use crate::kernel::task::{Task, current_pid};
 use crate::kernel::{account, inode};
 use crate::paths::provenance;
 use crate::records::awaited;
@@ -41,7 +41,7 @@ fn script<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
     let program = call.pointer(0)?;
     let file = program.follow(field!(BinprmFile))?;
     let node = file.follow(field!(FileInode))?;
-    let waiter = awaited::exec_of(awaited::current_pid());
+    let waiter = awaited::exec_of(current_pid());
     if is_interpreted(program) {
         let [traits, flags, _] = awaited::take(waiter, Kind::Script)?;
         let own = inode::traits(node, Location::of_file(file)?.dentry);

@@ -11,7 +11,8 @@ use crate::kernel::constants::BPF_PROG_LOAD;
 use crate::kernel::inode;
 use crate::kernel::location::Location;
 use crate::kernel::ptr::Untyped;
-use crate::records::awaited::{self, NOTHING};
+use crate::kernel::task::current_tid;
+use crate::records::awaited::NOTHING;
 use crate::records::draft::Memory;
 use crate::ring;
 
@@ -62,7 +63,7 @@ fn module_data<const TYPED: bool>(call: Call<TYPED>) -> Option<()> {
 fn module_name(call: Call<true>) -> Option<()> {
     let name = call.pointer(0)?.untyped().at(fact!(ModuleName));
     ring::send_fixed(Kind::ModuleName, |record: &mut ModuleName| {
-        record.header = ring::header(Kind::ModuleName, awaited::current_tid(), call.now);
+        record.header = ring::header(Kind::ModuleName, current_tid(), call.now);
         name.copy_to(&raw mut record.name);
     });
     Some(())

@@ -4,7 +4,7 @@ use agent_common::facts::Fact;
 use agent_common::payloads::Target;
 use agent_common::records::{Context, Namespaces, Origin, ProcessKey, Terminal, UNSET_ID, flag};
 use aya_ebpf::bindings::task_struct;
-use aya_ebpf::helpers::generated::bpf_get_current_task_btf;
+use aya_ebpf::helpers::generated::{bpf_get_current_pid_tgid, bpf_get_current_task_btf};
 
 use crate::bpf::settings::{self, Offset, fact, field};
 use crate::bpf::verifier::as_number;
@@ -13,6 +13,18 @@ use crate::kernel::ptr::{Ptr, Typed, Untyped};
 
 const PF_IO_WORKER: u32 = 0x10;
 const PF_KTHREAD: u32 = 0x0020_0000;
+
+#[inline(always)]
+pub fn current_tid() -> u32 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { bpf_get_current_pid_tgid() as u32 }
+}
+
+#[inline(always)]
+pub fn current_pid() -> u32 {
+    // SAFETY: the helper takes no arguments.
+    (unsafe { bpf_get_current_pid_tgid() } >> 32) as u32
+}
 
 /// A typed pointer to a `task_struct`.
 #[derive(Clone, Copy)]

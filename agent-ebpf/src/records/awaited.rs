@@ -6,13 +6,12 @@
 use agent_common::kind::Kind;
 use agent_common::records::{LocalEnd, Outcome};
 use aya_ebpf::bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST};
-use aya_ebpf::helpers::generated::bpf_get_current_pid_tgid;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{HashMap, LruHashMap};
 
 use crate::bpf::atomic::{self, compare_swap, load, release};
 use crate::kernel::account;
-use crate::kernel::task::Task;
+use crate::kernel::task::{Task, current_tid};
 use crate::maps::global::Global;
 use crate::ring;
 
@@ -56,18 +55,6 @@ static SPILLED: HashMap<u32, Spilled> = HashMap::with_max_entries(MAX_SPILLED, B
 /// go negative.
 #[map]
 static SPILL_COUNTS: LruHashMap<u64, u64> = LruHashMap::with_max_entries(512, 0);
-
-#[inline(always)]
-pub fn current_tid() -> u32 {
-    // SAFETY: the helper takes no arguments.
-    unsafe { bpf_get_current_pid_tgid() as u32 }
-}
-
-#[inline(always)]
-pub fn current_pid() -> u32 {
-    // SAFETY: the helper takes no arguments.
-    (unsafe { bpf_get_current_pid_tgid() } >> 32) as u32
-}
 
 /// An id for a process's exec to wait under, since the thread's own can change meanwhile. No thread
 /// has it, and the kernel lets only one thread of a process exec at a time.

@@ -146,7 +146,7 @@ fn plant_files() -> Value {
 }
 
 fn a_policy_is_applied_enforced_reported_and_deleted() {
-    shell("grep -q ' /sys/fs/bpf ' /proc/mounts || mount -t bpf bpf /sys/fs/bpf");
+    mount_bpffs();
     let daemons = start_control_plane();
     write(&Path::new(HOME).join("values"), plant_files());
     until(

@@ -1,8 +1,9 @@
 //! Tells whether the kernel may preempt a BPF program.
 //!
 //! While one task is preempted inside a program, the kernel skips that program for every other task on
-//! the CPU, unless it is the LSM's. A skipped `fmod_ret` program allows their calls. So `fmod_ret` denies for certain only under `none`
-//! or `voluntary` preemption. Most kernels let root change the mode at run time.
+//! the CPU, unless it is the LSM's. A skipped `fmod_ret` program allows their calls. So `fmod_ret` denies
+//! for certain only under `none` or `voluntary` preemption. Most kernels let root change the mode at run
+//! time.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
