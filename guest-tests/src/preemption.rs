@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use rustix::fs::MemfdFlags;
 use serde_json::{Value, json};
 
+use crate::policies::enforcer::{enter, entrance};
 use crate::support::*;
 
 crate::tests! {
@@ -13,8 +14,11 @@ crate::tests! {
     alone: [
         a_saturated_cpu_hides_no_event_unless_the_agent_says_so in ON_REQUEST,
         with_kprobes_switched_off_the_cheaper_programs_serve in ON_REQUEST,
+        switching_kprobes_off_raises_an_alert in ON_REQUEST,
     ]
 }
+
+const KPROBES: &str = "/sys/kernel/debug/kprobes/enabled";
 
 fn a_saturated_cpu_hides_no_event_unless_the_agent_says_so() {
     let (_full, file) = (preempt("full"), File::create(scratch().join("file")).unwrap());
@@ -53,7 +57,7 @@ fn a_saturated_cpu_hides_no_event_unless_the_agent_says_so() {
 }
 
 fn with_kprobes_switched_off_the_cheaper_programs_serve() {
-    let _switches = (preempt("full"), Switch::set("/sys/kernel/debug/kprobes/enabled", "0", "1"));
+    let _switches = (preempt("full"), Switch::set(KPROBES, "0", "1"));
     let mut agent = Agent::start(&["--events", "exec,exit,credential_change,privilege_escalation"]);
     let status = agent.status();
     let point = |hook| status.row("hooks", "hook", hook).at("attach");
@@ -71,4 +75,20 @@ fn with_kprobes_switched_off_the_cheaper_programs_serve() {
     assert_eq!(status.at("problems").to_string().contains("a saturated CPU can hide"), is_exposed);
     let pid = run(BUSYBOX, &["true"]);
     agent.events().one(pid, "exit").has(json!({ "process.executable": BUSYBOX }));
+
+    // A scope needs an exec to be seen before the self-test.
+    let inside = entrance("unprobed");
+    let mut scoped = Agent::start(&["--events", "exec,exit", "--scope", "cgroup:/unprobed"]);
+    let pid = in_child(|| {
+        enter(&inside);
+        exec(BUSYBOX, &["true"]);
+    });
+    scoped.events().one(pid, "exec").has(json!({ "process.executable": BUSYBOX }));
+}
+
+fn switching_kprobes_off_raises_an_alert() {
+    let mut agent = Agent::with_builtin_rules(&["--events", "exec"]);
+    drop(Switch::set(KPROBES, "0", "1"));
+    let alerts = agent.alerts().with("rule.id", "kernel-protection-changed");
+    alerts[0].has(json!({ "file.path": KPROBES, "process.pid": std::process::id() }));
 }
