@@ -125,6 +125,7 @@ spec:
           volumeMounts:
             - {name: state, mountPath: /run/agent}
             - {name: pins, mountPath: /sys/fs/bpf}
+            - {name: tracefs, mountPath: /sys/kernel/tracing}
             - {name: spool, mountPath: /var/lib/agent}
             - {name: containerd, mountPath: /run/containerd/io.containerd.runtime.v2.task, readOnly: true}
             - {name: k3s, mountPath: /run/k3s/containerd/io.containerd.runtime.v2.task, readOnly: true}
@@ -138,6 +139,9 @@ spec:
         # Policies stay in force here while the pod restarts or is upgraded.
         - name: pins
           hostPath: {path: /sys/fs/bpf, type: Directory}
+        # For kretprobes that have room for many calls, where the kernel has no BPF trampolines.
+        - name: tracefs
+          hostPath: {path: /sys/kernel/tracing, type: Directory}
         # What a network output has yet to deliver waits here, through a restart of the pod.
         - name: spool
           hostPath: {path: /var/lib/agent, type: DirectoryOrCreate}

@@ -47,7 +47,7 @@ pub fn answer(label: &str, address: Option<[u8; 4]>) -> Vec<u8> {
 }
 
 /// Has `client` ask the server at `ip`, which replies with `reply`.
-fn ask(client: &UdpSocket, ip: &str, reply: &[u8]) {
+pub fn ask(client: &UdpSocket, ip: &str, reply: &[u8]) {
     let server = UdpSocket::bind((ip, 53)).unwrap();
     client.send_to(&question("any"), (ip, 53)).unwrap();
     let (_, asker) = server.recv_from(&mut [0; 512]).unwrap();

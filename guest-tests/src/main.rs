@@ -17,6 +17,7 @@ mod gate;
 mod guests;
 mod identity;
 mod kernels;
+mod kretprobes;
 mod latency;
 mod losses;
 mod many_cpus;
@@ -137,6 +138,7 @@ fn main() {
         many_cpus::TESTS,
         top::TESTS,
         kernels::TESTS,
+        kretprobes::TESTS,
         doctor::TESTS,
         operating::TESTS,
         rules::TESTS,

@@ -27,6 +27,7 @@ mount -t sysfs sysfs sys
 mount -t cgroup2 cgroup2 sys/fs/cgroup
 mount -t securityfs securityfs sys/kernel/security
 mount -t debugfs debugfs sys/kernel/debug
+mount -t tracefs tracefs sys/kernel/tracing
 mount -t devtmpfs devtmpfs dev
 mkdir dev/pts dev/shm
 mount -t devpts devpts dev/pts

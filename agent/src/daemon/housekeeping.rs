@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{iter, thread};
 
 use agent_base::clock;
-use agent_common::hooks::Hook;
+use agent_common::hooks::{Hook, Mechanism};
 use agent_common::kind::Kind;
 use agent_event::LossSummary;
 use agent_event::decode::Running;
@@ -23,8 +23,10 @@ const DELAY: Duration = Duration::from_secs(1);
 /// At most one loss summary and one repair in this time.
 const INTERVAL: Duration = Duration::from_secs(10);
 
-const SKIPPED: &str = "the kernel skips a hook while a task is preempted in it, so each such call may \
-    have been an event; ease the load on that CPU, or use voluntary preemption";
+const SKIPPED: &str = "each skipped call may have been an event; the kernel skips a hook while a task \
+    is preempted in it, so ease the load on that CPU, or use voluntary preemption";
+const NO_SLOT: &str = "it also skips a kretprobe while hundreds of calls wait in its function, so look \
+    for the program with that many threads, or use a kernel with BPF trampolines";
 
 /// A snapshot, and the process table's mark from before it was taken.
 type Repair = (Vec<Running>, u64);
@@ -96,8 +98,12 @@ impl Housekeeping {
         }
         let of_lost =
             (!summary.lost.is_empty()).then(|| self.advise(instance.causes_of_loss(&accounts)));
-        let of_skipped = (!summary.skipped_calls.is_empty()).then(|| SKIPPED.into());
-        let advice = Vec::from_iter(of_lost.into_iter().chain(of_skipped));
+        let mut advice = Vec::from_iter(of_lost);
+        if !summary.skipped_calls.is_empty() {
+            let has_slots = instance.hooks().any(|it| it.mechanism() == Some(Mechanism::Kretprobe));
+            advice.push(SKIPPED.into());
+            advice.extend(has_slots.then(|| NO_SLOT.into()));
+        }
         if advice.is_empty() {
             return false;
         }

@@ -57,5 +57,6 @@ pub fn find(config: &Config, instance: &Instance) -> Vec<Problem> {
         "mount containerd's /run/containerd/io.containerd.runtime.v2.task or Docker's /var/lib/docker/containers, or name another with --runtime-root",
     );
     problems.extend(instance.skippable_hooks());
+    problems.extend(instance.uncounted_hooks());
     problems
 }

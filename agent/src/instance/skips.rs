@@ -1,18 +1,39 @@
-//! What an instance does about the programs that the kernel skips under some modes of preemption.
+//! What an instance does about the programs that the kernel skips: under some modes of preemption, or
+//! for lack of a kretprobe's slots.
 
 use agent_base::Problem;
 use agent_common::hooks::{Mechanism, Role};
+use agent_sensor::HookState;
 
 use super::Instance;
 use crate::enforce::{Enforcer, Skips};
 
 impl Instance {
-    /// For each hook that sends events: how many calls the kernel has skipped since it was attached.
-    pub fn skipped_calls(&self) -> impl Iterator<Item = (&'static str, u64)> {
+    /// The hooks that send events.
+    fn sources(&self) -> impl Iterator<Item = &HookState> {
         let is_source =
             |role| matches!(role, Role::Tracking | Role::Source | Role::SourceIfPresent);
-        let sources = self.sensor.hooks.iter().filter(move |it| is_source(it.hook.spec().role));
-        sources.map(|it| (it.hook.name(), it.kernel_statistics().missed))
+        self.sensor.hooks.iter().filter(move |it| is_source(it.hook.spec().role))
+    }
+
+    /// For each hook that sends events: how many calls the kernel has skipped since it was attached.
+    pub fn skipped_calls(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        self.sources().map(|it| (it.hook.name(), it.kernel_statistics().missed))
+    }
+
+    /// Names the hooks that can lose events without a count.
+    pub fn uncounted_hooks(&self) -> Option<Problem> {
+        let (names, obstacles): (Vec<_>, Vec<_>) = self
+            .sources()
+            .filter_map(|state| Some((state.hook.name(), state.obstacle_to_counting()?)))
+            .unzip();
+        obstacles.first().map(|obstacle| Problem {
+            cause: format!(
+                "about ten calls that wait at once hide all others, uncounted, from the hooks {}, whose kretprobes {obstacle}",
+                names.join(", ")
+            ),
+            fix: "mount tracefs at /sys/kernel/tracing with write access, or add CAP_SYS_ADMIN".into(),
+        })
     }
 
     /// Names the hooks that should have had a kprobe, and made do with a program that can be skipped.

@@ -1,9 +1,8 @@
 //! Without the BPF LSM, a kernel that preempts BPF programs can't deny for certain.
 
-use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use rustix::thread::{CapabilitySet, UnshareFlags};
+use rustix::thread::CapabilitySet;
 use serde_json::json;
 
 use super::acts::*;
@@ -25,12 +24,7 @@ crate::tests! {
 
 /// As in a container.
 fn without_debugfs(command: &mut Command) {
-    let in_child = || {
-        unshare(UnshareFlags::NEWNS);
-        unmount("/sys/kernel/debug")
-    };
-    // SAFETY: the tests have one thread, so the child may allocate.
-    unsafe { command.pre_exec(in_child) };
+    without_mount(command, "/sys/kernel/debug");
 }
 
 #[track_caller]

@@ -92,6 +92,16 @@ pub fn with_only(command: &mut Command, kept: CapabilitySet) -> &mut Command {
     unsafe { command.pre_exec(drop_others) }
 }
 
+/// Makes the command run in a mount namespace that lacks this mount, as in a container.
+pub fn without_mount(command: &mut Command, mount: &'static str) {
+    let in_child = move || {
+        unshare(UnshareFlags::NEWNS);
+        Ok(rustix::mount::unmount(mount, rustix::mount::UnmountFlags::DETACH)?)
+    };
+    // SAFETY: the tests have one thread, so the child may allocate.
+    unsafe { command.pre_exec(in_child) };
+}
+
 /// The result of a C call that must succeed.
 #[track_caller]
 pub fn ok<T: Copy + Into<i64>>(result: T) -> T {

@@ -8,6 +8,7 @@ use std::rc::Rc;
 
 use agent_common::hooks::{Hook, Mechanism, Role};
 use agent_common::settings::{PROBE_ERRNO, PROBE_PROTOCOL};
+use aya::programs::kprobe::KProbeLink;
 use aya::programs::links::FdLink;
 use aya::programs::{
     BtfTracePoint, FEntry, FExit, Iter, KProbe, Lsm, Program, ProgramError, ProgramFd,
@@ -17,6 +18,7 @@ use aya::{Btf, Ebpf};
 use rustix::net::{AddressFamily, Protocol, SocketType};
 
 use crate::error::Error;
+use crate::kretprobe::{Kretprobe, Undefined};
 use crate::layout::{Candidate, Layout};
 use crate::preemption::Preemptible;
 use crate::refusal::Refusal;
@@ -32,6 +34,14 @@ pub struct Attachment {
     /// The programs and links for the other functions of the same alternative, such as a system
     /// call's 32-bit entry.
     pub(super) others: Vec<(OwnedFd, Box<dyn Any>)>,
+}
+
+impl Attachment {
+    /// Its links of one type.
+    pub(super) fn links<T: 'static>(&self) -> impl Iterator<Item = &T> {
+        let all = [&self.link].into_iter().chain(self.others.iter().map(|it| &it.1));
+        all.filter_map(|link| link.downcast_ref())
+    }
 }
 
 /// A hook that was wanted, and what became of it.
@@ -71,6 +81,11 @@ impl HookState {
     /// Why an enforcing hook can't deny. A kprobe never does, so its refusal takes nothing away.
     pub fn obstacle_to_denying(&self) -> Option<&Refusal> {
         self.refusals.iter().find(|it| it.0 != Mechanism::Kprobe).map(|(_, refusal)| refusal)
+    }
+
+    /// Why its kretprobe has few slots, and no count of the calls that find none.
+    pub fn obstacle_to_counting(&self) -> Option<&Undefined> {
+        self.attached.as_ref()?.links::<(KProbeLink, Undefined)>().next().map(|it| &it.1)
     }
 
     /// Why the hook isn't attached: the last refusal, since no fallback came after it.
@@ -228,7 +243,7 @@ impl<'a> Loader<'a> {
         let name = &program_name(hook, mechanism);
         let [target, others @ ..] = targets else { return Err(Refusal::NoSuchPlace(name.into())) };
         let first = self.load(hook, mechanism, target)?;
-        let link = self.link(name, mechanism, target, &first)?;
+        let link = self.link(hook, mechanism, target, &first)?;
         let link_again = |target: &String| {
             // These programs are verified for one function, so each target needs a new load. A link
             // keeps its own copy loaded.
@@ -238,7 +253,7 @@ impl<'a> Loader<'a> {
                 _ => {}
             }
             let loaded = self.load(hook, mechanism, target)?;
-            self.link(name, mechanism, target, &loaded).map(|link| (loaded, link))
+            self.link(hook, mechanism, target, &loaded).map(|link| (loaded, link))
         };
         let others = others.iter().map(link_again).collect::<Result<_, _>>()?;
         Ok(Attachment { mechanism, target: target.clone(), program: first, link, others })
@@ -269,11 +284,12 @@ impl<'a> Loader<'a> {
 
     fn link(
         &mut self,
-        name: &str,
+        hook: Hook,
         mechanism: Mechanism,
         target: &str,
         loaded: &OwnedFd,
     ) -> Result<Box<dyn Any>, Refusal> {
+        let name = &program_name(hook, mechanism);
         macro_rules! link {
             ($program:ty, attach($($attach:expr),*)) => {{
                 let program: &mut $program = program(self.ebpf, name)?;
@@ -287,11 +303,15 @@ impl<'a> Loader<'a> {
             }
             Mechanism::Fentry => Box::new(link!(FEntry, attach())),
             Mechanism::Fexit => Box::new(link!(FExit, attach())),
-            Mechanism::Kprobe | Mechanism::Kretprobe => {
+            Mechanism::Kprobe => {
                 // In this form it can be pinned.
                 let link = FdLink::try_from(link!(KProbe, attach(target, 0)));
                 Box::new(link.map_err(|error| Refusal::Other(error.to_string()))?)
             }
+            Mechanism::Kretprobe => match Kretprobe::attach(hook, target, loaded) {
+                Ok(probe) => Box::new(probe),
+                Err(obstacle) => Box::new((link!(KProbe, attach(target, 0)), obstacle)),
+            },
         })
     }
 }

@@ -22,6 +22,7 @@ mod generation;
 pub mod host;
 mod identify;
 pub mod isolation;
+mod kretprobe;
 mod layout;
 mod maps;
 mod object;

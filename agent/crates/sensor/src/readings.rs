@@ -9,6 +9,7 @@ use aya::maps::{Array, MapError, PerCpuArray};
 
 use crate::attach::HookState;
 use crate::error::Error;
+use crate::kretprobe::Kretprobe;
 use crate::maps::Plain;
 use crate::sensor::Sensor;
 use crate::syscall;
@@ -20,7 +21,8 @@ pub struct KernelStatistics {
     pub runs: u64,
     /// The total time of those runs.
     pub run_time_ns: u64,
-    /// Calls that the kernel skipped because the program was already running on that CPU.
+    /// Calls that the kernel skipped because the program was already running on that CPU, or because
+    /// its kretprobe had no slot left.
     pub missed: u64,
 }
 
@@ -97,10 +99,15 @@ impl HookState {
         let mut infos = Vec::from_iter(programs.filter_map(|it| syscall::program_info(it).ok()));
         // One kprobe program serves all its functions.
         infos.dedup_by_key(|info| info.id);
+        let probes = self.attached.iter().flat_map(|it| it.links::<Kretprobe>());
         KernelStatistics {
             runs: infos.iter().map(|it| it.run_cnt).sum(),
             run_time_ns: infos.iter().map(|it| it.run_time_ns).sum(),
-            missed: infos.iter().map(|it| it.recursion_misses).sum(),
+            missed: infos
+                .iter()
+                .map(|it| it.recursion_misses)
+                .chain(probes.map(Kretprobe::missed))
+                .sum(),
         }
     }
 }

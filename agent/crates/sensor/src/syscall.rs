@@ -10,6 +10,7 @@ use aya::programs::ProgramFd;
 use aya_obj::Function;
 use aya_obj::generated::{
     bpf_attach_type, bpf_attr, bpf_cmd, bpf_insn, bpf_map_type, bpf_prog_info, bpf_prog_type,
+    perf_event_attr, perf_type_id,
 };
 
 /// The most of a verifier's log that Linux 6.1 gives.
@@ -264,6 +265,31 @@ pub(crate) fn link(program: &impl AsFd) -> io::Result<OwnedFd> {
     unsafe {
         let (link, _) = bpf(bpf_cmd::BPF_RAW_TRACEPOINT_OPEN, |attributes| {
             attributes.raw_tracepoint.prog_fd = number(program)
+        })?;
+        Ok(OwnedFd::from_raw_fd(link))
+    }
+}
+
+/// Attaches a kprobe program to the event with that id in tracefs. It then runs on every CPU.
+pub(crate) fn link_to_trace_event(program: &impl AsFd, id: u64) -> io::Result<OwnedFd> {
+    // SAFETY: the struct is all integers, and outlives the call that reads it. Each call returns a
+    // new descriptor.
+    unsafe {
+        let mut wanted: perf_event_attr = std::mem::zeroed();
+        (wanted.type_, wanted.config) = (perf_type_id::PERF_TYPE_TRACEPOINT as u32, id);
+        wanted.size = size_of_val(&wanted) as u32;
+        let (any_process, cpu, no_group) = (-1, 0, -1);
+        let flags = libc::c_ulong::from(aya_obj::generated::PERF_FLAG_FD_CLOEXEC);
+        let call = libc::SYS_perf_event_open;
+        let event = match libc::syscall(call, &raw const wanted, any_process, cpu, no_group, flags)
+        {
+            ..0 => return Err(io::Error::last_os_error()),
+            event => OwnedFd::from_raw_fd(event as i32),
+        };
+        let (link, _) = bpf(bpf_cmd::BPF_LINK_CREATE, |attributes| {
+            attributes.link_create.__bindgen_anon_1.prog_fd = number(program);
+            attributes.link_create.__bindgen_anon_2.target_fd = number(&event);
+            attributes.link_create.attach_type = bpf_attach_type::BPF_PERF_EVENT as u32;
         })?;
         Ok(OwnedFd::from_raw_fd(link))
     }

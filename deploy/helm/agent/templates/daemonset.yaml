@@ -95,6 +95,7 @@ spec:
           volumeMounts:
             - {name: state, mountPath: /run/agent}
             - {name: pins, mountPath: /sys/fs/bpf}
+            - {name: tracefs, mountPath: /sys/kernel/tracing}
             - {name: spool, mountPath: /var/lib/agent}
             {{- if .Values.responses }}
             - {name: cgroups, mountPath: /sys/fs/cgroup}
@@ -113,6 +114,9 @@ spec:
             {{- end }}
       volumes:
         {{- include "agent.stateVolumes" . | nindent 8 }}
+        # For kretprobes that have room for many calls, where the kernel has no BPF trampolines.
+        - name: tracefs
+          hostPath: {path: /sys/kernel/tracing, type: Directory}
         # What a network output has yet to deliver waits here, through a restart of the pod.
         - name: spool
           hostPath: {path: /var/lib/agent, type: DirectoryOrCreate}
