@@ -1,7 +1,7 @@
 //! From an alert to an answer: logins, `agent show` and `agent respond`.
 
 use std::fs;
-use std::io::{Read, Write};
+use std::io::{PipeWriter, Read, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::os::fd::AsFd;
 use std::path::Path;
@@ -38,6 +38,7 @@ fn a_target_is_killed_frozen_or_isolated_and_nothing_else() {
     what_must_be_spared_is_refused(&mut agent);
     // A fork that preemption hides is a matter of chance.
     (0..5).for_each(|_| a_kill_is_not_outrun(&mut agent));
+    no_parent_outlives_its_child(&mut agent);
     a_freeze_halts_a_family_until_the_thaw(&agent);
     an_isolation_stops_open_connections_and_outlasts_the_agent(&mut agent);
     assert!(is_running(bystander.pid));
@@ -198,6 +199,25 @@ fn a_kill_is_not_outrun(agent: &mut Agent) {
     rustix::fs::fcntl_setfl(&alive, rustix::fs::OFlags::NONBLOCK).unwrap();
     wait_for("every walker to end", || alive.read(&mut [0]).ok());
     assert_eq!(agent.events().action("response").column("response.target.id"), [pid]);
+}
+
+fn no_parent_outlives_its_child(agent: &mut Agent) {
+    fn watch_over(children: u32, started: &Gate, mut alarm: &PipeWriter) {
+        if children == 0 {
+            started.open(0);
+            return idle();
+        }
+        fork(|| watch_over(children - 1, started, alarm)).status();
+        alarm.write_all(b"!").unwrap();
+    }
+    let ((alarms, alarm), started) = (std::io::pipe().unwrap(), Gate::new());
+    let root = fork(|| watch_over(30, &started, &alarm));
+    drop(alarm);
+    started.wait();
+    respond(agent, &["kill", "--pid", &root.pid.to_string()]).has(json!({ "count": 31 }));
+    assert_eq!(root.status(), libc::SIGKILL);
+    assert_eq!(std::io::read_to_string(alarms).unwrap(), "");
+    assert_eq!(agent.events().action("response").len(), 1);
 }
 
 fn cgroup_of(pid: u32) -> String {

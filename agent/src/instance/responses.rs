@@ -228,6 +228,8 @@ impl Instance {
                 is_quiet = stopping.is_empty() || last_news.elapsed() > MAX_SETTLING;
                 thread::sleep(PAUSE);
             }
+            // Parents first, or one that waits for its child could still act on that child's death.
+            next.sort_by_key(|it| it.key.start_ns);
             for process in next {
                 (is_quiet, last_news) = (false, Instant::now());
                 let handle = self
