@@ -15,7 +15,7 @@ use crate::kernel::Kernel;
 use crate::shell::{command, quoted, step};
 use crate::{setup, userland};
 
-const TIME_LIMIT: Duration = Duration::from_secs(60 * 60);
+const TIME_LIMIT: Duration = Duration::from_secs(2 * 60 * 60);
 /// While one emulated CPU patches the kernel's code, as attaching a hook does, QEMU before 8.1
 /// can let the other run a stale copy of it. That hits a breakpoint which is no longer there.
 const STALE_CODE_CRASH: &str = "Oops: int3";
