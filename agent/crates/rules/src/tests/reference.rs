@@ -12,7 +12,8 @@ use crate::{Options, load};
 const INTRODUCTION: &str = "# Built-in rules
 
 Generated from [`agent/rules`](../agent/rules), where each rule has its exceptions and its known false positives.
-[Rules](rules.md#exceptions) says how to add an exception or turn one off.
+[Rules](rules.md#exceptions) says how to add an exception or turn one off. A few more rules only feed
+correlations and raise no alert. They are not listed here, but the agent counts them when it starts.
 
 Most rules go by an effect, such as which file changed. One that names a tool also knows [a copy](events.md#copies) of
 the installed one. An exception goes by resolved paths, and [only for the real file](rules.md#which-programs-an-exception-trusts),
