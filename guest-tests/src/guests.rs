@@ -30,7 +30,8 @@ fn extras(guest: &str) -> &'static [&'static str] {
         "7.3" => &[
             "doctor::every_program_works_by_its_best",
             "gate::on_access::",
-            "preemption::",
+            "preemption::a_saturated_cpu",
+            "preemption::with_kprobes",
             "responses::",
         ],
         "arm64" => &["latency::the_table", "policies::builtin::", "rules::rules_see"],
