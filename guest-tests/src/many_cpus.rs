@@ -27,7 +27,8 @@ fn the_maps_take_little_for_each_cpu() {
         descriptors.iter().filter_map(|it| number_in(it, "map_id:").zip(number_in(it, "memlock:")));
     let kibibytes = BTreeMap::from_iter(bytes).values().sum::<u64>() / 1024;
     eprintln!("{kibibytes} KiB of maps for {} CPUs", cpus());
-    assert!((1024..12 * 1024 + 100 * (cpus() - 2)).contains(&kibibytes));
+    // With pages of 16 KiB, the kernel's rounding takes them to the limit itself.
+    assert!((1024..=12 * 1024 + 100 * (cpus() - 2)).contains(&kibibytes));
 }
 
 fn what_all_cpus_do_at_once_is_reported_and_counted() {
