@@ -27,8 +27,10 @@ fn the_maps_take_little_for_each_cpu() {
         descriptors.iter().filter_map(|it| number_in(it, "map_id:").zip(number_in(it, "memlock:")));
     let kibibytes = BTreeMap::from_iter(bytes).values().sum::<u64>() / 1024;
     eprintln!("{kibibytes} KiB of maps for {} CPUs", cpus());
+    let limit = 12 * 1024 + 100 * (cpus() - 2);
     // With pages of 16 KiB, the kernel's rounding takes them to the limit itself.
-    assert!((1024..=12 * 1024 + 100 * (cpus() - 2)).contains(&kibibytes));
+    let is_rounded_up = kibibytes == limit && rustix::param::page_size() == 16 << 10;
+    assert!((1024..limit).contains(&kibibytes) || is_rounded_up);
 }
 
 fn what_all_cpus_do_at_once_is_reported_and_counted() {
