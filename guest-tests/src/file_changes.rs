@@ -7,7 +7,7 @@ use std::path::Path;
 use std::{env, process};
 
 use rustix::fs::{AtFlags, CWD, OFlags, RenameFlags};
-use rustix::mount::{self, MountFlags, OpenTreeFlags, UnmountFlags};
+use rustix::mount::{self, MountFlags, OpenTreeFlags};
 use rustix::thread::UnshareFlags;
 use serde_json::json;
 
@@ -90,7 +90,7 @@ const ROUTES: &[(&str, bool, fn())] = &[
     ("folder renamed", true, || fs::remove_dir_all(JOBS).and_then(|()| fs::rename(STAGED_JOBS, JOBS)).unwrap()),
     ("folder exchanged", true, || exchange(JOBS, STAGED_JOBS).unwrap()),
     ("symlink for the folder", true, || fs::remove_dir_all(JOBS).and_then(|()| symlink(STAGED_JOBS, JOBS)).unwrap()),
-    ("mount on the file", true, || mount::mount_bind(STAGED_JOB, JOB).and_then(|()| unmount(JOB)).unwrap()),
+    ("mount on the file", true, || mount::mount_bind(STAGED_JOB, JOB).map_err(Into::into).and_then(|()| unmount(JOB)).unwrap()),
     ("mount on the folder", true, || {
         attach(copy_of_mount(STAGED_JOBS, OpenTreeFlags::empty()), JOBS);
         unmount(JOBS).unwrap();
@@ -103,10 +103,6 @@ const ROUTES: &[(&str, bool, fn())] = &[
     ("rename away", false, || fs::rename(JOB, STAGED_JOB).unwrap()),
     ("another folder", false, || exchange(STAGED_JOBS, scratch()).unwrap()),
 ];
-
-fn unmount(point: &str) -> rustix::io::Result<()> {
-    mount::unmount(point, UnmountFlags::DETACH)
-}
 
 fn every_route_to_a_watched_path_raises_an_alert() {
     let rule = scratch().join("rule.yml");

@@ -8,7 +8,7 @@ use std::thread::{self, Scope};
 
 use rustix::process::Signal;
 use rustix::thread::CapabilitySet as Set;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::dns::{answer, ask};
 use crate::support::refusing::{self, Step};
@@ -113,12 +113,7 @@ fn calls_that_find_no_slot_are_counted() {
     among_sleepers(4096 + 3, 0, || look_up("hidden"));
     assert_eq!(agent.status().row("hooks", "hook", "dns").number("missed"), 3 + 2);
     run(BUSYBOX, &["true"]);
-    let mut told = 0;
-    wait_for("the summary", || {
-        let summaries = agent.whole_lines().action("events_lost");
-        told += summaries.column("skipped_calls.dns").iter().filter_map(Value::as_u64).sum::<u64>();
-        (told == 5).then_some(())
-    });
+    agent.wait_until_told_of_skips("dns", 5);
     assert!(agent.messages().contains("also skips a kretprobe"), "{}", agent.messages());
     // Another agent shares the probe, and counts from its own start.
     let second = start("dns", |_| {});

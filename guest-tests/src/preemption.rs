@@ -4,7 +4,7 @@ use std::fs::File;
 use std::time::SystemTime;
 
 use rustix::fs::MemfdFlags;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::policies::enforcer::{enter, entrance};
 use crate::support::*;
@@ -43,16 +43,7 @@ fn a_saturated_cpu_hides_no_event_unless_the_agent_says_so() {
     assert_eq!(produced("memfd_create") + missed, memfds);
     assert_eq!(missed > 0, preempts(&preemption_mode()) && has_trampolines());
 
-    let mut told = 0;
-    wait_for("the summary", || {
-        let summaries = agent.whole_lines().action("events_lost");
-        told += summaries
-            .column("skipped_calls.memfd_create")
-            .iter()
-            .filter_map(Value::as_u64)
-            .sum::<u64>();
-        (told == missed).then_some(())
-    });
+    agent.wait_until_told_of_skips("memfd_create", missed);
     assert_eq!(agent.messages().contains("of hook memfd_create"), missed > 0);
 }
 

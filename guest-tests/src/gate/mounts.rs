@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
 use super::files::{new_folder, new_name, put, put_at};
-use crate::policies::acts::{bind_mount, bystander, c_path, cover, done, unmount};
+use crate::policies::acts::{bind_mount, bystander, c_path, cover, done};
 use crate::support::*;
 
 /// Each is mounted on a new folder in `parent`.

@@ -11,7 +11,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use rustix::mount::{MountFlags, UnmountFlags};
+use rustix::mount::MountFlags;
 use rustix::process::{Signal, set_parent_process_death_signal};
 use rustix::thread::UnshareFlags;
 
@@ -140,10 +140,6 @@ pub fn detached_mount(kind: &str) -> Result<OwnedFd> {
     let context = fsopen(kind, FsOpenFlags::empty())?;
     fsconfig_create(&context)?;
     Ok(fsmount(&context, FsMountFlags::empty(), MountAttrFlags::empty())?)
-}
-
-pub fn unmount(target: &str) -> Result<()> {
-    done(rustix::mount::unmount(target, UnmountFlags::DETACH))
 }
 
 pub fn socket(family: i32, kind: i32, protocol: i32) -> Result<()> {

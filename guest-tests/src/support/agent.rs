@@ -252,6 +252,16 @@ impl Agent {
         self.events().with("event.kind", "alert")
     }
 
+    /// Waits until its summaries of losses have told of exactly that many skipped calls of a hook.
+    pub fn wait_until_told_of_skips(&mut self, hook: &str, count: u64) {
+        let (field, mut told) = (format!("skipped_calls.{hook}"), 0);
+        wait_for("the summary", || {
+            let summaries = self.whole_lines().action("events_lost");
+            told += summaries.column(&field).iter().filter_map(Value::as_u64).sum::<u64>();
+            (told == count).then_some(())
+        });
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }

@@ -92,11 +92,15 @@ pub fn with_only(command: &mut Command, kept: CapabilitySet) -> &mut Command {
     unsafe { command.pre_exec(drop_others) }
 }
 
+pub fn unmount(point: &str) -> io::Result<()> {
+    Ok(rustix::mount::unmount(point, rustix::mount::UnmountFlags::DETACH)?)
+}
+
 /// Makes the command run in a mount namespace that lacks this mount, as in a container.
 pub fn without_mount(command: &mut Command, mount: &'static str) {
     let in_child = move || {
         unshare(UnshareFlags::NEWNS);
-        Ok(rustix::mount::unmount(mount, rustix::mount::UnmountFlags::DETACH)?)
+        unmount(mount)
     };
     // SAFETY: the tests have one thread, so the child may allocate.
     unsafe { command.pre_exec(in_child) };

@@ -16,7 +16,8 @@ use std::{fs, thread};
 
 pub use self::agent::{AGENT, Agent, agent_command, events_of, one_line_error, stop_shared_agent};
 pub use self::child::{
-    BUSYBOX, Forked, Gate, exec, fork, in_child, ok, run, shell, unshare, with_only, without_mount,
+    BUSYBOX, Forked, Gate, exec, fork, in_child, ok, run, shell, unmount, unshare, with_only,
+    without_mount,
 };
 pub use self::contention::{CONTENDERS, contend};
 pub use self::events::{Events, Fields};
